@@ -1,0 +1,1 @@
+"""Run the fastest correct algorithm for each tensor problem, and remember the choice."""
