@@ -1,0 +1,66 @@
+"""The exceptions and the warning that heurcache raises."""
+
+import sys
+import warnings
+
+
+class Error(Exception):
+    """Base of every exception that heurcache raises."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument or a setting has a value that is not allowed."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument is missing, unknown or of a type that is not allowed."""
+
+
+class NoAlgorithmError(Error, LookupError):
+    """No algorithm, or not the one asked for, can solve the problem."""
+
+
+class PlanError(Error):
+    """A plan cannot be made or found, as with a cycle of sub-operators or an unplanned problem."""
+
+
+class FileFormatError(Error, ValueError):
+    """A plan or workload file cannot be read."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device, or the software that drives it, cannot be used."""
+
+
+class Decline(Error):
+    """Raised by an algorithm that cannot take the values in hand; the next best serves the call."""
+
+
+class HeurcacheWarning(UserWarning):
+    """Calls go on with right results, but something deserves attention."""
+
+
+def bad_argument(
+    operator: str, argument: str, value: object, allowed: str, *, wrong_type: bool = False
+) -> Error:
+    """Return the error for one bad argument, in the wording that all operators share."""
+    kind = ArgumentTypeError if wrong_type else ArgumentError
+    return kind(f"{operator}: {argument} is {brief(value)}; expected {allowed}")
+
+
+def brief(value: object) -> str:
+    """Return a repr that is short whatever the size or depth of the value."""
+    import reprlib
+
+    printer = reprlib.Repr()
+    printer.maxstring = printer.maxother = 120
+    printer.maxtuple = printer.maxlist = 8
+    return printer.repr(value)
+
+
+def warn(message: str) -> None:
+    """Issue a warning that points at the first frame outside this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "heurcache":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, HeurcacheWarning, stacklevel=level)
