@@ -1,0 +1,206 @@
+"""The skeleton of a built-in algorithm, and the kernel that it makes.
+
+An algorithm is one file in `ops/conv/algorithms` or `ops/matmul/algorithms`. Every class there
+that sets a `name` is registered. A native one needs no more than this:
+
+    class Depthwise(NativeAlgorithm[ConvTask]):
+        name = "depthwise"
+        accumulators = (FLOAT32,)
+
+        def stage(self, task, config):
+            return task.plain().channels_last()
+
+        def objection(self, task, config):
+            return None if task.depthwise else "needs one input channel in each group"
+
+        def seconds(self, task, config):
+            return task.flops / 20e9
+
+        def native(self, task, config):
+            return _cpu.Depthwise(task, **config)
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ..algorithm import Algorithm, Choice, Config
+from ..problem import Problem, dtype_name
+from . import epilogue
+from .task import TensorTask, footprint, memory_order
+from .types import Array, DType
+
+T = TypeVar("T", bound=TensorTask)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Fills `out`. Give `run` or `native`.
+
+    Both take the task's `operands` in order and then `quant`: (x, w, bias, z, out, quant) for
+    convolution and (a, b, out, quant) for matmul. Each is exactly as the staged task describes it,
+    or None (a null pointer) if absent. `out` overlaps no other. `quant` is None unless
+    `task.types.quantised`; `scales.Scales` describes it, and a native kernel gets its `block`.
+
+    Threads may share a kernel, so it keeps no state between calls. It may raise `Decline`.
+    """
+
+    run: Callable[..., Any] | None = None
+    # An object with the integers `function` and `state`, as `_core.NativeCall` takes it.
+    native: Any = None
+    # For a `packed` task: takes the staged second operand and its int32 zero points for each
+    # channel (None unless quantised). The kernel gets the result in that operand's place.
+    pack: Callable[[Array, Array | None], Any] | None = None
+
+
+class Bound(NamedTuple):
+    """What `bind` returns: a kernel, and the staged task that it was made for."""
+
+    task: Any
+    kernel: Kernel
+
+
+class BuiltinAlgorithm(Algorithm, Generic[T]):
+    """Takes care of staging. Each hook but `stage` gets the staged task, which is never empty, and
+    those after `objection` only get a task that it accepted."""
+
+    backend: str | None = "cpu"
+
+    # The values of `task.types.accumulator` that it takes; None for all. 16-bit floats arrive
+    # staged as float32. Leave `dtypes` alone: it would test the caller's first array.
+    accumulators: Sequence[DType] | None = None
+
+    # Whether the kernel applies a per-channel bias, `z` and the activation. If not, the front end
+    # does, as it does for any kernel when the bias has the result's shape.
+    fuses: bool = True
+
+    # Whether the kernel subtracts zero points. If not, it is offered only symmetric quantisation.
+    subtracts_zero_points: bool = False
+
+    # Whether the kernel runs the epilogue of a quantised task. If not, the front end does.
+    requantises: bool = False
+
+    def stage(self, task: T, config: Config) -> T:
+        """Return the task that the kernel wants to see. Start from `task.plain()`."""
+        return task.plain()
+
+    def objection(self, task: T, config: Config) -> str | None:
+        """Return why the kernel cannot solve the task, else None."""
+        return None
+
+    def scratch(self, task: T, config: Config) -> int:
+        """Return the bytes that the kernel allocates in one call."""
+        return 0
+
+    def parts(self, task: T, config: Config) -> Sequence[Problem]:
+        """Return the problems that the kernel hands to sub-operators."""
+        return ()
+
+    @abstractmethod
+    def seconds(self, task: T, config: Config) -> float | None:
+        """Return a model's time for the kernel, with its parts and without the staging."""
+
+    @abstractmethod
+    def make(self, task: T, config: Config, children: Sequence[Choice]) -> Kernel:
+        """Return the kernel. `children[i].runner` solves the i-th of `parts`."""
+
+    def refusal(self, task: T, config: Config) -> str | None:
+        staged = self._staged(task, config)
+        return staged if isinstance(staged, str) else None
+
+    def workspace(self, task: T, config: Config) -> int:
+        staged = self._staged(task, config)
+        if isinstance(staged, str):
+            return 0
+        size = sum(footprint(getattr(staged, name)) for name in copied(task, staged))
+        return size + self.scratch(staged, config) + (0 if staged.fused else epilogue.scratch(task))
+
+    def children(self, task: T, config: Config) -> Sequence[Problem]:
+        staged = self._staged(task, config)
+        return () if isinstance(staged, str) else self.parts(staged, config)
+
+    def estimate(self, task: T, config: Config) -> float | None:
+        staged = self._staged(task, config)
+        if isinstance(staged, str) or (seconds := self.seconds(staged, config)) is None:
+            return None
+        return seconds + self.staging_seconds(task, staged)
+
+    def bind(self, task: T, config: Config, children: Sequence[Choice]) -> Bound:
+        staged = self._staged(task, config)
+        assert not isinstance(staged, str), staged
+        return Bound(staged, self.make(staged, config, children))
+
+    def staging_seconds(self, task: T, staged: T) -> float:
+        """Return a model's time for what the front end does around the kernel."""
+        seconds = 0.0 if staged.fused else epilogue.seconds(task)
+        for name in copied(task, staged):
+            source, copy = getattr(task, name), getattr(staged, name)
+            elements = footprint(copy) / copy.dtype.itemsize
+            half = "e" in (source.dtype.char, copy.dtype.char)  # NumPy converts these one by one.
+            transposed = memory_order(source)[-1:] != memory_order(copy)[-1:]
+            seconds += 3e-6 + elements * (2.5e-9 if half else 1e-9 if transposed else 0.3e-9)
+        return seconds
+
+    def _staged(self, task: T, config: Config) -> T | str:
+        """Return the staged task or the refusal. The planner asks several times for each."""
+        key = (self, *config.values())
+        if key not in task.memo:
+            staged = self._examine(task, config)
+            task.memo[key] = None if staged is task else staged
+        return task.memo[key] or task
+
+    def _examine(self, task: T, config: Config) -> T | str:
+        types = task.types
+        if self.accumulators is not None and types.accumulator not in self.accumulators:
+            names = " or ".join(map(dtype_name, self.accumulators))
+            return f"sums in {names}, not {dtype_name(types.accumulator)}"
+        if task.empty:
+            return "there is nothing to sum"
+        if types.quantised and not self.subtracts_zero_points and task.zero_points:
+            return "needs zero points of 0"
+        fuses = self.requantises if types.quantised else self.fuses
+        if not fuses or (task.bias and task.bias.ndim > 1):
+            if "unfused" not in task.memo and task.has_epilogue:
+                task.memo["unfused"] = task.unfused()
+            task = task.memo.get("unfused", task)
+        staged = self.stage(task, config)
+        return self.objection(staged, config) or staged
+
+
+class NativeAlgorithm(BuiltinAlgorithm[T]):
+    """An algorithm whose kernel is compiled. It runs with no Python if nothing is staged."""
+
+    @abstractmethod
+    def native(self, task: T, config: Config) -> Any:
+        """Plan the kernel, cheaply. The result has the integers `function`, `state` and `workspace`
+        (bytes), and may have a method `pack` as in `Kernel`. It is asked once for each task."""
+
+    def planned(self, task: T, config: Config) -> Any:
+        """Return what `native` did, for use in `objection` and `seconds`."""
+        key = ("native", self, *config.values())
+        if key not in task.memo:
+            task.memo[key] = self.native(task, config)
+        return task.memo[key]
+
+    def scratch(self, task: T, config: Config) -> int:
+        return int(self.planned(task, config).workspace)
+
+    def make(self, task: T, config: Config, children: Sequence[Choice]) -> Kernel:
+        native = self.planned(task, config)
+        return Kernel(native=native, pack=getattr(native, "pack", None) if task.packed else None)
+
+
+def copied(task: TensorTask, staged: TensorTask) -> list[str]:
+    """Return the operands that each call copies. A layer stages its weights only once."""
+    if staged is task:
+        return []
+    return [
+        name
+        for position, name in enumerate(task.operands)
+        if (spec := getattr(staged, name)) is not None
+        and spec is not getattr(task, name)
+        and not (position == 1 and task.packed)
+    ]

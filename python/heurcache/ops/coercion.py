@@ -1,0 +1,58 @@
+"""Which objects count as arrays."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..errors import bad_argument, brief
+from ..problem import TensorSpec
+
+
+def as_array(operator: str, parameter: str, value: Any) -> Any:
+    """Return an array that `spec_of` can describe, without a copy if the value is one already."""
+    kind = type(value)
+    if kind is np.ndarray or kind is TensorSpec or hasattr(kind, "_heurcache_spec_"):
+        return value
+    if isinstance(value, np.ndarray):
+        masked = sys.modules.get("numpy.ma")
+        if masked and isinstance(value, masked.MaskedArray):
+            allowed = "an array without a mask, such as its filled(np.nan)"
+            raise bad_argument(operator, parameter, _A("masked array"), allowed, wrong_type=True)
+        return np.asarray(value)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        return _tensor(torch, operator, parameter, value)
+    if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise bad_argument(operator, parameter, value, f"an array ({brief(str(error))})") from None
+    if array.dtype.kind in "OSU":
+        raise bad_argument(operator, parameter, value, "an array of numbers", wrong_type=True)
+    return array
+
+
+def _tensor(torch: Any, operator: str, parameter: str, tensor: Any) -> Any:
+    if tensor.requires_grad:
+        if torch.is_grad_enabled():
+            allowed = "one that does not, since no gradient is kept: use detach() or torch.no_grad()"
+            raise bad_argument(operator, parameter, _A("tensor that requires a gradient"), allowed)
+        tensor = tensor.detach()
+    if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
+        found = _A("sparse, nested or quantised tensor")
+        raise bad_argument(operator, parameter, found, "a dense one", wrong_type=True)
+    if tensor.is_conj() or tensor.is_neg():  # Their memory holds other values than they show.
+        if parameter == "out":
+            found = _A("lazily conjugated or negated tensor")
+            raise bad_argument(operator, parameter, found, "a plain one")
+        tensor = tensor.resolve_conj().resolve_neg()
+    return tensor
+
+
+class _A(str):
+    """A noun that stands for a value in an error."""
+
+    def __repr__(self) -> str:
+        return f"a {self}"

@@ -1,0 +1,71 @@
+"""A convolution as its algorithms see it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeAlias
+
+from ...problem import TensorSpec
+from ..task import TensorTask, dense
+
+Pair: TypeAlias = tuple[int, int]
+
+CHANNELS_LAST = (0, 2, 3, 1)
+
+
+@dataclass(eq=False)
+class ConvTask(TensorTask):
+    """out = activation(correlate(x, w) + bias + z), whatever the caller's layout, rank and `flip`.
+
+    x     (batch, channels, height, width)
+    w     (filters, channels / groups, *kernel); a flip shows as negative strides
+    bias  (filters,), or the shape of `out` (which only the reference and users' algorithms see)
+    z     the shape of `out`
+    out   (batch, filters, out_height, out_width)
+
+    Strides are in bytes, and those of inputs may be negative or 0. That of an axis of length 1
+    means nothing. A kernel may be wider than the image, and padding wider than the kernel.
+    """
+
+    operands: ClassVar[tuple[str, ...]] = ("x", "w", "bias", "z", "out")
+    channel_axis: ClassVar[int] = 1
+
+    x: TensorSpec
+    w: TensorSpec
+    batch: int
+    channels: int
+    height: int
+    width: int
+    filters: int
+    out_height: int
+    out_width: int
+    kernel: Pair
+    stride: Pair
+    dilation: Pair
+    # ((top, bottom), (left, right))
+    padding: tuple[Pair, Pair]
+    groups: int
+
+    @property
+    def depthwise(self) -> bool:
+        """Whether each group has one input channel. It may have several filters."""
+        return self.groups == self.channels
+
+    @property
+    def padded(self) -> bool:
+        return self.padding != ((0, 0), (0, 0))
+
+    def channels_last(self) -> Self:
+        """Return the task with `x`, `z` and `out` dense, and their channels the fastest axis."""
+        return self._ordered(CHANNELS_LAST)
+
+    def channels_first(self) -> Self:
+        """Return the task with `x`, `z` and `out` in C order."""
+        return self._ordered((0, 1, 2, 3))
+
+    def _ordered(self, order: tuple[int, ...]) -> Self:
+        if order not in self.memo:
+            z = self.z and dense(self.z, order)
+            task = self.replace(x=dense(self.x, order), z=z, out=dense(self.out, order))
+            self.memo[order] = None if task is self else task
+        return self.memo[order] or self

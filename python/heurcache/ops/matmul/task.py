@@ -1,0 +1,39 @@
+"""A matrix product as its algorithms see it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...problem import TensorSpec
+from ..task import TensorTask
+
+
+@dataclass(eq=False)
+class MatmulTask(TensorTask):
+    """out = a @ b, whatever the caller's ranks and transposes. It has no bias, `z` or activation.
+
+    a    (*batch, m, k)
+    b    (*batch, k, n)
+    out  (*batch, m, n)
+
+    Neighbouring batch axes are merged where strides allow, so `batch` mostly has one axis or none.
+    Strides are in bytes; those of inputs may be negative, and are 0 along a broadcast axis. That of
+    an axis of length 1 means nothing.
+    """
+
+    operands: ClassVar[tuple[str, ...]] = ("a", "b", "out")
+    channel_axis: ClassVar[int] = -1
+
+    a: TensorSpec
+    b: TensorSpec
+    batch: tuple[int, ...]
+    m: int
+    k: int
+    n: int
+
+    @property
+    def count(self) -> int:
+        """The number of products."""
+        return math.prod(self.batch)
