@@ -134,13 +134,18 @@ def cast(spec: TensorSpec, dtype: DType) -> TensorSpec:
     """Return the spec itself if it is aligned and has the dtype, else that of a copy that is."""
     if spec.dtype == dtype and aligned(spec):
         return spec
-    return _copy(spec, dtype, memory_order(spec), keep_broadcast=True)
+    return _copy(spec, dtype, memory_order(spec), spec.ndim)
 
 
 def dense(spec: TensorSpec, order: Sequence[int] | None = None) -> TensorSpec:
     """Return the spec itself if it has no gaps, with its axes in `order` from slowest to fastest
     (default: C order), else that of a copy that is so."""
-    return spec if spec._dense(order) else _copy(spec, spec.dtype, order, keep_broadcast=False)
+    return spec if spec._dense(order) else _copy(spec, spec.dtype, order, 0)
+
+
+def compact(spec: TensorSpec, dtype: DType, inner: int) -> TensorSpec:
+    """Return the spec of a copy in C order, which stays broadcast but in its last `inner` axes."""
+    return _copy(spec, dtype, None, spec.ndim - inner)
 
 
 def view(
@@ -166,11 +171,12 @@ def tensor(operator: str, name: str, value: Any) -> TensorSpec:
 
 
 def _copy(
-    spec: TensorSpec, dtype: DType, order: Sequence[int] | None, *, keep_broadcast: bool
+    spec: TensorSpec, dtype: DType, order: Sequence[int] | None, outer: int
 ) -> TensorSpec:
+    """Those of the first `outer` axes that are broadcast stay so."""
     repeated = [
-        keep_broadcast and stride == 0 and size > 1
-        for size, stride in zip(spec.shape, spec.strides, strict=True)
+        axis < outer and stride == 0 and spec.shape[axis] > 1
+        for axis, stride in enumerate(spec.strides)
     ]
     sizes = [1 if again else size for size, again in zip(spec.shape, repeated, strict=True)]
     strides = contiguous_strides(sizes, dtype.itemsize, order)

@@ -1,0 +1,256 @@
+"""Validates a convolution's arguments and brings them to the normal form of a `ConvTask`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...errors import bad_argument
+from ...problem import Problem, TensorSpec, visible
+from ...settings import Settings
+from .. import arguments, types
+from ..arguments import is_integer
+from ..epilogue import ACTIVATIONS
+from ..task import Source, view
+from ..tiling import ceil_div
+from .task import ConvTask, Pair
+
+_LARGEST = 2**31 - 1
+_PADDINGS = "an int from 0 up, a pair, ((top, bottom), (left, right)), 'valid' or 'same'"
+
+# For each layout and rank, the caller's axis for batch, channels, height and width.
+_AXES: dict[tuple[str, int], tuple[int | None, ...]] = {
+    ("NCHW", 4): (0, 1, 2, 3),
+    ("NCHW", 3): (None, 0, 1, 2),
+    ("NCHW", 2): (None, None, 0, 1),
+    ("NHWC", 4): (0, 3, 1, 2),
+    ("NHWC", 3): (None, 2, 0, 1),
+    ("NHWC", 2): (None, None, 0, 1),
+}
+
+
+class Parameters(NamedTuple):
+    """All that can be checked without an input."""
+
+    w: TensorSpec
+    stride: Pair
+    # None stands for "same".
+    padding: tuple[Pair, Pair] | None
+    dilation: Pair
+    groups: int
+    layout: str
+    flip: bool
+    activation: str | None
+
+
+def parameters(operator: str, values: Mapping[str, Any]) -> Parameters:
+    w = arguments.tensor(operator, "w", values["w"])
+    if w.ndim not in (2, 4) or 0 in w.shape[-2:]:
+        allowed = "(out, in/groups, kh, kw) or (kh, kw), with kh and kw from 1 up"
+        raise bad_argument(operator, "w.shape", w.shape, allowed)
+    groups = values["groups"]
+    if not is_integer(groups) or groups < 1:
+        allowed, wrong_type = "an int from 1 up", not is_integer(groups)
+        raise bad_argument(operator, "groups", visible(groups), allowed, wrong_type=wrong_type)
+    if w.ndim == 4 and w.shape[0] % groups:
+        raise bad_argument(operator, "groups", groups, f"a divisor of w's {w.shape[0]} filters")
+    return Parameters(
+        w,
+        _pair(operator, "stride", values["stride"]),
+        _padding(operator, values["padding"]),
+        _pair(operator, "dilation", values["dilation"]),
+        int(groups),
+        arguments.one_of(operator, "layout", values["layout"], ("NCHW", "NHWC")),
+        arguments.flag(operator, "flip", values["flip"]),
+        arguments.one_of(operator, "activation", values.get("activation"), (None, *ACTIVATIONS)),
+    )
+
+
+def analyse(operator: str, problem: Problem, settings: Settings) -> ConvTask:
+    values = problem.values
+    given_x = arguments.tensor(operator, "x", values["x"])
+    given = parameters(operator, values)
+    bias = arguments.optional_tensor(operator, "bias", values["bias"])
+    z = arguments.optional_tensor(operator, "z", values.get("z"))
+    if given_x.ndim not in (2, 3, 4):
+        allowed = f"{given.layout} with 4 axes, 3 without a batch, or a 2-D image"
+        raise bad_argument(operator, "x.shape", given_x.shape, allowed)
+    x = _normal(given_x, _AXES[given.layout, given_x.ndim])
+    batch, channels, height, width = x.shape
+    w, w_offset, groups = _filters(operator, given, given_x, channels)
+    padding, (out_height, out_width) = _geometry(operator, given, (height, width))
+    derived = _types(operator, given_x, given, bias, z, values["out_dtype"])
+
+    sizes = (batch, w.shape[0], out_height, out_width)
+    axes = _AXES[given.layout, max(given_x.ndim, 3 if given.w.ndim == 4 else 2)]
+    places = {axis: size for axis, size in zip(axes, sizes, strict=True) if axis is not None}
+    shape = tuple(places[axis] for axis in range(len(places)))
+    order = None
+    if given.layout == "NCHW" and _stored_channels_last(x):
+        order = [axis for axis in (axes[0], axes[2], axes[3], axes[1]) if axis is not None]
+    result = arguments.result_spec(operator, (given_x, w), derived, shape, order, values)
+    if z and z.shape != shape:
+        raise bad_argument(operator, "z.shape", z.shape, f"the result's, {shape}")
+
+    tensors = {"x": given_x, "w": given.w, "bias": bias, "z": z, "out": result}
+    sources = {name: Source(spec) for name, spec in tensors.items() if spec}
+    sources["w"] = Source(given.w, w_offset)
+    return ConvTask(
+        problem=problem,
+        settings=settings,
+        backend=arguments.backend_for(operator, tensors, settings),
+        first=given_x,
+        empty=0 in sizes or 0 in x.shape,
+        types=derived,
+        sources=sources,
+        x=x,
+        w=w,
+        bias=bias and _bias(operator, bias, shape, axes, sizes[1]),
+        z=z and _normal(z, axes),
+        out=_normal(result, axes),
+        activation=given.activation,
+        terms=w.shape[1] * w.shape[2] * w.shape[3],
+        result_channel_axis=axes[1],
+        packed=bool(values.get("packed")),
+        batch=batch,
+        channels=channels,
+        height=height,
+        width=width,
+        filters=sizes[1],
+        out_height=out_height,
+        out_width=out_width,
+        kernel=(w.shape[2], w.shape[3]),
+        stride=given.stride,
+        dilation=given.dilation,
+        padding=padding,
+        groups=groups,
+    )
+
+
+def _normal(spec: TensorSpec, axes: Sequence[int | None]) -> TensorSpec:
+    """Return the NCHW view. An axis that the caller left out has length 1."""
+    if axes == (0, 1, 2, 3):
+        return spec
+    shape = tuple(1 if axis is None else spec.shape[axis] for axis in axes)
+    whole = spec.nbytes
+    return view(spec, shape, tuple(whole if a is None else spec.strides[a] for a in axes))
+
+
+def _stored_channels_last(x: TensorSpec) -> bool:
+    _, channel, row, column = map(abs, x.strides)
+    if x.shape[1] > 1 and x.shape[2] * x.shape[3] > 1:
+        steps = zip((row, column), x.shape[2:], strict=True)
+        return 0 < channel < min(step for step, size in steps if size > 1)
+    # Both orders describe this memory, so only the strides of axes of length 1 tell which was meant.
+    return 0 < channel <= column and channel < row
+
+
+def _filters(
+    operator: str, given: Parameters, x: TensorSpec, channels: int
+) -> tuple[TensorSpec, int, int]:
+    """Return the 4-D view of the filters, its offset, and the number of groups."""
+    w, groups = given.w, given.groups
+    shape, strides = w.shape, w.strides
+    if w.ndim == 2:
+        if groups not in (1, channels):
+            allowed = f"1 or {channels}, since a 2-D kernel filters each channel separately"
+            raise bad_argument(operator, "groups", groups, allowed)
+        shape, strides, groups = (channels, 1, *shape), (0, 0, *strides), max(channels, 1)
+    elif shape[1] * groups != channels:
+        allowed = (
+            f"{shape[1] * groups} channels in layout {given.layout}, "
+            f"for w of shape {shape} with groups={groups}"
+        )
+        raise bad_argument(operator, "x.shape", x.shape, allowed)
+    offset = 0
+    if given.flip and 0 not in shape:
+        offset = (shape[2] - 1) * strides[2] + (shape[3] - 1) * strides[3]
+        strides = (*strides[:2], -strides[2], -strides[3])
+    return view(w, shape, strides, offset), offset, groups
+
+
+def _geometry(operator: str, given: Parameters, image: Pair) -> tuple[tuple[Pair, Pair], Pair]:
+    """Return the padding and the size of the result."""
+    paddings, sizes = [], []
+    for axis, length in enumerate(image):
+        stride = given.stride[axis]
+        reach = (given.w.shape[axis - 2] - 1) * given.dilation[axis] + 1
+        if given.padding is None:
+            size = ceil_div(length, stride)
+            total = max((size - 1) * stride + reach - length, 0)
+            before = (total + given.flip) // 2
+            padding = before, total - before
+        else:
+            padding = given.padding[axis]
+            size = (length + sum(padding) - reach) // stride + 1
+            if size < 1:
+                name = ("x's height", "x's width")[axis]
+                allowed = f"at least {reach - sum(padding)}: the kernel spans {reach}"
+                raise bad_argument(operator, name, length, f"{allowed}, and padding is {padding}")
+        paddings.append(padding)
+        sizes.append(size)
+    return (paddings[0], paddings[1]), (sizes[0], sizes[1])
+
+
+def _types(
+    operator: str,
+    x: TensorSpec,
+    given: Parameters,
+    bias: TensorSpec | None,
+    z: TensorSpec | None,
+    out_dtype: Any,
+) -> types.Types:
+    derived = types.derive(operator, {"x": x, "w": given.w}, out_dtype)
+    for name, addend in (("bias", bias), ("z", z)):
+        if addend:
+            types.check_addend(operator, name, addend, derived)
+    if given.activation and not derived.quantised:
+        kind = types.kind_of(derived.promoted)
+        if kind == "c" or (kind != "f" and given.activation != "relu"):
+            allowed = "None for complex operands" if kind == "c" else "None or 'relu' for integers"
+            raise bad_argument(operator, "activation", given.activation, allowed)
+    return derived
+
+
+def _bias(
+    operator: str, bias: TensorSpec, shape: tuple[int, ...], axes: Sequence[Any], filters: int
+) -> TensorSpec:
+    """Return the bias as one value for each filter if it is that, else as the NCHW view."""
+    per_channel = tuple(filters if axis == axes[1] else 1 for axis in range(len(shape)))
+    if bias.shape in ((), (1,)):
+        return view(bias, (filters,), (0 if filters > 1 else bias.dtype.itemsize,))
+    if bias.shape == (filters,):
+        return bias
+    if bias.shape == per_channel or (len(shape) == 4 and bias.shape == per_channel[1:]):
+        step = bias.strides[bias.shape.index(filters)]
+        return view(bias, (filters,), (step if filters > 1 else bias.dtype.itemsize,))
+    if bias.shape == shape:
+        return _normal(bias, axes)
+    allowed = f"({filters},), one for each output channel, or the result's shape {shape}"
+    raise bad_argument(operator, "bias.shape", bias.shape, allowed)
+
+
+def _pair(operator: str, name: str, value: Any, least: int = 1, whole: Any = None) -> Pair:
+    """Read an int or a pair of them. `whole` is the argument, if the value is only a part of it."""
+    if type(value) is int and least <= value <= _LARGEST:
+        return value, value
+    items = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    integers = all(map(is_integer, items))
+    if integers and len(items) == 2 and least <= min(items) and max(items) <= _LARGEST:
+        return int(items[0]), int(items[1])
+    allowed = _PADDINGS if name == "padding" else f"an int from 1 to {_LARGEST}, or a pair of them"
+    shown = visible(value if whole is None else whole)
+    raise bad_argument(operator, name, shown, allowed, wrong_type=not integers)
+
+
+def _padding(operator: str, value: Any) -> tuple[Pair, Pair] | None:
+    if isinstance(value, str):
+        if value not in ("valid", "same"):
+            raise bad_argument(operator, "padding", value, _PADDINGS)
+        return None if value == "same" else ((0, 0), (0, 0))
+    axes = value if isinstance(value, tuple | list) else (value, value)
+    if len(axes) != 2:
+        raise bad_argument(operator, "padding", visible(value), _PADDINGS)
+    return _pair(operator, "padding", axes[0], 0, value), _pair(
+        operator, "padding", axes[1], 0, value
+    )

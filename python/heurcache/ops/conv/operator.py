@@ -1,0 +1,132 @@
+"""The operators `conv_bias` and `conv2d`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...algorithm import Algorithm, Choice, Config, Runner
+from ...problem import Problem, TensorSpec
+from ...settings import Settings
+from .. import runner
+from ..definition import BuiltinDefinition
+from . import analysis
+from .reference import ConvReference
+from .task import ConvTask
+
+
+class ConvDefinition(BuiltinDefinition[ConvTask]):
+    operands = ConvTask.operands
+
+    def describe(self, operator: str, problem: Problem, settings: Settings) -> ConvTask:
+        return analysis.analyse(operator, problem, settings)
+
+    def parameters(self, task: ConvTask) -> Mapping[str, Any]:
+        names = ("stride", "padding", "dilation", "groups", "activation")
+        return {"layout": "NCHW", "flip": False, **{name: getattr(task, name) for name in names}}
+
+    def features(self, task: ConvTask) -> tuple[str, Sequence[float]]:
+        grouping = "depthwise" if task.depthwise else "grouped" if task.groups > 1 else "dense"
+        # Small kernels have algorithms of their own; among large ones, size is a matter of degree.
+        kernel = task.kernel if max(task.kernel) <= 7 else "large"
+        order = "channels_last" if task.x.strides[1] < task.x.strides[3] else "channels_first"
+        traits = grouping, kernel, task.stride, task.dilation != (1, 1), order, task.packed
+        depths = task.channels // task.groups, task.filters // task.groups
+        sizes = task.batch, task.groups, *depths, task.out_height, task.out_width, *task.kernel
+        return self.family(task, *traits), sizes
+
+    def without_batch(self, task: ConvTask) -> ConvTask:
+        if task.batch == 1 or task.result.ndim < 4:
+            return task
+        values = task.problem.values
+        single = {
+            name: TensorSpec(
+                (1, *spec.shape[1:]), spec.dtype, spec.strides, spec.device, quant=spec.quant
+            )
+            for name in ("x", "bias", "z", "out")
+            if (spec := values.get(name)) and spec.ndim == 4
+        }
+        return self.analyse(task.problem.with_values(**single), task.settings)
+
+
+class Delegation(Algorithm):
+    """Hands a `conv2d` problem to `conv_bias`, having checked the bias against its derived type."""
+
+    name = "default"
+    transparent = True
+    batch_invariant = True
+
+    def children(self, task: ConvTask, config: Config) -> Sequence[Problem]:
+        return [conv_bias.problem(**task.problem.values)]
+
+    def bind(self, task: ConvTask, config: Config, children: Sequence[Choice]) -> Any:
+        return children[0].kernel
+
+
+class Conv2dDefinition(ConvDefinition):
+    reference = "default"
+
+    def runner(self, choice: Choice) -> Runner:
+        if isinstance(choice.candidate.algorithm, Delegation):
+            choice = choice.children[0]
+        return runner.build(self.name, choice, self.positions, {})
+
+
+def _conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    layout: str = "NCHW",
+    flip: bool = False,
+    out_dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """Return the 2-D cross-correlation of `x` with the filters `w`, plus `bias`.
+
+    x: 4-D, 3-D without a batch, or a 2-D image. The result is the same kind of array.
+    w: (out, in/groups, kh, kw), or (kh, kw) to filter each channel separately.
+    bias: One value for each output channel, or an array of the result's shape.
+    stride, dilation: An int or a pair.
+    padding: Zeros: an int, a pair, ((top, bottom), (left, right)), "valid" or "same".
+    layout: "NHWC" if `x` and the result have channels last in their shape.
+    flip: Whether to reverse the kernel, which gives true convolution.
+    out_dtype: A dtype to cast the result to, or a QuantType to requantise it to.
+    out: An array of the result's shape and type to write to. It may overlap the inputs.
+    """
+
+
+def _conv_bias(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    layout: str = "NCHW",
+    flip: bool = False,
+    out_dtype: Any = None,
+    out: Any = None,
+    z: Any = None,
+    activation: str | None = None,
+) -> Any:
+    """Return `activation(conv2d(x, w, bias, ...) + z)`.
+
+    z: An array of the result's shape, such as a residual connection.
+    activation: None, "relu", "sigmoid" or "hswish".
+
+    The other parameters are those of `conv2d`.
+    """
+
+
+_reference = ConvReference()
+definition = ConvDefinition("conv_bias", _conv_bias, _reference, f"{__package__}.algorithms")
+conv_bias = definition.operator
+conv2d = Conv2dDefinition("conv2d", _conv2d, _reference, None).operator
+conv2d._register(Delegation())

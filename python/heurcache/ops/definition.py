@@ -1,0 +1,140 @@
+"""What the definitions of all built-in operators share."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import Any, ClassVar, Generic
+
+import numpy as np
+
+from .. import _core
+from ..algorithm import Adopted, Algorithm, Choice, Definition, Runner, Trials
+from ..errors import DeviceError, bad_argument
+from ..operator import Operator
+from ..problem import Problem, dtype_name
+from ..settings import Settings
+from . import devices, runner
+from .algorithm import Reference, T
+from .coercion import as_array
+
+
+class BuiltinDefinition(Definition, Generic[T]):
+    """An operator whose signature and documentation are those of `function`."""
+
+    outputs = ("out",)
+
+    # The parameters that are arrays.
+    operands: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], reference: Reference[T], algorithms: str | None
+    ) -> None:
+        """`algorithms` names the package that has one file for each CPU algorithm."""
+        signature = inspect.signature(function)
+        modes = {
+            parameter: _core.OPERAND if parameter in self.operands else _core.BY_VALUE
+            for parameter in signature.parameters
+        }
+        function.__name__ = function.__qualname__ = name
+        function.__module__ = "heurcache"
+        super().__init__(name, signature, modes)
+        self.positions = {parameter: place for place, parameter in enumerate(signature.parameters)}
+        self.host_reference = reference
+        self.operator = Operator(self, function)
+        self._package = algorithms
+        self._loaded: set[str] = set()
+        self._loading = threading.RLock()
+        if algorithms:
+            self.operator._register(reference)
+
+    @abstractmethod
+    def describe(self, operator: str, problem: Problem, settings: Settings) -> T:
+        """Validate a problem, naming `operator` in errors."""
+
+    @abstractmethod
+    def parameters(self, task: T) -> Mapping[str, Any]:
+        """Return the normal form of each parameter but the arrays and `out_dtype`."""
+
+    def analyse(self, problem: Problem, settings: Settings) -> T:
+        task = self.describe(self.name, problem, settings)
+        if task.backend.name != "cpu":
+            task = devices.package(task.backend.name).adapt(task)
+        return task
+
+    def coerce(self, parameter: str, value: Any) -> Any:
+        return coerce(self.name, parameter, value)
+
+    def load(self, backend: str | None) -> None:
+        if backend is None:
+            self.load("cpu")
+            with contextlib.suppress(ImportError, DeviceError):
+                self.load("cuda")
+        elif self._package and backend not in self._loaded:
+            # Imports come first: the lock is then never held for long, as a fork might find it.
+            found = list(
+                _defined_in(import_module(self._package))
+                if backend == "cpu"
+                else devices.package(backend).algorithms(self.name)
+            )
+            with self._loading:
+                for algorithm in () if backend in self._loaded else found:
+                    self.operator._register(algorithm)
+                self._loaded.add(backend)
+
+    def runner(self, choice: Choice) -> Runner:
+        return runner.build(self.name, choice, self.positions, {})
+
+    def trials(self, task: T, arguments: Sequence[Any] | None) -> Trials:
+        from .trials import GeneratedTrials
+
+        return GeneratedTrials(self, task)
+
+    def adopt(self, function: Callable[..., Any], scratch: bool, stream: bool) -> Adopted:
+        from .adoption import adopt
+
+        return adopt(self, function, scratch, stream)
+
+    def visible(self, task: T) -> Mapping[str, Any]:
+        out_dtype = task.problem.values["out_dtype"]
+        if out_dtype is not None and not task.types.requantised:
+            out_dtype = task.out.dtype
+        values = {name: getattr(task, name) for name in self.operands}
+        values.update(self.parameters(task), out_dtype=out_dtype)
+        return {name: values[name] for name in self.positions}
+
+    def family(self, task: T, *traits: Any) -> str:
+        """Name the problems that differ from this one only in size."""
+        types = (
+            spec.quant.storage + "q" * spec.quant.symmetric if spec.quant else dtype_name(spec.dtype)
+            for spec in (*task.factors, task.out)
+        )
+        return " ".join(map(str, (*types, *traits)))
+
+
+def coerce(operator: str, parameter: str, value: Any) -> Any:
+    array = as_array(operator, parameter, value)
+    if parameter != "out" or array is value:
+        return array
+    if isinstance(value, np.ndarray):  # The call returns this very object, subclass or not.
+        return value
+    if isinstance(array, np.ndarray):
+        raise bad_argument(operator, "out", value, "an array to write to", wrong_type=True)
+    return array
+
+
+def _defined_in(package: ModuleType) -> Iterator[Algorithm]:
+    """Yield an instance of each named algorithm in the package's files, in a fixed order."""
+    import pkgutil
+
+    for entry in pkgutil.iter_modules(package.__path__):
+        module = import_module(f"{package.__name__}.{entry.name}")
+        for value in vars(module).values():
+            own = isinstance(value, type) and value.__module__ == module.__name__
+            if own and issubclass(value, Algorithm) and "name" in vars(value):
+                yield value()

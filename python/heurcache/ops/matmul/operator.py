@@ -1,0 +1,89 @@
+"""The operator `matmul`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...algorithm import Choice, Runner
+from ...problem import NUMPY, Problem, TensorSpec
+from ...settings import Settings
+from ..definition import BuiltinDefinition
+from . import analysis
+from .reference import MatmulReference
+from .task import MatmulTask
+
+
+class MatmulDefinition(BuiltinDefinition[MatmulTask]):
+    operands = MatmulTask.operands
+
+    def describe(self, operator: str, problem: Problem, settings: Settings) -> MatmulTask:
+        return analysis.analyse(operator, problem, settings)
+
+    def parameters(self, task: MatmulTask) -> Mapping[str, Any]:
+        return {"transpose_a": False, "transpose_b": False}
+
+    def runner(self, choice: Choice) -> Runner:
+        task, general = choice.task, super().runner(choice)
+        if task.backend.name != "cpu" or any(s.given.kind != NUMPY for s in task.sources.values()):
+            return general
+        staged, kernel = choice.kernel
+        return _direct(task, kernel.ufunc, general) if kernel.ufunc and staged is task else general
+
+    def features(self, task: MatmulTask) -> tuple[str, Sequence[float]]:
+        orders = [abs(spec.strides[-1]) <= abs(spec.strides[-2]) for spec in task.factors]
+        shared = [task.count > 1 and not any(spec.strides[:-2]) for spec in task.factors]
+        family = self.family(task, *orders, *shared, task.m == 1, task.n == 1)
+        return family, (task.count, task.m, task.k, task.n)
+
+    def without_batch(self, task: MatmulTask) -> MatmulTask:
+        if not task.batch:
+            return task
+        single = {
+            name: TensorSpec(
+                spec.shape[-2:], spec.dtype, spec.strides[-2:], spec.device, quant=spec.quant
+            )
+            for name in task.operands
+            for spec in [getattr(task, name)]
+        }
+        problem = task.problem.with_values(**single, transpose_a=False, transpose_b=False)
+        return self.analyse(problem, task.settings)
+
+
+def _direct(task: MatmulTask, ufunc: Callable[..., Any], general: Runner) -> Runner:
+    """Hand the arguments straight to NumPy, which broadcasts and handles overlap by itself."""
+    values = task.problem.values
+    swap_a, swap_b = (values[f"transpose_{name}"] and values[name].ndim > 1 for name in "ab")
+    quiet = np.errstate(all="ignore")(ufunc)
+
+    def run(a: Any, b: Any, transpose_a: Any, transpose_b: Any, out_dtype: Any, out: Any) -> Any:
+        if out is None:
+            return quiet(a.mT if swap_a else a, b.mT if swap_b else b, order="C")
+        if out.flags.writeable:
+            return quiet(a.mT if swap_a else a, b.mT if swap_b else b, out)
+        return general(a, b, transpose_a, transpose_b, out_dtype, out)
+
+    return run
+
+
+def _matmul(
+    a: Any,
+    b: Any,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    out_dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """Return the matrix product of `a` and `b`, with the broadcasting of `numpy.matmul`.
+
+    a, b: Vectors, matrices or stacks of matrices. The result is the same kind of array as `a`.
+    transpose_a, transpose_b: Whether to swap that operand's last two axes first.
+    out_dtype: A dtype to cast the result to, or a QuantType to requantise it to.
+    out: An array of the result's shape and type to write to. It may overlap the inputs.
+    """
+
+
+matmul = MatmulDefinition("matmul", _matmul, MatmulReference(), f"{__package__}.algorithms").operator

@@ -1,0 +1,74 @@
+"""The reference product: `numpy.matmul` on one bounded tile at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...algorithm import Choice, Config
+from ...backends.cpu import blas
+from .. import epilogue, sums
+from ..algorithm import Kernel, Reference
+from ..scales import Scales
+from ..tiling import ceil_div, spans, tile_shape, tiles
+from ..types import Array
+from .task import MatmulTask
+
+
+class MatmulReference(Reference[MatmulTask]):
+    """A tile's axes are those of the batch, then m, n and k."""
+
+    def scratch(self, task: MatmulTask, config: Config) -> int:
+        return sums.within_limit(_bytes(task, _tile(task)), task.settings)
+
+    def seconds(self, task: MatmulTask, config: Config) -> float:
+        *batch, m, n, k = tile = _tile(task)
+        dtype, products = sums.working_type(task), math.prod(batch)
+        product = sums.product_seconds(products, m, k, n, dtype, task.settings.threads)
+        half = any(spec.dtype.char == "e" for spec in task.factors)
+        copying = products * (m * k + k * n + 2 * m * n) * (2.5e-9 if half else 0.4e-9)
+        count = math.prod(map(ceil_div, (*task.out.shape, task.k), tile))
+        return count * (2e-5 + product + copying) + epilogue.seconds(task)
+
+    def make(self, task: MatmulTask, config: Config, children: Sequence[Choice]) -> Kernel:
+        *sizes, depth = _tile(task)
+        dtype = sums.working_type(task)
+
+        def run(a: Array, b: Array, out: Array, scales: Scales | None) -> None:
+            for tile in tiles(out.shape, sizes):
+                *batch, rows, columns = tile
+                total = np.zeros(out[tile].shape, dtype)
+                for terms in spans(task.k, depth):
+                    left = a[*batch, rows, terms].astype(dtype, order="C")
+                    right = b[*batch, terms, columns].astype(dtype, order="C")
+                    if scales:
+                        left -= scales.x_zero
+                        right -= scales.w_zero[columns]
+                    total += np.matmul(left, right)
+                    del left, right
+                total = sums.to_accumulator(total, task.types.accumulator)
+                epilogue.finish(task, total, None, None, out, scales, tile)
+                del total
+
+        return Kernel(blas.limited(run, task.settings))
+
+
+def _bytes(task: MatmulTask, tile: Sequence[int]) -> int:
+    *batch, m, n, k = tile
+    factors = (m + n) * k * sums.working_type(task).itemsize
+    return math.prod(batch) * (factors + m * n * sums.bytes_per_sum(task))
+
+
+def _tile(task: MatmulTask) -> tuple[int, ...]:
+    if "reference" not in task.memo:
+        budget, rank = sums.tile_budget(task.settings), len(task.batch)
+        # Halving the longest side keeps a tile near a cube, which has the most work for its size.
+        sides = [max(side, 1) for side in (task.m, task.n, task.k)]
+        while _bytes(task, sides) > budget:
+            longest = sides.index(max(sides))
+            sides[longest] = ceil_div(sides[longest], 2)
+        whole = (*task.batch, *sides)
+        task.memo["reference"] = tile_shape(whole, range(rank), lambda s: _bytes(task, s) <= budget)
+    return task.memo["reference"]  # type: ignore[no-any-return]

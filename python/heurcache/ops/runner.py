@@ -1,0 +1,124 @@
+"""From an operator's arguments to a kernel's: quantised types, array kinds and devices."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+from ..algorithm import Choice, Runner
+from ..backends import for_device
+from ..problem import NUMPY
+from . import devices
+from .host import HostCall
+from .quantised import Quantized
+from .scales import Scales
+from .task import TensorTask
+from .types import Array
+
+
+def build(
+    operator: str, choice: Choice, positions: Mapping[str, int], fixed: Mapping[str, Any]
+) -> Runner:
+    """Return a callable that takes the operands and `out_dtype` at `positions`, but for those that
+    are `fixed`. Its errors name `operator`."""
+    task: TensorTask = choice.task
+    arrays = {name: values_of(fixed[name]) for name in task.operands if fixed.get(name) is not None}
+    if task.backend.name != "cpu":
+        return _unwrapping(operator, task, devices.call(choice, arrays), positions, fixed)
+
+    to_host = task.backend.to_host
+    arrays = {name: to_host(array) for name, array in arrays.items()}
+    host = HostCall(operator, task, choice.kernel, arrays, _fixed_zero_points(task, fixed))
+    kinds = {source.given.kind for name, source in task.sources.items() if name not in fixed}
+    if kinds == {NUMPY} and task.result.shape:
+        slow = _unwrapping(operator, task, host, positions, fixed)
+        return host.native(positions, slow) or slow  # type: ignore[no-any-return]
+    in_order = {name: place for place, name in enumerate(task.operands)}
+    call = _converting(host.native(in_order, host) or host)
+    return _unwrapping(operator, task, call, positions, fixed)
+
+
+def values_of(operand: Any) -> Any:
+    return operand.values if isinstance(operand, Quantized) else operand
+
+
+def _fixed_zero_points(task: TensorTask, fixed: Mapping[str, Any]) -> Array | None:
+    weights = fixed.get(task.operands[1])
+    if not isinstance(weights, Quantized):
+        return None
+    return np.full(task.out.shape[task.channel_axis], weights.qtype.zero_point, np.int32)
+
+
+def _unwrapping(
+    operator: str,
+    task: TensorTask,
+    call: Callable[..., Any],
+    positions: Mapping[str, int],
+    fixed: Mapping[str, Any],
+) -> Runner:
+    """Adapt a function of the operands' arrays and their scales to the operator's arguments."""
+    names = (*task.operands, "out_dtype")
+    # An absent operand is never read: `conv2d` passes no `z` at all.
+    absent = {name: None for name in task.operands if not getattr(task, name)}
+    constants = {**absent, **fixed}
+    places = [(None, constants[n]) if n in constants else (positions[n], None) for n in names]
+    if not task.types.quantised:
+        del places[-1]
+        return lambda *arguments: call(
+            *[constant if at is None else arguments[at] for at, constant in places], None
+        )
+
+    latest: tuple[list[Any], Scales] | None = None
+    dequantised, axis = task.types.dequantised, task.result_channel_axis
+
+    def run(*arguments: Any) -> Any:
+        nonlocal latest
+        *operands, out_dtype = [value if at is None else arguments[at] for at, value in places]
+        qtypes = [item.qtype if isinstance(item, Quantized) else None for item in operands]
+        qtypes.append(out_dtype if task.types.requantised else None)
+        known = latest
+        if known is None or not all(map(is_, qtypes, known[0])):  # A QuantType is immutable.
+            known = latest = qtypes, Scales(operator, task, dict(zip(names, qtypes, strict=True)))
+        result = call(*map(values_of, operands), known[1])
+        if operands[-1] is not None:
+            return operands[-1]
+        if dequantised:
+            return result
+        qtype = known[1].result
+        values = np.asarray(result) if isinstance(result, np.generic) else result
+        return Quantized._unchecked(values, qtype, axis if qtype._channels() else None)
+
+    return run
+
+
+def _converting(call: Callable[..., Array]) -> Callable[..., Any]:
+    """Let a function of NumPy arrays take any host arrays, and return the first one's kind."""
+    to_host = for_device("cpu").to_host
+
+    def convert(*arguments: Any) -> Any:
+        *arrays, scales = arguments
+        result = call(*[None if array is None else to_host(array) for array in arrays], scales)
+        return like(arrays[0], result) if arrays[-1] is None else arrays[-1]
+
+    return convert
+
+
+def like(model: Any, array: Array) -> Any:
+    """Return a NumPy array as the model's kind without a copy, if that kind can import one."""
+    if isinstance(model, np.ndarray):
+        return array if array.ndim else array[()]
+    torch = sys.modules.get("torch")
+    if torch and isinstance(model, torch.Tensor):
+        if array.dtype.kind == "V":
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+    namespace = model.__array_namespace__() if hasattr(model, "__array_namespace__") else None
+    package = sys.modules.get(type(model).__module__.partition(".")[0])
+    for importer in (namespace, type(model), package):
+        if hasattr(importer, "from_dlpack"):
+            return importer.from_dlpack(array)  # type: ignore[union-attr]
+    return array
