@@ -54,6 +54,10 @@ class Kernel:
     # For a `packed` task: takes the staged second operand and its int32 zero points for each
     # channel (None unless quantised). The kernel gets the result in that operand's place.
     pack: Callable[[Array, Array | None], Any] | None = None
+    # Whether `run` wraps a user's function, which takes a device's arrays on that device.
+    adopted: bool = False
+    # The function of NumPy's that `run` calls, if that can take the caller's arrays as they are.
+    ufunc: Callable[..., Any] | None = None
 
 
 class Bound(NamedTuple):
@@ -204,3 +208,18 @@ def copied(task: TensorTask, staged: TensorTask) -> list[str]:
         and spec is not getattr(task, name)
         and not (position == 1 and task.packed)
     ]
+
+
+class Reference(BuiltinAlgorithm[T]):
+    """Takes every task as it is. It converts tile by tile, so that any workspace limit will do."""
+
+    name = "reference"
+    backend = None
+    batch_invariant = True
+
+    def estimate(self, task: T, config: Config) -> float | None:
+        # It runs on the host, so on another device it is the last resort.
+        return super().estimate(task, config) if task.backend.name == "cpu" else 1e6
+
+    def _examine(self, task: T, config: Config) -> T | str:
+        return task

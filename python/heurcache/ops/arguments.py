@@ -81,7 +81,9 @@ def result_spec(
         raise bad_argument(operator, "out.shape", out.shape, f"the result's, {shape}")
     found, wanted = _type_name(out.dtype, out.quant), _type_name(types.result, quant)
     if found != wanted:
-        raise bad_argument(operator, "out's type", found, f"the result's, {wanted}", wrong_type=True)
+        raise bad_argument(
+            operator, "out's type", found, f"the result's, {wanted}", wrong_type=True
+        )
     if _overlaps_itself(out):
         allowed = "strides that give each element its own memory"
         raise bad_argument(operator, "out.strides", out.strides, allowed)

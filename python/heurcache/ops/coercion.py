@@ -37,7 +37,9 @@ def as_array(operator: str, parameter: str, value: Any) -> Any:
 def _tensor(torch: Any, operator: str, parameter: str, tensor: Any) -> Any:
     if tensor.requires_grad:
         if torch.is_grad_enabled():
-            allowed = "one that does not, since no gradient is kept: use detach() or torch.no_grad()"
+            allowed = (
+                "one that does not, since no gradient is kept: use detach() or torch.no_grad()"
+            )
             raise bad_argument(operator, parameter, _A("tensor that requires a gradient"), allowed)
         tensor = tensor.detach()
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:

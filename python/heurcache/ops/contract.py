@@ -63,7 +63,9 @@ def difference(task: TensorTask, out: Array, expected: Array) -> str | None:
 class Check:
     """Knows some outputs exactly. `inputs` has the task's view of each input."""
 
-    def __init__(self, task: TensorTask, inputs: Mapping[str, Array], scales: Scales | None) -> None:
+    def __init__(
+        self, task: TensorTask, inputs: Mapping[str, Array], scales: Scales | None
+    ) -> None:
         self._task, self._inputs, self._scales = task, inputs, scales
         self._count = min(max(_SAMPLED_TERMS // task.terms, _FEWEST), _MOST, task.out.size)
         random = np.random.default_rng(0)
@@ -122,7 +124,9 @@ class Check:
         else:
             error = np.abs(values) * _DIRECT
         if task.activation == "sigmoid":
-            error += _DIRECT * epsilon(types.accumulator if floating else FLOAT32) / epsilon(FLOAT32)
+            error += (
+                _DIRECT * epsilon(types.accumulator if floating else FLOAT32) / epsilon(FLOAT32)
+            )
         if kind_of(types.result) in "fc":
             tiny = 2.0**-24 if types.result.char == "e" else 0
             return values, error + tiny + np.abs(values) * epsilon(types.result)
@@ -146,7 +150,9 @@ def _wrong(found: Array, expected: Array, tolerance: Any) -> Array:
     unequal = np.asarray(found != expected)
     if not np.any(tolerance):
         return unequal
-    wide = np.result_type(*(np.float64 if a.dtype.kind == "V" else a for a in (found, expected)), 1.0)
+    wide = np.result_type(
+        *(np.float64 if a.dtype.kind == "V" else a for a in (found, expected)), 1.0
+    )
     wide = np.promote_types(wide, FLOAT32)
     return unequal & ~(np.abs(found.astype(wide) - expected.astype(wide)) <= tolerance)  # type: ignore[no-any-return]
 

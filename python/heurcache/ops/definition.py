@@ -33,7 +33,11 @@ class BuiltinDefinition(Definition, Generic[T]):
     operands: ClassVar[tuple[str, ...]]
 
     def __init__(
-        self, name: str, function: Callable[..., Any], reference: Reference[T], algorithms: str | None
+        self,
+        name: str,
+        function: Callable[..., Any],
+        reference: Reference[T],
+        algorithms: str | None,
     ) -> None:
         """`algorithms` names the package that has one file for each CPU algorithm."""
         signature = inspect.signature(function)
@@ -111,7 +115,9 @@ class BuiltinDefinition(Definition, Generic[T]):
     def family(self, task: T, *traits: Any) -> str:
         """Name the problems that differ from this one only in size."""
         types = (
-            spec.quant.storage + "q" * spec.quant.symmetric if spec.quant else dtype_name(spec.dtype)
+            spec.quant.storage + "q" * spec.quant.symmetric
+            if spec.quant
+            else dtype_name(spec.dtype)
             for spec in (*task.factors, task.out)
         )
         return " ".join(map(str, (*types, *traits)))

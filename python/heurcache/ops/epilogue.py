@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def finish_all(
     if sums.size <= _CHUNK:
         finish(task, sums, bias, z, out, scales, (WHOLE,) * sums.ndim)
         return
-    sizes = tile_shape(sums.shape, memory_order(task.out), lambda s: np.prod(s) <= _CHUNK)
+    sizes = tile_shape(sums.shape, memory_order(task.out), lambda s: math.prod(s) <= _CHUNK)
     for tile in tiles(sums.shape, sizes):
         finish(task, sums[tile], bias, z, out, scales, tile)
 
@@ -56,19 +57,27 @@ def finish(
     trailing = (None,) * (sums.ndim - 1 - task.channel_axis % sums.ndim)
     channels = (tile[task.channel_axis], *trailing)
     if bias is not None:
-        _add(sums, bias[channels if bias.ndim == 1 else tile])
+        bias = bias[channels if bias.ndim == 1 else tile]
+    values = apply(task, sums, bias, None if z is None else z[tile], scales, channels)
+    target = out[tile]
+    if not np.may_share_memory(values, target):
+        np.copyto(target, values, casting="unsafe")
+
+
+def apply(
+    task: TensorTask, sums: Array, bias: Any, z: Any, scales: Scales | None, channels: Any
+) -> Array:
+    """Return the results before their cast. `channels` indexes the per-channel scales."""
+    if bias is not None:
+        _add(sums, bias)
     if z is not None and (scales is None or z.itemsize == 4):
-        _add(sums, z[tile])
+        _add(sums, z)
         z = None
-    types = task.types
-    stays_whole = not (types.requantised or types.dequantised) and z is None
+    stays_whole = not (task.types.requantised or task.types.dequantised) and z is None
     if scales is None or (stays_whole and task.activation in (None, "relu")):
         _activate(sums, task.activation)
-    else:
-        sums = _rescale(task, sums, None if z is None else z[tile], scales, channels)
-    target = out[tile]
-    if not np.may_share_memory(sums, target):
-        np.copyto(target, sums, casting="unsafe")
+        return sums
+    return _rescale(task, sums, z, scales, channels)
 
 
 def _add(sums: Array, addend: Array) -> None:

@@ -31,13 +31,18 @@ class Scales:
     Without requantisation, a narrow `z`, a sigmoid or an hswish, `out` is acc or max(acc, 0).
     """
 
-    def __init__(self, task: TensorTask, qtypes: Mapping[str, QuantType | None]) -> None:
+    def __init__(
+        self, operator: str, task: TensorTask, qtypes: Mapping[str, QuantType | None]
+    ) -> None:
         """`qtypes` has the type of each operand, and `"out_dtype"`; None for what has none."""
-        operator, channels = task.problem.operator, task.out.shape[task.channel_axis]
+        self.qtypes = qtypes
+        channels = task.out.shape[task.channel_axis]
         for name, qtype in qtypes.items():
             if qtype and qtype._channels() not in (None, channels):
                 allowed = f"1, or {channels}: one for each output channel"
-                raise bad_argument(operator, f"{name}'s number of scales", qtype._channels(), allowed)
+                raise bad_argument(
+                    operator, f"{name}'s number of scales", qtype._channels(), allowed
+                )
         x, w = qtypes[task.operands[0]], qtypes[task.operands[1]]
         assert x and w
         z, out = qtypes.get("z"), qtypes.get("out")

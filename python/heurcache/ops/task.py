@@ -7,14 +7,14 @@ replaced. The front end then copies it in (or out) on each call, and counts the 
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 from ..algorithm import Task
-from ..errors import bad_argument
 from ..problem import TensorSpec, contiguous_strides
-from .types import DType, Types, is_byte, native
+from .types import Array, DType, Types, is_byte, native
 
 
 class Source(NamedTuple):
@@ -27,7 +27,7 @@ class Source(NamedTuple):
 
 
 @dataclass(eq=False)
-class TensorTask(Task):
+class TensorTask(Task, ABC):
     """A sum of products, then an epilogue: add `bias` and `z`, activate, requantise or cast."""
 
     # The operands in the order that kernels take them, before the last, `quant`.
@@ -79,7 +79,15 @@ class TensorTask(Task):
     def has_epilogue(self) -> bool:
         """Whether more than a cast lies between the sums and the result."""
         types = self.types
-        return bool(self.bias or self.z or self.activation or types.requantised or types.dequantised)
+        return bool(
+            self.bias or self.z or self.activation or types.requantised or types.dequantised
+        )
+
+    @abstractmethod
+    def terms_at(
+        self, first: Array, second: Array, index: tuple[Array, ...], padding: int
+    ) -> tuple[Array, Array]:
+        """Return both factors of each term of the outputs at `index`, one row for each output."""
 
     def replace(self, **changes: Any) -> Self:
         """Return a task with other fields. An operand that is replaced gets staged."""
@@ -164,15 +172,7 @@ def footprint(spec: TensorSpec) -> int:
     return high - low
 
 
-def tensor(operator: str, name: str, value: Any) -> TensorSpec:
-    if type(value) is not TensorSpec:
-        raise bad_argument(operator, name, value, "an array", wrong_type=True)
-    return value
-
-
-def _copy(
-    spec: TensorSpec, dtype: DType, order: Sequence[int] | None, outer: int
-) -> TensorSpec:
+def _copy(spec: TensorSpec, dtype: DType, order: Sequence[int] | None, outer: int) -> TensorSpec:
     """Those of the first `outer` axes that are broadcast stay so."""
     repeated = [
         axis < outer and stride == 0 and spec.shape[axis] > 1

@@ -120,7 +120,9 @@ class GeneratedTrials(Trials):
             out = np.empty(task.result.shape, task.result.dtype)
             call = devices.on_host(task, self._definition.host_reference)
             on_host = self._home.name == "cpu"
-            self._expected = self._home.to_host(call(*inputs, out if on_host else None, self._scales))
+            self._expected = self._home.to_host(
+                call(*inputs, out if on_host else None, self._scales)
+            )
         return self._expected
 
     def _placed(self, spec: TensorSpec, values: Array) -> Any:
@@ -187,7 +189,9 @@ class GeneratedTrials(Trials):
             if quant := name in given and given[name].quant:
                 _, least, most = STORAGES[quant.storage]
                 summed = quant.storage == "int32" and not (name == "out" and task.types.requantised)
-                qtypes[name] = make(quant, unit * scale if summed else max(16 / (most - least), 1e-4))
+                qtypes[name] = make(
+                    quant, unit * scale if summed else max(16 / (most - least), 1e-4)
+                )
         return qtypes | {"out_dtype": qtypes["out"] if task.types.requantised else None}
 
     def _sample(self, name: str) -> Array:

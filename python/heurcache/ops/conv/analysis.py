@@ -66,6 +66,15 @@ def parameters(operator: str, values: Mapping[str, Any]) -> Parameters:
     )
 
 
+def check_layer(operator: str, values: Mapping[str, Any]) -> None:
+    """Raise for a layer's arguments if no input could go with them."""
+    w, bias = parameters(operator, values).w, values["bias"]
+    types.check_numeric(operator, "w.dtype", w.dtype)
+    if bias and bias.ndim == 1 and w.ndim == 4 and bias.size not in (1, w.shape[0]):
+        allowed = f"({w.shape[0]},), one for each output channel, or the result's shape"
+        raise bad_argument(operator, "bias.shape", bias.shape, allowed)
+
+
 def analyse(operator: str, problem: Problem, settings: Settings) -> ConvTask:
     values = problem.values
     given_x = arguments.tensor(operator, "x", values["x"])

@@ -9,7 +9,6 @@ from ...algorithm import Choice
 from ...problem import Problem, TensorSpec, contiguous_strides
 from ..matmul.operator import matmul
 from ..memory import viewer
-from ..task import dense
 from ..types import Array
 from .task import ConvTask
 
@@ -19,9 +18,15 @@ def prefers_channels_last(task: ConvTask) -> bool:
     result, axis = task.result, task.result_channel_axis
     if axis is None or task.filters == 1:
         return False
-    return abs(result.strides[axis]) == min(
-        abs(stride) for size, stride in zip(result.shape, result.strides, strict=True) if size > 1
-    ) and task.out_height * task.out_width > 1
+    return (
+        abs(result.strides[axis])
+        == min(
+            abs(stride)
+            for size, stride in zip(result.shape, result.strides, strict=True)
+            if size > 1
+        )
+        and task.out_height * task.out_width > 1
+    )
 
 
 class Product:
@@ -61,7 +66,7 @@ class Product:
     def bind(self, child: Choice) -> Callable[[Array, Array, Array], Any]:
         """Return a function of the windows, the filters and a tile of `out`."""
         run, last, shape = child.runner, self._last, self._out.shape
-        view_windows = viewer(self._x or dense(self._windows), self._windows)
+        view_windows = viewer(self._x or self._windows, self._windows)
         view_filters = viewer(self._task.w, self._filters)
         windows_shape, unfolded = self._windows.shape, self._x is None
 

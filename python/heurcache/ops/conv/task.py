@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar, Self, TypeAlias
 
+import numpy as np
+
 from ...problem import TensorSpec
 from ..task import TensorTask, dense
+from ..types import Array
 
 Pair: TypeAlias = tuple[int, int]
 
@@ -54,6 +57,25 @@ class ConvTask(TensorTask):
     @property
     def padded(self) -> bool:
         return self.padding != ((0, 0), (0, 0))
+
+    def terms_at(
+        self, first: Array, second: Array, index: tuple[Array, ...], padding: int
+    ) -> tuple[Array, Array]:
+        image, filter_, *corner = (axis[:, None] for axis in index)
+        rows, columns = (
+            corner[axis] * self.stride[axis]
+            + np.arange(self.kernel[axis]) * self.dilation[axis]
+            - self.padding[axis][0]
+            for axis in (0, 1)
+        )
+        depth = self.channels // self.groups
+        channels = filter_ // (self.filters // self.groups) * depth + np.arange(depth)
+        rows, columns = rows[:, None, :, None], columns[:, None, None, :]
+        inside = rows.clip(0, self.height - 1), columns.clip(0, self.width - 1)
+        window = first[image[..., None, None], channels[..., None, None], *inside]
+        outside = (inside[0] != rows) | (inside[1] != columns)
+        np.copyto(window, window.dtype.type(padding), where=outside)
+        return window.reshape(len(window), -1), second[index[1]].reshape(len(window), -1)
 
     def channels_last(self) -> Self:
         """Return the task with `x`, `z` and `out` dense, and their channels the fastest axis."""

@@ -86,4 +86,6 @@ def _matmul(
     """
 
 
-matmul = MatmulDefinition("matmul", _matmul, MatmulReference(), f"{__package__}.algorithms").operator
+matmul = MatmulDefinition(
+    "matmul", _matmul, MatmulReference(), f"{__package__}.algorithms"
+).operator

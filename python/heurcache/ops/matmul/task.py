@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from ...problem import TensorSpec
 from ..task import TensorTask
+from ..types import Array
 
 
 @dataclass(eq=False)
@@ -37,3 +38,9 @@ class MatmulTask(TensorTask):
     def count(self) -> int:
         """The number of products."""
         return math.prod(self.batch)
+
+    def terms_at(
+        self, first: Array, second: Array, index: tuple[Array, ...], padding: int
+    ) -> tuple[Array, Array]:
+        *batch, row, column = index
+        return first[*batch, row], second.swapaxes(-1, -2)[*batch, column]
