@@ -1,0 +1,58 @@
+// A matmul problem in its simplest form: a batch of equal products.
+#pragma once
+
+#include "simd/block.h"
+
+namespace heurcache::HC_ISA {
+
+struct Operands {
+  View a, b, out;
+};
+
+struct BatchAxis {
+  Index size, a, b, out;
+};
+
+struct Products {
+  Index m, n, k;
+  Operands layout;  // With null data.
+  Index count;
+  int axes;  // At least one; the last is the fastest.
+  BatchAxis batch[kMaxDims];
+  bool swapped;
+
+  // The matrices of one product.
+  HC_INLINE Operands at(void* const* operands, Index index) const {
+    Index a = 0, b = 0, out = 0;
+    for (int axis = axes - 1; axis >= 0; --axis) {
+      const BatchAxis& along = batch[axis];
+      const Index position = axis ? index % along.size : index;
+      if (axis) index /= along.size;
+      a += position * along.a, b += position * along.b, out += position * along.out;
+    }
+    return {layout.a.on(operands[swapped ? kMatmulB : kMatmulA]).moved(a),
+            layout.b.on(operands[swapped ? kMatmulA : kMatmulB]).moved(b),
+            layout.out.on(operands[kMatmulOut]).moved(out)};
+  }
+
+  // The same work, as out' = b' a'.
+  HC_INLINE Products transposed() const {
+    Products other = *this;
+    other.m = n, other.n = m, other.swapped = !swapped;
+    other.layout = {layout.b.transposed(), layout.a.transposed(), layout.out.transposed()};
+    for (int axis = 0; axis < axes; ++axis) {
+      other.batch[axis].a = batch[axis].b;
+      other.batch[axis].b = batch[axis].a;
+    }
+    return other;
+  }
+};
+
+// Merges the batch axes that can be. With `fold`, an axis along which `b` is shared becomes more
+// rows of one product, where the strides allow.
+Products simplify(const MatmulProblem& problem, bool fold);
+
+// Returns the reason if the three types have no common type of sum.
+const char* check_types(const MatmulProblem& problem);
+
+}  // namespace heurcache::HC_ISA

@@ -1,0 +1,207 @@
+// Products that are too small to repay packing. The loop over the batch is inside the kernel, and
+// there are no edge cases: a last block of rows or columns moves back to overlap the one before.
+#include "matmul/products.h"
+#include "runtime/pool.h"
+#include "runtime/scratch.h"
+
+namespace heurcache::HC_ISA {
+namespace {
+
+constexpr int kMaxRows = 4;
+constexpr int kMaxVectors = 3;
+// Beyond this `b` leaves the second-level cache, and walking down its columns is slow.
+constexpr Index kMaxBytesOfB = 256 << 10;
+constexpr Index kCopyBytes = 16 << 10;
+
+struct Run {
+  Index count, m, n, k;
+  Operands first;
+  BatchAxis step;
+};
+
+template <class T, int kWidth>
+struct LanesOf {
+  using Value = Vector<T, kWidth>;
+  using Unaligned = typename VectorOf<T, kWidth>::unaligned;
+};
+
+template <class T>
+struct LanesOf<T, 1> {
+  using Value = T;
+  using Unaligned = T;
+};
+
+// With kSingle one block covers a row of the result, and the loop over columns disappears.
+template <class T, int kWidth, int kRows, int kVectors, bool kSingle>
+void multiply(const Run& run) {
+  using Value = typename LanesOf<T, kWidth>::Value;
+  using Unaligned = typename LanesOf<T, kWidth>::Unaligned;
+  const T* a = static_cast<const T*>(run.first.a.data);
+  const T* b = static_cast<const T*>(run.first.b.data);
+  T* out = static_cast<T*>(run.first.out.data);
+  const Index a_row = run.first.a.row, a_column = run.first.a.column;
+  const Index b_row = run.first.b.row, out_row = run.first.out.row, depth = run.k;
+  const Index span = kSingle ? run.n : kVectors * kWidth, last_vector = span - kWidth;
+  const Index last_row = run.m - kRows, last_column = kSingle ? 0 : run.n - span;
+  const auto offset = [=](int v)
+                          HC_LAMBDA { return v && v == kVectors - 1 ? last_vector : v * kWidth; };
+
+  for (Index left = run.count; left;
+       --left, a += run.step.a, b += run.step.b, out += run.step.out) {
+    for (Index j = 0;; j = min(j + span, last_column)) {
+      for (Index i = 0;; i = min(i + kRows, last_row)) {
+        Value sums[kRows][kVectors] = {};
+        const T *x = a + i * a_row, *y = b + j;
+        Index steps = depth;
+        do {
+          HC_UNROLL
+          for (int r = 0; r < kRows; ++r) {
+            HC_UNROLL
+            for (int v = 0; v < kVectors; ++v) {
+              sums[r][v] += x[r * a_row] * *reinterpret_cast<const Unaligned*>(y + offset(v));
+            }
+          }
+          x += a_column, y += b_row;
+        } while (--steps);
+        T* target = out + i * out_row + j;
+        HC_UNROLL
+        for (int r = 0; r < kRows; ++r, target += out_row) {
+          HC_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            *reinterpret_cast<Unaligned*>(target + offset(v)) = sums[r][v];
+          }
+        }
+        if (i == last_row) break;
+      }
+      if (j == last_column) break;
+    }
+  }
+}
+
+using Multiply = void (*)(const Run&);
+
+template <class T, int kWidth, int kVectors, bool kSingle = true>
+Multiply with_rows(int rows) {
+  if (rows == 1) return multiply<T, kWidth, 1, kVectors, kSingle>;
+  if (rows == 2) return multiply<T, kWidth, 2, kVectors, kSingle>;
+  if (rows == 3) return multiply<T, kWidth, 3, kVectors, kSingle>;
+  return multiply<T, kWidth, kMaxRows, kVectors, kSingle>;
+}
+
+struct Shape {
+  Multiply multiply;
+  Index vectors, blocks;
+};
+
+// Takes the widest vectors that fit in a row of n elements.
+template <class T, int kWidth = kLanesOf<T>>
+Shape shape_for(Index n, int rows) {
+  constexpr bool kWidest = kWidth == kLanesOf<T>;
+  if constexpr (kWidth > 1) {
+    if (n < kWidth) return shape_for<T, kWidth * sizeof(T) == 16 ? 1 : kWidth / 2>(n, rows);
+  }
+  const Index vectors = ceil_div(n, kWidth);
+  if (vectors == 1) return {with_rows<T, kWidth, 1>(rows), 1, 1};
+  if constexpr (kWidest || kWidth == 1) {
+    if (vectors == kMaxVectors) return {with_rows<T, kWidth, kMaxVectors>(rows), kMaxVectors, 1};
+  }
+  if constexpr (kWidest) {
+    if (vectors > kMaxVectors) {
+      const Index pairs = ceil_div(vectors, 2), triples = ceil_div(vectors, kMaxVectors);
+      // Eight sums hide the latency of an addition a little less well than twelve.
+      if (pairs * 2 * 9 < triples * 3 * 8) return {with_rows<T, kWidth, 2, false>(rows), 2, pairs};
+      return {with_rows<T, kWidth, kMaxVectors, false>(rows), kMaxVectors, triples};
+    }
+  }
+  return {with_rows<T, kWidth, 2>(rows), 2, 1};
+}
+
+struct State {
+  Products products;
+  Multiply multiply;
+  int threads;
+  Index part, parts;  // Products in one item, and items along the fastest batch axis.
+  Index slot_bytes;   // For dense copies of `b`, if its rows are not.
+};
+
+template <class T>
+void copy_b(Run& run, T* copies) {
+  const Index size = run.k * run.n;
+  const View b = run.first.b;
+  for (Index i = 0; i < (run.step.b ? run.count : 1); ++i) {
+    read_block(b.moved(i * run.step.b), run.k, run.n, copies + i * size, run.n);
+  }
+  run.first.b = {copies, b.dtype, run.n, 1};
+  if (run.step.b) run.step.b = size;
+}
+
+template <class T>
+int run_batch(const void* state, void* const* operands) {
+  const State& s = *static_cast<const State*>(state);
+  const Products& p = s.products;
+  const BatchAxis& inner = p.batch[p.axes - 1];
+  const Scratch scratch(max<Index>(s.slot_bytes * s.threads, 1));
+  if (!scratch) return kOutOfMemory;
+  parallel_for(s.threads, p.count / inner.size * s.parts, [&](Index item, int slot) {
+    const Index start = item % s.parts * s.part;
+    const Operands first = p.at(operands, item / s.parts * inner.size + start);
+    Run run{min(s.part, inner.size - start), p.m, p.n, p.k, first, inner};
+    if (s.slot_bytes) copy_b(run, scratch.at<T>(slot * s.slot_bytes));
+    s.multiply(run);
+  });
+  return kDone;
+}
+
+template <class T>
+const char* plan_tiny(const Products& p, const Options& options, Plan& plan) {
+  const Index b_bytes = p.k * p.n * Index(sizeof(T));
+  if (b_bytes > kMaxBytesOfB) return "the matrices are too large";
+  const int rows = p.m > 9 ? kMaxRows : int(even_part(p.m, kMaxRows, 1));
+  const Shape shape = shape_for<T>(p.n, rows);
+  const BatchAxis& inner = p.batch[p.axes - 1];
+  const bool copies = p.layout.b.column != 1;
+
+  const double sums = double(rows * shape.vectors);
+  const double step = max(0.52 * sums + 0.2, p.k > 16 ? 4.0 : 2.2);
+  double cycles = double(ceil_div(p.m, rows) * shape.blocks) * (double(p.k) * step + sums + 3);
+  // Once `b` outgrows the first-level cache, or a column of `a` is spread over many lines.
+  if (b_bytes > 24 << 10) cycles *= b_bytes > 96 << 10 ? 1.35 : 1.12;
+  if (p.layout.a.column != 1 && p.m * p.k > 4096) cycles *= 1.3;
+  if (copies && inner.b) {
+    const bool square = min(p.k, p.n) >= kLanesOf<T>;
+    cycles += 30 + double(p.k * p.n) * (square ? move_cycles(p.layout.b) : 1.5);
+  }
+
+  State& s = plan.emplace<State>();
+  s.products = p, s.multiply = shape.multiply;
+  const double total = cycles * double(p.count) + 60.0 * double(p.count / inner.size);
+  s.threads = int(min<Index>(useful_threads(total, options.threads), p.count));
+  s.part = s.threads == 1 ? inner.size : min(inner.size, ceil_div(p.count, 4 * s.threads));
+  if (copies && inner.b) s.part = min(s.part, ceil_div(kCopyBytes, b_bytes));
+  s.parts = ceil_div(inner.size, s.part);
+  s.slot_bytes = copies ? round_up((inner.b ? s.part : 1) * b_bytes, 64) : 0;
+  plan.run = run_batch<T>;
+  plan.workspace = s.slot_bytes * s.threads;
+  plan.cost = (100 + total / s.threads) * kCycleSeconds;
+  return nullptr;
+}
+
+}  // namespace
+
+const char* plan_matmul_tiny(const MatmulProblem& problem, const Options& options, Plan& plan) {
+  const DType dtype = problem.out.dtype;
+  if ((dtype != DType::kFloat32 && dtype != DType::kFloat64) || problem.a.dtype != dtype ||
+      problem.b.dtype != dtype) {
+    return "it needs float32 or float64 throughout";
+  }
+  // Threads share out products, so folding them into one would leave nothing to share.
+  Products p = simplify(problem, options.threads == 1);
+  const Operands& given = p.layout;
+  if (given.out.column != 1 || (p.n == 1 && given.a.row == 1 && given.out.row == 1)) {
+    p = p.transposed();
+  }
+  if (p.layout.out.column != 1) return "neither the rows nor the columns of the result are dense";
+  return (dtype == DType::kFloat32 ? plan_tiny<float> : plan_tiny<double>)(p, options, plan);
+}
+
+}  // namespace heurcache::HC_ISA

@@ -1,0 +1,90 @@
+// Moves blocks between operands of any type and strides, and row-major buffers of sums. With these
+// at its edges, a kernel's arithmetic needs one version for each type of sum, and no more.
+#pragma once
+
+#include "simd/convert.h"
+
+namespace heurcache::HC_ISA {
+
+HC_INLINE constexpr Index size_of(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat64:
+      return 8;
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      return 2;
+    case DType::kInt8:
+    case DType::kUInt8:
+      return 1;
+    default:
+      return 4;
+  }
+}
+
+// The type in which elements of this type are summed.
+HC_INLINE constexpr DType sum_type(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      return DType::kFloat32;
+    case DType::kInt8:
+    case DType::kUInt8:
+      return DType::kInt32;
+    default:
+      return dtype;
+  }
+}
+
+// A matrix inside an operand. Strides count elements.
+struct View {
+  void* data;
+  DType dtype;
+  Index row, column;
+
+  HC_INLINE View moved(Index elements) const {
+    return {static_cast<char*>(data) + elements * size_of(dtype), dtype, row, column};
+  }
+  HC_INLINE View at(Index i, Index j) const { return moved(i * row + j * column); }
+  HC_INLINE View on(void* operand) const { return {operand, dtype, row, column}; }
+  HC_INLINE View transposed() const { return {data, dtype, column, row}; }
+};
+
+// Sum is float, double or int32, and must be the view's sum_type. Neither function touches anything
+// outside the block. Both are vectorised if either of the view's strides is 1.
+template <class Sum>
+void read_block(const View& source, Index rows, Index columns, Sum* target, Index pitch);
+template <class Sum>
+void write_block(const Sum* source, Index pitch, Index rows, Index columns, const View& target);
+
+// Lays out a slot's scratch memory: each part starts on a cache line.
+struct Arena {
+  Index bytes;
+
+  HC_INLINE Index take(Index size) {
+    const Index offset = bytes;
+    bytes += round_up(size, 64);
+    return offset;
+  }
+};
+
+// The size of the fewest and most even parts of `total` that are multiples of `unit` and no larger
+// than `limit`, rounded up to one.
+HC_INLINE constexpr Index even_part(Index total, Index limit, Index unit) {
+  return round_up(ceil_div(total, ceil_div(total, round_up(max(limit, unit), unit))), unit);
+}
+
+// Cost models count cycles at this rate.
+constexpr double kCycleSeconds = 1 / 3.2e9;
+
+// How many threads are worth waking for so many cycles of work.
+HC_INLINE int useful_threads(double cycles, int threads) {
+  return int(max(1.0, min(double(threads), cycles / 50e3)));
+}
+
+// Cycles to move one element between a view and a buffer of sums.
+HC_INLINE double move_cycles(const View& view) {
+  const double lanes = double(kVectorBytes / size_of(sum_type(view.dtype)));
+  return view.column == 1 ? 1.5 / lanes : view.row == 1 ? 3.0 / lanes : 1.5;
+}
+
+}  // namespace heurcache::HC_ISA
