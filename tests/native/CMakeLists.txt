@@ -1,0 +1,11 @@
+# The kernels and a driver that checks them, without Python. run.sh configures it.
+cmake_minimum_required(VERSION 3.21)
+project(heurcache_native_tests LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+add_subdirectory(../../src/kernels/cpu kernels)
+
+add_executable(driver main.cpp operand.cpp expected.cpp conv.cpp matmul.cpp)
+# The references round each operation by itself.
+target_compile_options(driver PRIVATE -O1 -ffp-contract=off -Wall)
+target_link_libraries(driver PRIVATE heurcache_cpu)

@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <map>
+
+#include "driver.h"
+
+namespace heurcache::test {
+namespace {
+
+struct Tally {
+  int runs = 0, failures = 0;
+};
+
+std::map<std::string, Tally> tallies;
+
+std::int32_t zero_point(DType dtype) {
+  if (dtype == DType::kInt32) return 0;
+  return std::int32_t(random_between(0, 255) - (dtype == DType::kInt8 ? 128 : 0));
+}
+
+bool acceptable(double found, double wanted, double tolerance, DType dtype) {
+  if (std::isnan(wanted)) return std::isnan(found);
+  if (is_integer(dtype) || std::isinf(wanted)) return found == wanted;
+  return found == wanted || std::fabs(found - wanted) < tolerance ||
+         (found >= rounded(wanted - tolerance, dtype) &&
+          found <= rounded(wanted + tolerance, dtype));
+}
+
+std::string fault(int status, const Operand& out, const Expected& expected) {
+  if (status == kDeclined && expected.may_decline) return "";
+  if (status != kDone) return "status " + std::to_string(status);
+  for (Index i = 0; i < out.size(); ++i) {
+    if (acceptable(out.get(i), expected.values[i], expected.tolerance, out.tensor.dtype)) continue;
+    char text[100];
+    std::snprintf(text, sizeof text, "element %lld is %.9g, not %.9g", static_cast<long long>(i),
+                  out.get(i), expected.values[i]);
+    return text;
+  }
+  return out.gaps_intact() ? "" : "it wrote between the elements of the result";
+}
+
+}  // namespace
+
+Quantisation::Quantisation(DType x, DType w, DType out, Index channels, Index terms)
+    : out(out), channels(channels), table(4 + 3 * channels) {
+  table[0] = zero_point(x), table[1] = zero_point(DType::kUInt8), table[2] = zero_point(out);
+  for (Index i = 0; i < channels; ++i) {
+    table[4 + i] = zero_point(w);
+    // Powers of two make ties common.
+    const float scale = 0x1p-7f / float(1 << std::ilogb(double(terms)) / 2);
+    const float multipliers[] = {one_in(2) ? scale : scale * float(random_between(50, 150)) / 97,
+                                 float(random_between(1, 64)) / 60};
+    std::memcpy(&table[4 + channels + i], &multipliers[0], 4);
+    std::memcpy(&table[4 + 2 * channels + i], &multipliers[1], 4);
+  }
+}
+
+double Quantisation::requantise(std::int32_t sum, Index channel, const double* z, bool relu) const {
+  float multiplier, z_multiplier;
+  std::memcpy(&multiplier, &table[4 + channels + channel], 4);
+  std::memcpy(&z_multiplier, &table[4 + 2 * channels + channel], 4);
+  float value = float(sum) * multiplier;
+  if (z) value += float(*z - table[1]) * z_multiplier;
+  if (relu) value = std::max(value, 0.0f);
+  const double lowest = out == DType::kInt8 ? -128 : 0;
+  return std::clamp(double(std::nearbyint(value)) + table[2], lowest, lowest + 255);
+}
+
+double tolerance_for(DType dtype, double largest_sum) {
+  return 1e-5 * largest_sum * (dtype == DType::kFloat64 ? DBL_EPSILON / FLT_EPSILON : 1);
+}
+
+void check(const std::string& kernel, const Planner& planner, const Caller& caller, Operand& out,
+           const Expected& expected) {
+  for (int i = 0; const char* isa = instruction_set(i); ++i) {
+    Tally& tally = tallies[std::string(isa) + " " + kernel];
+    double last_cost = 0;
+    for (int threads : {1, 3}) {
+      Plan plan;
+      if (planner(isa, Options{threads, 0, nullptr, nullptr}, plan)) continue;
+      // An equal estimate means that the problem is too small to be shared.
+      if (threads > 1 && plan.cost == last_cost) continue;
+      last_cost = plan.cost;
+      out.poison();
+      const int status = caller(plan);
+      tally.runs += status == kDone;
+      const std::string wrong = fault(status, out, expected);
+      if (wrong.empty() || ++tally.failures > 3) continue;
+      std::printf("%s %s, %d threads: %s\n  %s\n", isa, kernel.c_str(), threads, wrong.c_str(),
+                  expected.problem.c_str());
+      std::fflush(stdout);
+    }
+  }
+}
+
+bool report() {
+  bool passed = !tallies.empty();
+  for (const auto& [name, tally] : tallies) {
+    std::printf("%-32s %4d runs, %d wrong\n", name.c_str(), tally.runs, tally.failures);
+    if (!tally.runs) std::puts("  It accepts no problem here: add some that it does.");
+    passed &= tally.runs && !tally.failures;
+  }
+  return passed;
+}
+
+}  // namespace heurcache::test

@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Checks every native kernel in builds that the Python tests cannot reach.
+#
+#   tests/native/run.sh [neon] [wide] [host] [asan] [tsan]      (default: neon wide)
+#
+#   neon  cross-compiled for AArch64 and run under qemu-user (Debian: g++-aarch64-linux-gnu qemu-user)
+#   wide  the 512-bit kernels, built from this machine's narrower instructions
+#   host  every instruction set that this machine has
+#   asan  this machine's best instruction set under AddressSanitizer and UndefinedBehaviorSanitizer
+#   tsan  the baseline under ThreadSanitizer
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+jobs=${JOBS:-$(nproc)}
+
+best_isa() {
+  if [ "$(uname -m)" = aarch64 ]; then
+    echo neon
+  elif grep -qw avx2 /proc/cpuinfo; then
+    echo avx2
+  else
+    echo baseline
+  fi
+}
+
+need() {
+  command -v "$1" >/dev/null || { echo "$0: $1 is missing; Debian has it in $2" >&2; exit 1; }
+}
+
+check() {
+  local build=$here/../../build/native/$1 options=() launcher=()
+  case $1 in
+    neon)
+      options=(-DHEURCACHE_ISAS=neon)
+      if [ "$(uname -m)" != aarch64 ]; then
+        need aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
+        need qemu-aarch64 qemu-user
+        options+=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
+                  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS=-static)
+        launcher=(qemu-aarch64)
+      fi
+      ;;
+    wide) options=(-DHEURCACHE_ISAS=avx512 -DHEURCACHE_EMULATE_AVX512=ON) ;;
+    host) ;;
+    asan)
+      options=(-DHEURCACHE_ISAS="$(best_isa)"
+               -DCMAKE_CXX_FLAGS="-g1 -fsanitize=address,undefined -fno-sanitize-recover=all")
+      ;;
+    tsan) options=(-DHEURCACHE_ISAS=baseline -DCMAKE_CXX_FLAGS="-g1 -fsanitize=thread") ;;
+    *) echo "$0: unknown build '$1'; choose from neon, wide, host, asan and tsan" >&2; exit 2 ;;
+  esac
+  if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  echo "== $1"
+  cmake -S "$here" -B "$build" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF "${options[@]}" >/dev/null
+  cmake --build "$build" --parallel "$jobs"
+  "${launcher[@]}" "$build/driver"
+}
+
+[ $# -gt 0 ] || set -- neon wide
+for name in "$@"; do check "$name"; done
