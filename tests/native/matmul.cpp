@@ -123,7 +123,7 @@ void check_products() {
     run({1, 1, upto(8), 520 + upto(30), 280 + upto(50)});
     run({1, 1, 60 + upto(30), 100 + upto(30), 130 + upto(30)});
     run({1, 1, 1, 4100 + upto(30), upto(60)});
-    run({1, 1, 2100 + upto(30), 100 + upto(30), 1});
+    run({1, 1, 4100 + upto(30), 50 + upto(30), 1});
     run({2, 2500, 2 + upto(3), 4 + upto(3), 2 + upto(3)});
   }
   for (DType narrow : {DType::kFloat16, DType::kBFloat16}) {

@@ -184,9 +184,9 @@ Tiling tiling(const ConvProblem& p, Index height, Index width) {
     return transform_cycles(size) * (2 * size * kVectorBytes > 24 << 10 ? 1.5 : 1);
   };
   const Index bytes = 4 * height * width * word;
-  const double moves = (bytes > 2 << 20     ? 30
-                        : bytes > 480 << 10 ? 22
-                                            : 18) +
+  const double moves = (bytes > 2 << 20     ? 44
+                        : bytes > 480 << 10 ? 36
+                                            : 28) +
                        (p.x.strides[3] == 1 ? 0 : 2.0 * kVectorBytes / word) +
                        (p.out.strides[3] == 1 ? 0 : 2.0 * kVectorBytes / word);
   return {height,

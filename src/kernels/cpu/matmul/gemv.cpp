@@ -9,12 +9,8 @@ namespace heurcache::HC_ISA {
 namespace {
 
 // Results and vector elements that are held at once; both fit in the first-level cache.
-constexpr Index kMaxRows = 2048;
+constexpr Index kMaxRows = 4096;
 constexpr Index kMaxDepth = 4096;
-
-// Integers are summed without a sign, so that they may wrap.
-template <class T>
-using Arithmetic = std::conditional_t<std::is_integral_v<T>, std::uint32_t, SumOf<T>>;
 
 template <class T>
 HC_INLINE Vector<Arithmetic<T>> fetch(const T* source) {
@@ -92,7 +88,7 @@ void by_columns(const View& view, Index rows, Index depth, const void* vector, v
   const auto* x = static_cast<const Arithmetic<T>*>(vector);
   auto* y = static_cast<Arithmetic<T>*>(result);
   Index k = 0;
-  for (; k + 4 <= depth; k += 4) add_columns<4>(a + k * view.column, view.column, rows, x + k, y);
+  for (; k + 8 <= depth; k += 8) add_columns<8>(a + k * view.column, view.column, rows, x + k, y);
   for (; k < depth; ++k) add_columns<1>(a + k * view.column, view.column, rows, x + k, y);
 }
 
@@ -188,7 +184,9 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
   const Index word = size_of(sum_type(a.dtype)), lanes = kVectorBytes / word;
   const Index dense = rows ? p.k : p.m, lines = rows ? p.m : p.k;
   const double line = double(dense / lanes) * 0.8 + (dense % lanes ? 10 : 0) + (rows ? 3 : 1);
-  const double cycles = (line * double(lines) + 120) * double(p.count);
+  // Beyond the second-level cache, it waits for memory.
+  const double bytes = double(p.count) * double(p.m * p.k) * double(size_of(a.dtype));
+  const double cycles = max((line * double(lines) + 120) * double(p.count), bytes > 512 << 10 ? bytes / 18 : 0);
   s.threads = useful_threads(cycles, options.threads);
   const Index parts = p.count >= 4 * s.threads ? 1 : s.threads;
   s.rows = even_part(p.m, min(kMaxRows, ceil_div(p.m, parts)), kLanes);

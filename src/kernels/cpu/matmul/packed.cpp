@@ -169,7 +169,8 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   State& s = plan.emplace<State>();
   s.products = p;
   s.finish = finish_for(m.out.dtype, options);
-  s.a_in_place = m.a.dtype == sum_type(m.a.dtype) && m.a.column == 1;
+  s.a_in_place = m.a.dtype == sum_type(m.a.dtype) && m.a.column == 1 &&
+ (m.a.row * kWord % 4096 || p.n < 128);
   s.out_in_place = m.out.dtype == sum_type(m.out.dtype) && m.out.column == 1;
   s.depth = min(p.k, even_part(p.k, kDepthWords * kPerWord<Word>, 16));
   const Index words = ceil_div(s.depth, kPerWord<Word>), passes = ceil_div(p.k, s.depth);

@@ -4,23 +4,12 @@ namespace heurcache::HC_ISA {
 namespace {
 
 template <class V>
-HC_INLINE V plus(V a, V b) {
-  return a + b;
-}
-
-HC_INLINE Ints plus(Ints a, Ints b) { return wrapping_add(a, b); }
-
-template <class V>
 HC_INLINE void accumulate(V& sum, V a, V b) {
   sum += a * b;
 }
 
-HC_INLINE void accumulate(Ints& sum, Ints a, Ints b) {
-  sum = wrapping_add(sum, multiply_pairs(a, b));
-#if defined(__AVX2__) && HC_VECTOR_BYTES == 32
-  // Otherwise GCC makes all the products first, and has no registers left for the sums.
-  asm volatile("" : "+x"(sum));
-#endif
+HC_INLINE void accumulate(Wrapping& sum, Ints a, Ints b) {
+  sum += Wrapping(multiply_pairs(a, b));
 }
 
 template <class Word>
@@ -30,14 +19,15 @@ template <class Word, int kRows, int kVectors>
 void tile(const Word* const* starts, const Walk& walk, const Word* panel, Word* target, Index pitch,
           bool add) {
   constexpr int kStep = kLanesOf<Word>;
-  Vector<Word> sums[kRows][kVectors];
+  using Sums = Vector<Arithmetic<Word>>;
+  Sums sums[kRows][kVectors];
   const Word* rows[kRows];
   HC_UNROLL
   for (int r = 0; r < kRows; ++r) {
     rows[r] = starts[r];
     __builtin_prefetch(target + r * pitch + kVectors * kStep - 1, 1);
     HC_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = Vector<Word>{};
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = Sums{};
   }
   Index outer = 0, inner = 0;
   do {
@@ -61,7 +51,8 @@ void tile(const Word* const* starts, const Walk& walk, const Word* panel, Word* 
   for (int r = 0; r < kRows; ++r, target += pitch) {
     HC_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      store(target + v * kStep, add ? plus(load(target + v * kStep), sums[r][v]) : sums[r][v]);
+      auto* place = reinterpret_cast<Arithmetic<Word>*>(target + v * kStep);
+      store(place, add ? load(place) + sums[r][v] : sums[r][v]);
     }
   }
 }
@@ -88,7 +79,7 @@ void multiply_rows(const Word* const* rows, Index row_count, const Walk& walk, c
   } else if (columns) {
     Word edge[kTileRows * kWidth];
     (columns > kWidth / 2 ? whole : half)(rows, walk, panels, edge, kWidth, false);
-    using Sum = std::conditional_t<std::is_integral_v<Word>, std::uint32_t, Word>;
+    using Sum = Arithmetic<Word>;
     for (Index r = 0; r < row_count; ++r, sums += pitch) {
       for (Index j = 0; j < columns; ++j) {
         const Word sum = edge[r * kWidth + j];

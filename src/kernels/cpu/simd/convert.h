@@ -13,7 +13,6 @@ struct BFloat {
   std::uint16_t bits;
 };
 
-// Integer sums wrap, which only unsigned arithmetic may.
 using Wrapping = Vector<std::uint32_t>;
 
 template <class T>
@@ -22,6 +21,10 @@ constexpr int kLanesOf = kVectorBytes / sizeof(T);
 template <class T>
 using SumOf = std::conditional_t<std::is_integral_v<T>, std::int32_t,
                                  std::conditional_t<std::is_same_v<T, double>, double, float>>;
+
+// Integers are summed without a sign, so that they may wrap.
+template <class T>
+using Arithmetic = std::conditional_t<std::is_integral_v<T>, std::uint32_t, SumOf<T>>;
 
 template <class T>
 HC_INLINE Ints extend(const T* source) {
