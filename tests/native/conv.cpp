@@ -174,6 +174,7 @@ void check_convolutions() {
   for (DType dtype : {DType::kFloat32, DType::kInt32, DType::kFloat32, DType::kInt32}) {
     check_convolution({1, 1, 130 + upto(9), 70 + upto(9), 5, 6, 3, 3}, dtype);
     check_convolution({1, 1, 24, 20, 26 + upto(9), 30, 3, 3}, dtype);
+    check_convolution({1, 1, 5, 18, 5, 130 + upto(9), 3, 3}, dtype);
     check_convolution({1, 1, 280 + upto(9), 18, 21, 23, 1, 1}, dtype);
     check_convolution({1, 36, 1, 1, 56, 60, 3, 3}, dtype);
   }

@@ -1,10 +1,8 @@
 // Convolution of 8-bit integers by direct sums. A band of the input is widened once; then either
 // the register tile of the matrix product walks each pixel's window in place, or, where every
 // channel has a filter of its own, vectors run along the channels.
-#include "int8/images.h"
+#include "int8/driver.h"
 #include "matmul/tile.h"
-#include "runtime/pool.h"
-#include "runtime/scratch.h"
 
 namespace heurcache::HC_ISA {
 namespace {
@@ -18,18 +16,14 @@ constexpr Index kBandBytes = 224 << 10;
 constexpr Index kFilterBytes = 128 << 10;
 constexpr Index kPackChannels = 32;
 
-struct State {
-  ConvProblem p;
-  Finish finish;
+struct State : IntegerConv {
   bool depthwise;
-  int threads;
   Index groups, channels, filters;  // Of one group; a depthwise problem counts as a single group.
   Index pitch, padded_width;
   Index words;  // In one sum.
   Index band_rows, bands;
   Index columns, part_columns, parts;  // Filters in a block, and in an item.
-  Index packed_bytes, weights_bytes;
-  Index wide_at, sums_at, spare_at, slot_bytes;
+  Index wide_at, sums_at, spare_at;
 };
 
 // Packs kLanes filters as [tap][pair of channels], or as [tap] for depthwise filters.
@@ -156,30 +150,6 @@ void run_item(const State& s, void* const* operands, const Word* packed, Index i
   }
 }
 
-int pack(const void* state, void* const* operands) {
-  const State& s = *static_cast<const State*>(state);
-  const Scratch scratch(s.slot_bytes * s.threads);
-  if (!scratch) return kOutOfMemory;
-  pack_all(s, operands[kPackSource], operands[kPackQuant], scratch,
-           static_cast<Word*>(operands[kPackTarget]));
-  return kDone;
-}
-
-int run(const void* state, void* const* operands) {
-  const State& s = *static_cast<const State*>(state);
-  const Scratch scratch(s.slot_bytes * s.threads + s.weights_bytes);
-  if (!scratch) return kOutOfMemory;
-  Word* packed = static_cast<Word*>(operands[kConvW]);
-  if (!s.p.packed) {
-    packed = scratch.at<Word>(s.slot_bytes * s.threads);
-    pack_all(s, operands[kConvW], operands[kConvQuant], scratch, packed);
-  }
-  parallel_for(s.threads, s.p.x.shape[0] * s.bands * s.groups * s.parts, [&](Index item, int slot) {
-    run_item(s, operands, packed, item, scratch.at<char>(slot * s.slot_bytes));
-  });
-  return kDone;
-}
-
 // A stride over a kernel of one tap only skips pixels, so they need not be widened.
 void drop_skipped_pixels(ConvProblem& p) {
   for (int axis = 0; axis < 2; ++axis) {
@@ -211,7 +181,8 @@ void share_out(State& s) {
   s.part_columns = round_up(ceil_div(s.filters, s.parts), kWidth);
   s.parts = ceil_div(s.filters, s.part_columns);
   s.columns = even_part(s.part_columns, min<Index>(kFilterBytes / (s.words * 4), 64), kWidth);
-  s.threads = int(min<Index>(s.threads, planes * s.bands * s.parts));
+  s.items = planes * s.bands * s.parts;
+  s.threads = int(min<Index>(s.threads, s.items));
 }
 
 }  // namespace
@@ -228,8 +199,8 @@ const char* plan_conv_int8(const ConvProblem& problem, const Options& options, P
   s.pitch = round_up(s.channels, 2);
   s.padded_width = p.pad_before[1] + p.x.shape[3] + p.pad_after[1];
   s.words = s.depthwise ? taps : taps * s.pitch / 2;
-  s.packed_bytes = s.groups * round_up(s.filters, kWidth) * s.words * 4;
-  s.weights_bytes = p.packed ? 0 : s.packed_bytes;
+  plan.packed_bytes = s.groups * round_up(s.filters, kWidth) * s.words * 4;
+  s.weights_bytes = p.packed ? 0 : plan.packed_bytes;
 
   const Index pixels = p.out.shape[2] * p.out.shape[3], planes = p.x.shape[0] * s.groups;
   const double inputs = double(p.x.shape[2] * p.x.shape[3]) * double(s.channels + 4);
@@ -247,9 +218,7 @@ const char* plan_conv_int8(const ConvProblem& problem, const Options& options, P
   s.spare_at = arena.take((s.columns + kLanes) * 4 + (p.z.present() ? block_bytes : 0));
   s.slot_bytes = arena.bytes;
 
-  plan.run = run, plan.pack = pack;
-  plan.workspace = s.slot_bytes * s.threads + s.weights_bytes;
-  plan.packed_bytes = s.packed_bytes;
+  finish_plan<State, pack_all, run_item>(s, plan);
   __builtin_snprintf(plan.packed_format, sizeof plan.packed_format,
                      "int8 panels of %d, %lld groups", int(kWidth),
                      static_cast<long long>(p.groups));
