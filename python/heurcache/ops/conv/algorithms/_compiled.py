@@ -1,0 +1,76 @@
+"""How a convolution is put to the native kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .... import _cpu
+from ....algorithm import Choice, Config
+from ...algorithm import Kernel
+from ...compiled import CompiledAlgorithm, describe, with_16_bit_floats, with_native_epilogue
+from ...types import FLOAT32, FLOAT64, INT32, Array
+from ..task import ConvTask
+
+
+class CompiledConv(CompiledAlgorithm[ConvTask]):
+    def plan(self, task: ConvTask, isa: str, options: Config) -> Any:
+        description: _cpu.ConvDescription = {
+            "x": describe(task.x),
+            "w": describe(task.w),
+            "z": describe(task.z) if task.z else None,
+            "out": describe(task.out),
+            "stride": task.stride,
+            "dilation": task.dilation,
+            "padding": task.padding,
+            "groups": task.groups,
+            "activation": task.activation,
+            "packed": task.packed,
+        }
+        if task.bias:
+            dtype, _, (step,) = describe(task.bias)
+            description["bias"] = dtype, task.out.shape, (0, step, 0, 0)
+        return _cpu.plan_conv(self.name, isa, task.settings.threads, description, options)
+
+
+class PlaneFilter(CompiledConv):
+    """A kernel that makes each plane of the result from one plane of the input."""
+
+    accumulators = (FLOAT32, FLOAT64)
+    batch_invariant = True
+
+    def stage(self, task: ConvTask, config: Config) -> ConvTask:
+        return with_16_bit_floats(task, task.operands)
+
+    def objection(self, task: ConvTask, config: Config) -> str | None:
+        if not task.depthwise:
+            return "needs one input channel in each group"
+        return super().objection(task, config)
+
+    def make(self, task: ConvTask, config: Config, children: Sequence[Choice]) -> Kernel:
+        return Kernel(native=self.planned(task, config))
+
+
+class IntegerConv(CompiledConv):
+    """A kernel for 8-bit integers, quantised or not."""
+
+    accumulators = (INT32,)
+    batch_invariant = True
+    subtracts_zero_points = True
+    requantises = True
+
+    def stage(self, task: ConvTask, config: Config) -> ConvTask:
+        return with_native_epilogue(task)
+
+    def make(self, task: ConvTask, config: Config, children: Sequence[Choice]) -> Kernel:
+        kernel = super().make(task, config, children)
+
+        def pack(w: Array, zero_points: Array | None) -> Any:
+            # Packing reads the head of a `Scales.block`, and of that only the zero points of `w`.
+            table = None if zero_points is None else np.pad(zero_points, (4, 0))
+            return kernel.native.pack(w, table)
+
+        return replace(kernel, pack=pack) if task.packed else kernel

@@ -1,0 +1,34 @@
+"""How a matrix product is put to the native kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .... import _cpu
+from ....algorithm import Config
+from ...compiled import CompiledAlgorithm, describe, with_16_bit_floats, with_native_epilogue
+from ...types import FLOAT32, FLOAT64, INT32, DType
+from ..task import MatmulTask
+
+
+class CompiledMatmul(CompiledAlgorithm[MatmulTask]):
+    """By default, a kernel that reads 8-bit integers and 16-bit floats as they are."""
+
+    accumulators: Sequence[DType] = (FLOAT32, FLOAT64, INT32)
+    batch_invariant = True
+    subtracts_zero_points = True
+    requantises = True
+
+    def stage(self, task: MatmulTask, config: Config) -> MatmulTask:
+        if task.types.quantised:
+            return with_native_epilogue(task)
+        return with_16_bit_floats(task, task.operands)
+
+    def plan(self, task: MatmulTask, isa: str, options: Config) -> Any:
+        description: _cpu.MatmulDescription = {
+            "a": describe(task.a),
+            "b": describe(task.b),
+            "out": describe(task.out),
+        }
+        return _cpu.plan_matmul(self.name, isa, task.settings.threads, description, options)
