@@ -33,3 +33,7 @@ function(heurcache_extension name source)
                                              NPY_TARGET_VERSION=NPY_2_0_API_VERSION)
   install(TARGETS ${name} DESTINATION heurcache)
 endfunction()
+
+add_subdirectory(src/kernels/cpu)
+heurcache_extension(_cpu src/_cpu.pyx)
+target_link_libraries(_cpu PRIVATE heurcache_cpu)

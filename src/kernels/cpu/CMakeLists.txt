@@ -1,0 +1,51 @@
+# The CPU kernels, as the static library heurcache_cpu. This folder also configures by itself,
+# without Python, for cross-compiled and sanitised tests.
+cmake_minimum_required(VERSION 3.21)
+project(heurcache_cpu LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(all_isas baseline avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set(all_isas baseline neon)
+else()
+  set(all_isas baseline)
+endif()
+set(HEURCACHE_ISAS "${all_isas}" CACHE STRING "Instruction sets to build; fewer build faster")
+option(HEURCACHE_EMULATE_AVX512 "Build the 512-bit kernels from narrow instructions, for tests" OFF)
+
+set(bytes_baseline 16)
+set(bytes_neon 16)
+set(bytes_avx2 32)
+set(bytes_avx512 64)
+set(flags_avx2 -mavx2 -mfma -mf16c)
+if(NOT HEURCACHE_EMULATE_AVX512)
+  set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()
+
+find_package(Threads REQUIRED)
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM kernel_sources ${runtime_sources})
+
+add_library(heurcache_cpu STATIC ${runtime_sources})
+target_include_directories(heurcache_cpu PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(heurcache_cpu PUBLIC Threads::Threads)
+if(HEURCACHE_EMULATE_AVX512)
+  target_compile_definitions(heurcache_cpu PRIVATE HC_EMULATE_AVX512)
+endif()
+
+foreach(isa IN LISTS HEURCACHE_ISAS)
+  add_library(heurcache_${isa} OBJECT ${kernel_sources})
+  target_include_directories(heurcache_${isa} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_definitions(heurcache_${isa} PRIVATE HC_ISA=${isa} HC_VECTOR_BYTES=${bytes_${isa}})
+  # Optimised in every build type, so that small shared functions are inlined. -O2, because the
+  # kernels are vectorised and unrolled by hand and -O3 only makes them slow to compile.
+  target_compile_options(heurcache_${isa} PRIVATE ${flags_${isa}} -O2 -ffp-contract=fast
+                         -fno-exceptions -fno-math-errno -Wall -Wno-psabi)
+  target_sources(heurcache_cpu PRIVATE $<TARGET_OBJECTS:heurcache_${isa}>)
+  target_compile_definitions(heurcache_cpu PRIVATE HC_BUILT_${isa})
+endforeach()
