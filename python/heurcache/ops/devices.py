@@ -5,7 +5,6 @@ That package exports:
 - `algorithms(operator)`: its algorithms for `"conv_bias"` or `"matmul"`.
 - `adapt(task)`: the task as its algorithms see it. It raises for what the device cannot do.
 - `call(choice, weights)`: a function like `host.HostCall`, on the caller's own arrays.
-- `view(array, spec, offset)`: an array of the same kind over the same memory.
 """
 
 from __future__ import annotations
@@ -19,7 +18,7 @@ import numpy as np
 from ..algorithm import Choice
 from ..backends import for_device
 from ..problem import TensorSpec
-from .algorithm import Bound, Reference
+from .algorithm import Reference
 from .host import HostCall
 from .task import TensorTask
 
@@ -32,9 +31,6 @@ def call(choice: Choice, fixed: Mapping[str, Any]) -> Callable[..., Any]:
     task: TensorTask = choice.task
     if isinstance(choice.candidate.algorithm, Reference):
         return on_host(task, choice.candidate.algorithm)
-    bound = choice.kernel
-    if isinstance(bound, Bound) and getattr(bound.kernel, "adopted", False):
-        return _adopted(task, bound)
     weights = fixed.get(task.operands[1])
     return package(task.backend.name).call(choice, weights)  # type: ignore[no-any-return]
 
@@ -55,22 +51,5 @@ def on_host(task: TensorTask, reference: Reference[Any]) -> Callable[..., Any]:
         out = source.empty(task.result) if out is None else out
         source.assign(out, host(*copies, None, scales))
         return out
-
-    return run
-
-
-def _adopted(task: TensorTask, bound: Bound) -> Callable[..., Any]:
-    backend, view = task.backend, package(task.backend.name).view
-
-    def run(*arguments: Any) -> Any:
-        *arrays, scales = arguments
-        if arrays[-1] is None:
-            arrays[-1] = backend.empty(task.result)
-        views = [
-            None if array is None else view(array, getattr(task, name), task.sources[name].offset)
-            for name, array in zip(task.operands, arrays, strict=True)
-        ]
-        bound.kernel.run(*views, scales)  # type: ignore[misc]
-        return arrays[-1]
 
     return run

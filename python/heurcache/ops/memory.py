@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..problem import MAX_ALIGNMENT, TensorSpec
+from ..backends import for_device
+from ..problem import TensorSpec
 from .task import TensorTask, memory_order
 from .tiling import WHOLE, Tile
 from .types import Array
@@ -26,11 +27,9 @@ def allocator(spec: TensorSpec) -> Callable[[], Array]:
 
 
 def allocate_exactly(spec: TensorSpec) -> Array:
-    """Return an uninitialised array that also has the spec's alignment."""
-    low, high = spec.extent
-    memory = np.empty(high - low + MAX_ALIGNMENT, np.uint8)
-    shift = (spec.alignment + low - memory.ctypes.data) % MAX_ALIGNMENT
-    return np.ndarray(spec.shape, spec.dtype, memory, shift - low, spec.strides)
+    """Return an uninitialised NumPy array that also has the spec's alignment."""
+    plain = TensorSpec(spec.shape, spec.dtype, spec.strides, alignment=spec.alignment)
+    return for_device("cpu").empty(plain)  # type: ignore[no-any-return]
 
 
 def unchanged(array: Any) -> Any:

@@ -93,7 +93,7 @@ class QuantType:
 class Quantized:
     """An integer array with its `QuantType`.
 
-    `values` is kept without a copy if it has the storage's dtype (uint8 for `"uint4"`). `axis` tells
+    `values` is not copied if it has the storage's dtype (uint8 for `"uint4"`). `axis` tells
     `dequantize` where per-channel scales apply. Without it, that is the first axis of a 4-D array
     (as in filters) or the last of any other, else the one axis whose length fits.
     """

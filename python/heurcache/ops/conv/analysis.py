@@ -150,7 +150,7 @@ def _stored_channels_last(x: TensorSpec) -> bool:
     if x.shape[1] > 1 and x.shape[2] * x.shape[3] > 1:
         steps = zip((row, column), x.shape[2:], strict=True)
         return 0 < channel < min(step for step, size in steps if size > 1)
-    # Both orders describe this memory, so only the strides of axes of length 1 tell which was meant.
+    # Both orders describe this memory; only the strides of axes of length 1 tell which was meant.
     return 0 < channel <= column and channel < row
 
 

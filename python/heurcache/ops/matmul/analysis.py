@@ -72,7 +72,7 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> MatmulTask:
 
 
 def _matrix(operator: str, name: str, spec: TensorSpec, transposed: bool) -> list[Axis]:
-    """Return the axes, at least two. A vector is a row in `a` and a column in `b`, transposed or not."""
+    """Return two axes or more. A vector is a row in `a` and a column in `b`, transposed or not."""
     axes = list(zip(spec.shape, spec.strides, strict=True))
     if not axes:
         raise bad_argument(operator, f"{name}.shape", (), "at least one axis")
