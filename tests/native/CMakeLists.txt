@@ -5,7 +5,10 @@ project(heurcache_native_tests LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 17)
 add_subdirectory(../../src/kernels/cpu kernels)
 
-add_executable(driver main.cpp operand.cpp expected.cpp conv.cpp matmul.cpp)
+add_executable(driver main.cpp operand.cpp expected.cpp conv.cpp matmul.cpp pool.cpp)
+if(CMAKE_CROSSCOMPILING)
+  target_compile_definitions(driver PRIVATE HC_UNDER_EMULATOR)
+endif()
 # The references round each operation by itself.
 target_compile_options(driver PRIVATE -O1 -ffp-contract=off -Wall)
 target_link_libraries(driver PRIVATE heurcache_cpu)

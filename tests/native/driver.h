@@ -105,5 +105,6 @@ bool report();
 
 void check_convolutions();
 void check_products();
+bool check_pool();
 
 }  // namespace heurcache::test

@@ -3,5 +3,6 @@
 int main() {
   heurcache::test::check_products();
   heurcache::test::check_convolutions();
-  return heurcache::test::report() ? 0 : 1;
+  const bool kernels_passed = heurcache::test::report();
+  return heurcache::test::check_pool() && kernels_passed ? 0 : 1;
 }

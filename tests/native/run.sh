@@ -27,6 +27,20 @@ need() {
   command -v "$1" >/dev/null || { echo "$0: $1 is missing; Debian has it in $2" >&2; exit 1; }
 }
 
+# The linker keeps one copy of a function that several objects define. Outside a set's own namespace,
+# that could be a copy with wide instructions, which the baseline would then run.
+check_symbols() {
+  local isa shared
+  for isa in avx2 avx512; do
+    shared=$(find "$1" -path "*heurcache_$isa.dir*" -name '*.o' -exec nm -C --defined-only {} + |
+      awk -v own="heurcache::$isa::" '($2 ~ /^[TW]$/ && !index($0, own)) || /_GLOBAL__sub_I/')
+    if [ -n "$shared" ]; then
+      printf '%s kernels define shared code or a static constructor:\n%s\n' "$isa" "$shared" >&2
+      exit 1
+    fi
+  done
+}
+
 check() {
   local build=$here/../../build/native/$1 options=() launcher=()
   case $1 in
@@ -53,6 +67,7 @@ check() {
   echo "== $1"
   cmake -S "$here" -B "$build" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF "${options[@]}" >/dev/null
   cmake --build "$build" --parallel "$jobs"
+  if [ "$1" = wide ] || [ "$1" = host ]; then check_symbols "$build"; fi
   "${launcher[@]}" "$build/driver"
 }
 

@@ -1,0 +1,7 @@
+"""Convolution of 8-bit integers by direct sums, with any groups, strides and dilation."""
+
+from ._compiled import IntegerConv
+
+
+class Int8(IntegerConv):
+    name = "int8"
