@@ -88,6 +88,9 @@ class Algorithm(ABC):
     def bind(self, task: Any, config: Config, children: Sequence[Choice]) -> Any:
         """Return a kernel for the task, in the form that the operator's definition expects."""
 
+    def __repr__(self) -> str:
+        return f"<algorithm {self.name}>"
+
     @cached_property
     def candidates(self) -> tuple[Candidate, ...]:
         """One candidate for each point of the space."""
@@ -226,9 +229,23 @@ class Definition(ABC):
         `scratch` and `stream` say whether the function has those keyword-only parameters.
         """
 
-    def without_batch(self, task: Any) -> Task:
-        """Return the task that stands for every batch size under `batch_invariant`."""
-        return task  # type: ignore[no-any-return]
+    def without_batch(self, task: Any) -> Task | None:
+        """Return the task that stands for every batch size under `batch_invariant`.
+
+        None means that the batch is unknown, so that only the fixed priorities may decide.
+        """
+        return None
+
+    def stand_ins(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return the arguments of `op.problem(...)` as the key should count them."""
+        return arguments
+
+    def roles(self) -> dict[str, list[str]]:
+        """Return the parameters' names as "inputs", "outputs" and "attributes"."""
+        rest = [name for name in self.signature.parameters if name not in self.outputs]
+        inputs = [name for name in rest if self.modes.get(name) is _core.OPERAND]
+        attributes = [name for name in rest if name not in inputs]
+        return {"inputs": inputs, "outputs": list(self.outputs), "attributes": attributes}
 
     def visible(self, task: Any) -> Mapping[str, Any]:
         """Return the values that a user's `when`, `workspace` and `children` receive, by name."""

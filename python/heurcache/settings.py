@@ -283,5 +283,5 @@ def _after_fork() -> None:
     _core.forget_settings()
 
 
-_core.set_settings_source(lambda: _resolve({}))
+_core.set_process_scope(Scope({}))
 os.register_at_fork(after_in_child=_after_fork)

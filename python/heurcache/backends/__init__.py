@@ -4,9 +4,10 @@ from functools import cache
 from importlib import import_module
 
 from ..errors import DeviceError
+from . import arrays
 from .base import Backend
 
-__all__ = ["Backend", "for_device"]
+__all__ = ["Backend", "arrays", "for_device"]
 
 
 @cache

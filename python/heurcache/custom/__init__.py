@@ -1,0 +1,1 @@
+"""Operators and algorithms made from users' functions, and the trials that keep their data safe."""

@@ -1,0 +1,145 @@
+"""The meaning of an operator whose reference is a user's function."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..algorithm import Adopted, Choice, Config, Definition, Runner, Task, Trials, Untunable
+from ..backends import for_device
+from ..errors import ArgumentTypeError, bad_argument
+from ..problem import Opaque, Problem, TensorSpec, dtype_name, to_json
+from ..settings import Settings
+from ..tuning.verify import Tolerance
+from .algorithm import with_defaults
+from .calling import Call
+from .nesting import with_children
+from .trials import CopiedTrials
+from .version import version_of
+
+_DEFAULTS: dict[str, Any] = dict.fromkeys(
+    ("name", "mutates", "outputs", "key", "rtol", "atol", "check")
+)
+
+# A problem with more numbers than this has no near neighbours; the rest only name its family.
+_MAX_SIZES = 64
+
+
+class FunctionDefinition(Definition):
+    needs_arguments = True
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        options = with_defaults("operator", options, _DEFAULTS)
+        name = options["name"]
+        if name is None and hasattr(function, "__qualname__"):
+            name = f"{function.__module__}.{function.__qualname__}"
+        if not isinstance(name, str) or not name or name in ("conv2d", "conv_bias", "matmul"):
+            raise bad_argument("operator", "name", name, "a string that names no built-in operator")
+        try:
+            signature = inspect.signature(function)
+        except ValueError:
+            raise bad_argument(name, "function", function, "one with a signature") from None
+        key = options["key"] or {}
+        if not isinstance(key, Mapping) or not all(f is None or callable(f) for f in key.values()):
+            raise bad_argument(name, "key", key, "a dict from parameter names to None or functions")
+        super().__init__(name, signature, dict(key))
+        self._parameters("key", list(key))
+
+        self.mutates = self._parameters("mutates", options["mutates"] or ())
+        written = options["outputs"]
+        if written is None:
+            written = {"out"} & signature.parameters.keys() - set(self.mutates)
+        self.written = self._parameters("outputs", written)
+        if both := set(self.mutates) & set(self.written):
+            raise bad_argument(name, "outputs", sorted(both), "names that are not in mutates")
+        self.outputs = (*self.mutates, *self.written)
+
+        rtol, atol, check = options["rtol"], options["atol"], options["check"]
+        for option, bound in (("rtol", rtol), ("atol", atol)):
+            if bound is not None and not (isinstance(bound, int | float | np.number) and bound >= 0):
+                raise bad_argument(name, option, bound, "a number from 0 up")
+        if check is not None and not callable(check):
+            raise bad_argument(name, "check", check, "a function of (result, expected)")
+        self.tolerance = Tolerance(rtol, atol or 0.0, check)
+        self.function = function
+        self.basis = version_of(function, rtol, atol, check, self.mutates, self.written)[:6]
+
+    def analyse(self, problem: Problem, settings: Settings) -> Task:
+        first = next(problem.tensors(), None)
+        devices = (spec.device for spec in problem.tensors() if spec.device != "cpu")
+        return Task(problem, settings, for_device(next(devices, "cpu")), first, False)
+
+    def runner(self, choice: Choice) -> Runner:
+        return with_children(choice.kernel, choice)
+
+    def trials(self, task: Task, arguments: Sequence[Any] | None) -> Trials:
+        if arguments is None or any(type(value) is TensorSpec for value in arguments):
+            raise Untunable("trials need real arguments, not specs", retry=True)
+        values = dict(zip(self.signature.parameters, arguments, strict=True))
+        reference = self.kernels.named("reference")[0].bind(task, {}, ())
+        return CopiedTrials(task, values, reference, self.mutates, self.written, self.tolerance)
+
+    def features(self, task: Task) -> tuple[str, Sequence[float]]:
+        sizes: list[float] = []
+        outline = repr(_outline(tuple(task.problem.values.values()), sizes))
+        return hashlib.sha256(outline.encode(errors="backslashreplace")).hexdigest()[:12], sizes
+
+    def adopt(self, function: Callable[..., Any], scratch: bool, stream: bool) -> Adopted:
+        calls: dict[tuple[str, ...], Call] = {}
+
+        def adopted(task: Task, config: Config, workspace: int) -> Runner:
+            if (call := calls.get(tuple(config))) is None:
+                try:
+                    call = Call(function, self.signature, list(config), ("scratch", "stream"))
+                except TypeError as error:
+                    name = getattr(function, "__name__", function)
+                    raise ArgumentTypeError(f"{self.name}: cannot call {name}: {error}") from None
+                calls[tuple(config)] = call
+            hosted = task.backend.host_function(function, workspace if scratch else None, stream)
+            return call.runner(hosted, config)
+
+        return adopted
+
+    def stand_ins(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """`children` receives a float as its type, and may hand that on to `problem`."""
+        automatic = (name not in self.modes for name in self.signature.parameters)
+        return tuple(
+            Opaque(value) if plain and value is float and "dtype" not in name else value
+            for name, plain, value in zip(self.signature.parameters, automatic, arguments, strict=True)
+        )
+
+    def roles(self) -> dict[str, list[str]]:
+        """Nothing says which parameters are arrays, so those with a default count as attributes."""
+        rest = [p for p in self.signature.parameters.values() if p.name not in self.written]
+        inputs = [p.name for p in rest if p.default is p.empty or p.name in self.mutates]
+        attributes = [p.name for p in rest if p.name not in inputs]
+        return {"inputs": inputs, "outputs": list(self.outputs), "attributes": attributes}
+
+    def _parameters(self, option: str, names: Any) -> tuple[str, ...]:
+        known = list(self.signature.parameters)
+        listed = [names] if isinstance(names, str) or not hasattr(names, "__iter__") else list(names)
+        if not all(name in known for name in listed):
+            raise bad_argument(self.name, option, names, f"names of its parameters: {known}")
+        return tuple(name for name in known if name in listed)
+
+
+def _outline(value: Any, sizes: list[float]) -> Any:
+    """Move a key's numbers into `sizes`, and return what is left of it."""
+    room = len(sizes) < _MAX_SIZES
+    if type(value) is TensorSpec:
+        sizes += value.shape if room else ()
+        return value.kind, dtype_name(value.dtype), value.device, value.layout, value.ndim
+    number = type(value) is int or isinstance(value, np.integer | float)
+    if number and room and abs(value) < 2**63 and math.isfinite(value):
+        sizes.append(float(value))
+        return "number"
+    if type(value) is not Opaque and isinstance(value, tuple | list):
+        return [_outline(item, sizes) for item in value]
+    if type(value) is dict:
+        return {name: _outline(item, sizes) for name, item in value.items()}
+    return to_json(value)

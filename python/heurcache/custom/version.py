@@ -1,0 +1,65 @@
+"""The default version of an algorithm: a hash of what its body does, wherever it stands."""
+
+import dis
+import functools
+import hashlib
+import inspect
+import sys
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...))
+
+
+def version_of(*things: Any) -> str:
+    """Hash functions and plain values. Comments, names, docstrings and line numbers do not count."""
+    text = "\n".join(part for thing in things for part in _parts(thing))
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:10]
+
+
+def _parts(thing: Any) -> Iterator[str]:
+    if isinstance(thing, _PLAIN):
+        yield hex(thing) if type(thing) is int else repr(thing)
+    elif isinstance(thing, tuple):
+        yield f"tuple {len(thing)}"
+        for item in thing:
+            yield from _parts(item)
+    elif isinstance(thing, frozenset):  # Its order changes with the hash seed.
+        yield from sorted(version_of(item) for item in thing)
+    elif isinstance(thing, CodeType):
+        yield from _instructions(thing)
+    elif isinstance(thing, functools.partial):
+        yield from _parts((thing.func, thing.args, tuple(sorted(thing.keywords.items()))))
+    elif callable(thing):
+        yield from _callable(inspect.unwrap(thing))
+    else:
+        yield type(thing).__qualname__
+
+
+def _callable(function: Any) -> Iterator[str]:
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    if isinstance(code, CodeType):
+        yield from _instructions(code)
+        keywords = getattr(function, "__kwdefaults__", None) or {}
+        defaults = (*(getattr(function, "__defaults__", None) or ()), *keywords.values())
+        yield from _parts(tuple(value for value in defaults if not callable(value)))
+    if not inspect.isfunction(function):  # Compiled code: its package's release stands for it.
+        module = getattr(function, "__module__", None) or ""
+        yield f"{module}.{getattr(function, '__name__', type(function).__name__)}"
+        yield str(getattr(sys.modules.get(module.partition(".")[0]), "__version__", ""))
+
+
+def _instructions(code: CodeType) -> Iterator[str]:
+    # Indices, and the no-ops that mark lines, shift with the layout; so take what they refer to.
+    listed = list(dis.get_instructions(code))
+    kept = [i for i in listed if i.opname not in ("NOP", "EXTENDED_ARG")]
+    yield " ".join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    for instruction in kept:
+        yield instruction.opname
+        if instruction.opcode in dis.hasjrel:
+            yield str(sum(other.offset < instruction.argval for other in kept))
+        elif instruction.opcode in dis.hasconst and instruction.arg is not None:
+            yield from _parts(code.co_consts[instruction.arg])
+        else:
+            yield from _parts(instruction.argval)

@@ -1,0 +1,272 @@
+"""The cold half of a call: what the core's dispatcher does on a miss, a review or a refusal."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import weakref
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+from . import _core
+from .algorithm import Choice, Definition, Runner, Task
+from .errors import ArgumentTypeError, Decline, NoAlgorithmError, PlanError, bad_argument
+from .planner import explain, tuner
+from .planner.choose import Chooser, Excluded, acting_mode, core_of, next_best, ranking_of
+from .planner.memory import Plan, case_of, memory_of, walk
+from .planner.pins import path_of
+from .problem import Problem
+from .report import Report
+from .settings import current
+
+_log = logging.getLogger("heurcache")
+
+# No problem repays its tuning in fewer calls than this, so the first ones are not even timed.
+_FIRST_REVIEW = 8
+_MAX_INTERVAL = 1 << 24
+
+Arguments = tuple[Any, ...]
+
+# Every live dispatcher, by its serial.
+everyone: weakref.WeakValueDictionary[int, Dispatcher] = weakref.WeakValueDictionary()
+
+
+class Dispatcher(_core.Dispatcher):
+    """A callable with its own entries in the plan cache.
+
+    One with a `parent` poses that operator's problems, and is cleared with it.
+    """
+
+    _pin = ""
+
+    def __init__(
+        self,
+        definition: Definition,
+        signature: inspect.Signature,
+        modes: Mapping[str, Any],
+        parent: Dispatcher | None = None,
+    ) -> None:
+        super().__init__(definition.name, signature, modes)
+        self._definition = definition
+        self._signature = signature
+        self._names = tuple(signature.parameters)
+        self._modes = modes
+        self._misses = 0
+        self._tunings = 0
+        self._pinned: dict[str, Dispatcher] = {}
+        self._fallbacks: dict[tuple[Choice, Excluded], tuple[Choice, Excluded, Runner]] = {}
+        self._parent = parent
+        everyone[self._serial] = self
+        weakref.finalize(self, _core.plans.discard, self._serial).atexit = False
+
+    def algorithms(self, /, *args: Any, **kwargs: Any) -> list[str]:
+        """Return the names of the algorithms that accept this problem under the current settings."""
+        task = self._task(self._arguments(args, kwargs))[1]
+        return [candidate.name for candidate in Chooser().eligible(task)]
+
+    def using(self, name: str) -> Callable[..., Any]:
+        """Return a callable that runs this algorithm, or raises NoAlgorithmError with the reason.
+
+        A path such as `"default/winograd_f4"` pins the sub-operator too.
+        """
+        if not isinstance(name, str) or not name.strip():
+            allowed, wrong_type = "an algorithm's name", not isinstance(name, str)
+            raise bad_argument(self._definition.name, "name", name, allowed, wrong_type=wrong_type)
+        return self._pinned.get(name) or self._pinned.setdefault(name, _Pinned(self, name))
+
+    def tune(self, /, *args: Any, **kwargs: Any) -> Report:
+        """Measure every algorithm on this problem now. The arguments are left untouched."""
+        arguments = self._arguments(args, kwargs)
+        key, task = self._task(arguments)
+        choice = self._tune(task, arguments)
+        _core.plans.put(key, self._plan(task))
+        return explain.report(choice, just_measured=True)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        """Report what would serve this call, and why, without measuring."""
+        key, task = self._task(self._arguments(args, kwargs))
+        plan = _core.plans.get(key)
+        fresh = plan is not None and not plan.stale
+        return explain.report(plan.choice if fresh else Chooser().choose(task, self._pin))
+
+    def _problem(self, key: _core.Key) -> Problem:
+        values = dict(zip(self._names, key.values(), strict=True))
+        return Problem(self._definition.name, values, self._definition, key)
+
+    def _runner(self, choice: Choice) -> Runner:
+        return choice.runner
+
+    def _notice(self, problem: Problem) -> None:
+        """Called with each problem that misses the cache."""
+
+    def _task(self, arguments: Arguments) -> tuple[_core.Key, Task]:
+        settings, key = current(), self._key(arguments)
+        return key.under(settings), self._definition.analyse(self._problem(key), settings)
+
+    def _tune(self, task: Task, arguments: Arguments | None) -> Choice:
+        """Measure a task whatever the mode, and return the winner."""
+        settings = task.settings
+        if settings.mode not in ("auto", "tune") or settings.deterministic:
+            # Where calls would not use the result, it stays out of the store and out of their way.
+            store = settings.store if settings.mode in ("auto", "tune") else "none"
+            settings = settings.replace(mode="tune", store=store, plan=None)
+            task = self._definition.analyse(task.problem, settings)
+        subject = tuner.subject_of(task)
+        case = case_of(subject)  # Kept alive until the choice has been read from it.
+        self._tunings += tuner.measure(subject, arguments, everything=True)
+        choice = Chooser(ranked=True).choose(task)
+        del case
+        return choice
+
+    def _plan(self, task: Task) -> Plan:
+        """Return a plan that has yet to be started, and cache its children's on their own."""
+        plan = Plan(Chooser().choose(task, self._pin))
+        for node in walk(plan.choice):
+            key = node.task.problem.key
+            if node is not plan.choice and key is not None and node.origin != "pinned":
+                key = key.under(node.task.settings)
+                if getattr(_core.plans.get(key), "stale", True):
+                    _core.plans.put(key, Plan(node))
+        return plan
+
+    def _clear(self) -> None:
+        self._hits = self._misses = self._tunings = 0
+        self._fallbacks.clear()
+        _core.plans.discard(self._serial)
+
+    # The core's hooks.
+
+    def _bind(self, args: Arguments, kwargs: dict[str, Any]) -> Arguments:
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            expected = ", ".join(self._names)
+            raise ArgumentTypeError(f"{self._definition.name}({expected}): {error}") from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def _coerce(self, name: str, value: Any) -> Any:
+        return self._definition.coerce(name, value)
+
+    def _miss(self, arguments: Arguments) -> Any:
+        self._misses += 1
+        key, task = self._task(arguments)
+        self._notice(task.problem)
+        return self._serve(key, task, arguments)
+
+    def _review(self, plan: Plan, arguments: Arguments) -> Any:
+        if plan.stale or plan.runner is None or self._measures_at_once(plan.choice.task):
+            return self._serve(*self._task(arguments), arguments, plan.interval)
+        calls = plan.interval + 1
+        plan.review_after(calls)  # Other threads go on while this one measures.
+        task = tuner.subject_of(plan.choice.task)
+        if task.backend.busy([value for value in arguments if _core.is_array(value)]):
+            return self._run(plan, arguments)
+        # The slice comes first: the call may change its arguments.
+        self._tunings += tuner.advance(task, arguments)
+        if plan.stale:
+            return self._serve(*self._task(arguments), arguments)
+        seconds, result = task.backend.time(lambda: self._run(plan, arguments), 1)
+        tuner.account(task, calls, seconds)
+        wait = min(max(tuner.calls_until_paid(task), 0), 4 * calls, _MAX_INTERVAL)
+        case = case_of(task)
+        if case.obstacle:  # Trying again at once would meet the same obstacle.
+            wait = min(2 * calls, _MAX_INTERVAL)
+        plan.review_after(int(wait) if case.paused or tuner.is_due(task) else -1)
+        return result
+
+    def _failed(self, plan: Plan, arguments: Arguments, error: Exception) -> Any:
+        choice, excluded = plan.choice, Excluded()
+        while True:
+            # A user's algorithm that runs out of memory may have changed its arguments already.
+            in_place = self._definition.needs_arguments and self._definition.outputs
+            if not isinstance(error, Decline) and in_place:
+                raise error
+            _log.debug("%s: %s declined: %s", choice.task.problem, path_of(choice), error)
+            step = choice, excluded
+            if (fallback := self._fallbacks.get(step)) is None:
+                try:
+                    choice, excluded = next_best(choice, excluded)
+                except NoAlgorithmError:
+                    raise error from None
+                if len(self._fallbacks) >= 16:
+                    self._fallbacks.clear()
+                fallback = self._fallbacks[step] = choice, excluded, self._runner(choice)
+            choice, excluded, runner = fallback
+            try:
+                return runner(*arguments)
+            except (Decline, MemoryError) as next_error:
+                error = next_error
+
+    # Planning and running a call.
+
+    def _measures_at_once(self, task: Task) -> bool:
+        return task.settings.mode == "tune" and not memory_of(self._definition).churning
+
+    def _serve(self, key: _core.Key, task: Task, arguments: Arguments, waited: int = -1) -> Any:
+        plan = self._plan(task)
+        core = core_of(plan.choice)
+        learning = acting_mode(task) in ("auto", "tune") and core.origin != "pinned"
+        review = -1
+        if learning:
+            subject = tuner.subject_of(task)
+            at_once = self._measures_at_once(task)
+            if at_once:
+                self._tunings += tuner.measure(subject, arguments)
+                plan = self._plan(task) if plan.stale else plan
+            # With no ranking, a built-in's problem is surely due, and asking would only cost time.
+            sure = not (at_once or self._definition.needs_arguments or ranking_of(subject)[0])
+            if sure or tuner.is_due(subject):
+                # Other values may allow what these did not: try again, ever less often.
+                review = min(2 * max(waited, 0), 1024) + (waited >= 0) if at_once else _FIRST_REVIEW
+        self._start(plan)
+        plan.review_after(review)
+        _core.plans.put(key, plan)
+        return self._run(plan, arguments)
+
+    def _start(self, plan: Plan) -> None:
+        choice, settings = plan.choice, plan.choice.task.settings
+        guessed = choice.origin in ("predicted", "heuristic")
+        if guessed and settings.on_miss == "error" and acting_mode(choice.task) == "frozen":
+            raise PlanError(
+                f"{choice.task.problem} is not in {settings.plan or 'the store'}, and on_miss is"
+                " 'error'; record it and tune it, or set on_miss='predict'"
+            )
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug("%s: chose %s (%s)", choice.task.problem, path_of(choice), choice.origin)
+        runner = self._runner(choice)
+        if settings.record is not None and not tuner.in_trial():
+            runner = import_module(".store.workload", __package__).recorded(runner, choice.task)
+        plan.start(runner)
+
+    def _run(self, plan: Plan, arguments: Arguments) -> Any:
+        try:
+            return plan.runner(*arguments)
+        except (Decline, MemoryError) as error:
+            failure = error
+        return self._failed(plan, arguments, failure)
+
+
+class _Pinned(Dispatcher):
+    """What `using` returns."""
+
+    def __init__(self, parent: Dispatcher, pin: str) -> None:
+        super().__init__(parent._definition, parent._signature, parent._modes, parent)
+        self._owner = parent
+        self._pin = pin
+
+    def _problem(self, key: _core.Key) -> Problem:
+        return self._owner._problem(key)
+
+    def _runner(self, choice: Choice) -> Runner:
+        return self._owner._runner(choice)
+
+    def _coerce(self, name: str, value: Any) -> Any:
+        return self._owner._coerce(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._owner.using, (self._pin,)
+
+    def __repr__(self) -> str:
+        return f"{self._owner!r}.using({self._pin!r})"

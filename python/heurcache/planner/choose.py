@@ -1,0 +1,288 @@
+"""Picks a candidate without measuring: pinned, else ranked, else predicted, else by heuristic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from .. import _core
+from ..algorithm import Algorithm, Candidate, Choice, Definition, Task
+from ..errors import NoAlgorithmError, PlanError
+from ..problem import Problem
+from ..settings import Settings
+from ..store import Outcome, Record
+from . import constraints, pins
+from .constraints import Refusal
+from .memory import case_of, knowledge_of, memory_of
+
+_MAX_DEPTH = 32
+
+Excluded = frozenset[tuple[Problem, Algorithm]]
+
+
+def acting_mode(task: Task) -> str:
+    """Return the mode as it applies to this task."""
+    settings = task.settings
+    if task.empty:
+        return "off"
+    if settings.deterministic and settings.mode in ("auto", "tune"):
+        return "heuristic"
+    return settings.mode
+
+
+def ranking_of(task: Task) -> tuple[Record | None, str]:
+    """Return the task's record, and whether it was "measured" in this process or "stored"."""
+    knowledge = knowledge_of(task)
+    if record := case_of(task).record or knowledge.measured(task.problem.text):
+        return record, "measured"
+    return knowledge.stored(task.problem.text), "stored"
+
+
+def current_outcomes(
+    task: Task, record: Record | None, algorithms: Sequence[Algorithm]
+) -> dict[Candidate, Outcome]:
+    """Return a record's outcomes, in its order, for the candidates that have not changed since."""
+    if record is None:
+        return {}
+    named = {c.name: c for algorithm in algorithms for c in algorithm.candidates}
+    return {
+        candidate: outcome
+        for outcome in record.outcomes
+        if (candidate := named.get(outcome.name))
+        and outcome.version == constraints.stamp(task, candidate)
+    }
+
+
+class Chooser:
+    """One act of planning. `excluded` holds algorithms that have declined the call in hand.
+
+    With `ranked`, rankings count even under settings that make calls ignore them.
+    """
+
+    def __init__(self, excluded: Excluded = frozenset(), *, ranked: bool = False) -> None:
+        self._ranked = ranked
+        self._excluded = excluded
+        self._above: list[Problem] = []
+        self._chosen: dict[tuple[Problem, Settings, str], Choice] = {}
+
+    def choose(self, task: Task, pin: str = "") -> Choice:
+        """Return the choice for a task, or raise NoAlgorithmError with every reason."""
+        if task.settings.pins and not pin:
+            inherited = dict(task.settings.pins)
+            operator = task.problem.operator
+            pin = inherited.get(operator + task.problem.text, inherited.get(operator, ""))
+        algorithms = constraints.matching(task)
+        if pin:
+            return self._pinned(task, algorithms, pin)
+        refusals: dict[Candidate, Refusal] = {}
+        for candidate, origin in self._preferences(task, algorithms):
+            if candidate not in refusals:
+                try:
+                    return self.admit(task, candidate, origin)
+                except Refusal as refusal:
+                    refusals[candidate] = refusal
+        raise _NoAlgorithm(f"no algorithm can solve {task.problem}", refusals)
+
+    def eligible(self, task: Task) -> dict[Candidate, Choice]:
+        """Return a choice for every candidate that accepts the task."""
+        choices = {}
+        for algorithm in constraints.matching(task):
+            for candidate in algorithm.candidates:
+                if isinstance(verdict := self.consider(task, candidate), Choice):
+                    choices[candidate] = verdict
+        return choices
+
+    def consider(self, task: Task, candidate: Candidate) -> Choice | Refusal:
+        try:
+            return self.admit(task, candidate, "heuristic")
+        except Refusal as refusal:
+            return refusal
+
+    def admit(
+        self, task: Task, candidate: Candidate, origin: str, below: Sequence[str] = ()
+    ) -> Choice:
+        """Check a candidate on the exact task and plan its children, or raise `Refusal`."""
+        algorithm, config, limit = candidate.algorithm, candidate.config, task.settings.workspace_limit
+        if self._excluded and (task.problem, algorithm) in self._excluded:
+            raise Refusal("it declined these values")
+        if task.settings.mode != "off" and (reason := constraints.lacking(algorithm, task.settings)):
+            raise Refusal(reason)
+        if reason := algorithm.refusal(task, config):
+            raise Refusal(reason)
+        own = algorithm.workspace(task, config)
+        problems = algorithm.children(task, config)
+        if below and len(below) not in (len(problems), min(len(problems), 1)):
+            raise Refusal(f"it has {len(problems)} sub-operators, and the path names {len(below)}")
+        children = self._children(task, own, problems, below) if problems else ()
+        # Children run one after another, inside the parent.
+        workspace = own + max((child.workspace for child in children), default=0)
+        if limit is not None and workspace > limit:
+            raise constraints.over_limit(workspace, limit)
+        if algorithm.transparent and origin != "pinned":
+            origin = children[0].origin if origin == "heuristic" else origin
+        return Choice(task, candidate, children, workspace, origin)
+
+    def _children(
+        self, task: Task, own: int, problems: Sequence[Problem], below: Sequence[str]
+    ) -> tuple[Choice, ...]:
+        limit, settings = task.settings.workspace_limit, task.settings
+        if settings.pins or (limit and own):
+            remaining = None if limit is None else max(limit - own, 0)
+            settings = settings.replace(workspace_limit=remaining, pins=())
+        self._above.append(task.problem)
+        try:
+            children, needs = [], []
+            for place, problem in enumerate(problems):
+                try:
+                    pin = below[place % len(below)] if below else ""
+                    children.append(self._child(problem, settings, pin))
+                except _NoAlgorithm as error:
+                    if error.needs is None:
+                        raise Refusal(str(error)) from None
+                    needs.append(error.needs)
+            if needs and limit is not None:
+                raise constraints.over_limit(own + max(needs), limit)
+            return tuple(children)
+        finally:
+            self._above.pop()
+
+    def _child(self, problem: Problem, settings: Settings, pin: str) -> Choice:
+        if problem in self._above:
+            cycle = [*self._above[self._above.index(problem) :], problem]
+            raise PlanError(f"sub-operators form a cycle: {' -> '.join(p.operator for p in cycle)}")
+        if len(self._above) > _MAX_DEPTH:
+            raise PlanError(
+                f"{problem.operator}: sub-operators nest more than {_MAX_DEPTH} deep, as in a cycle"
+            )
+        if problem.key is not None and not (pin or self._excluded or self._ranked):
+            plan = _core.plans.get(problem.key.under(settings))
+            if plan is not None and not plan.stale:
+                return plan.choice  # type: ignore[no-any-return]
+        key = problem, settings, pin
+        if key not in self._chosen:
+            self._chosen[key] = self.choose(problem.owner.analyse(problem, settings), pin)
+        return self._chosen[key]
+
+    def _pinned(self, task: Task, algorithms: Sequence[Algorithm], pin: str) -> Choice:
+        definition: Definition = task.problem.owner
+        name, below = pins.split(pin)
+        namesakes = definition.kernels.named(name.partition("[")[0])
+        algorithm = max(namesakes, key=algorithms.__contains__, default=None)
+        candidates = [c for c in getattr(algorithm, "candidates", ()) if c.name == name]
+        if algorithm is not None and (not candidates or algorithm.builtin) and "[" not in name:
+            # The bare name stands for the best of its space, if no one point of it is so named.
+            preferred = [c for c, _ in self._preferences(task, [algorithm])]
+            candidates = list(dict.fromkeys([*candidates, *preferred, *algorithm.candidates]))
+        if algorithm is None or not candidates:
+            listed = algorithm.candidates if algorithm else definition.kernels.keys
+            known = list(dict.fromkeys(each.name for each in listed))
+            raise _NoAlgorithm(f"{definition.name} has no algorithm {name!r}; it has {known}", {})
+        refusals = {}
+        for candidate in candidates:
+            try:
+                if algorithm not in algorithms:
+                    raise Refusal(constraints.mismatch(task, algorithm))
+                return self.admit(task, candidate, "pinned", below)
+            except Refusal as refusal:
+                refusals[candidate] = refusal
+        raise _NoAlgorithm(f"{pin!r} cannot solve {task.problem}", refusals)
+
+    def _preferences(
+        self, task: Task, algorithms: Sequence[Algorithm]
+    ) -> Iterator[tuple[Candidate, str]]:
+        """Yield candidates, best first. Later sources are read only if the earlier are refused."""
+        definition: Definition = task.problem.owner
+        mode = acting_mode(task)
+        if mode == "off":
+            algorithms = [a for a in algorithms if a.name == definition.reference]
+        if mode == "off" or (len(algorithms) == 1 and algorithms[0].transparent):
+            yield from ((c, "heuristic") for a in algorithms for c in a.candidates)
+            return
+        if self._ranked:
+            yield from _learnt(task, algorithms)
+        stand_in = definition.without_batch(task) if task.settings.batch_invariant else task
+        if mode == "heuristic" or stand_in is None:
+            ordered = constraints.by_heuristic(stand_in or task, algorithms)
+            yield from ((candidate, "heuristic") for candidate in ordered)
+        else:
+            yield from _learnt(stand_in, algorithms)
+
+
+def _learnt(task: Task, algorithms: Sequence[Algorithm]) -> Iterator[tuple[Candidate, str]]:
+    record, origin = ranking_of(task)
+    outcomes = current_outcomes(task, record, algorithms)
+    for candidate, outcome in outcomes.items():
+        if outcome.status == "timed" and (outcome.reproducible or not task.settings.reproducible):
+            yield candidate, origin
+
+    definition: Definition = task.problem.owner
+    knowledge = knowledge_of(task)
+    verdicts = knowledge.verdicts()
+    passed, usable = {}, []
+    for candidate, estimate in constraints.by_heuristic(task, algorithms).items():
+        verdict = verdicts.get((candidate.name, constraints.stamp(task, candidate)))
+        if verdict and not candidate.algorithm.naive:
+            passed[candidate] = estimate
+        if verdict or (verdict is None and candidate.algorithm.builtin):
+            usable.append(candidate)
+    if passed:
+        yield from ((candidate, "predicted") for candidate in _predicted(task, passed))
+    yield from ((candidate, "heuristic") for candidate in usable)
+    # The reference defines what is right, whatever has been recorded against it.
+    yield from ((a.candidates[0], "heuristic") for a in algorithms if a.name == definition.reference)
+
+
+def _predicted(task: Task, estimates: dict[Candidate, float | None]) -> list[Candidate]:
+    family, sizes = task.problem.owner.features(task)
+    model = knowledge_of(task).model(family, sizes)
+    if model is None:
+        return []
+    if searches_used_up(task):
+        algorithms = list({candidate.algorithm: None for candidate in estimates})
+        return [
+            candidate
+            for record in model.nearest(sizes)[:3]
+            for candidate, outcome in current_outcomes(task, record, algorithms).items()
+            if outcome.status == "timed" and candidate in estimates
+        ]
+    predict = model.predictor(sizes)
+    seconds = {
+        candidate: time
+        for candidate, estimate in estimates.items()
+        if (time := predict(candidate.name, constraints.stamp(task, candidate), estimate))
+    }
+    return sorted(seconds, key=seconds.__getitem__)
+
+
+def searches_used_up(task: Task) -> bool:
+    limit = task.settings.max_searches
+    return limit is not None and memory_of(task.problem.owner).searches >= limit
+
+
+def next_best(choice: Choice, excluded: Excluded) -> tuple[Choice, Excluded]:
+    """Return what serves a call that `choice` has declined, and all that have declined it."""
+    culprit = core_of(choice)
+    excluded |= {(culprit.task.problem, culprit.candidate.algorithm)}
+    task = choice.task
+    if task.settings.pins:
+        task = task.problem.owner.analyse(task.problem, task.settings.replace(pins=()))
+    return Chooser(excluded).choose(task), excluded
+
+
+def core_of(choice: Choice) -> Choice:
+    """Return the node that does the work, below those that only forward."""
+    while choice.candidate.algorithm.transparent:
+        choice = choice.children[0]
+    return choice
+
+
+class _NoAlgorithm(NoAlgorithmError):
+    """Carries the smallest workspace limit that would have helped, for a parent's refusal."""
+
+    def __init__(self, message: str, refusals: dict[Candidate, Refusal] | None = None) -> None:
+        refusals = refusals or {}
+        reasons: dict[tuple[str, str], str] = {}
+        for candidate, refusal in refusals.items():
+            reasons.setdefault((candidate.algorithm.name, str(refusal)), candidate.name)
+        lines = [f"\n  {name}: {reason}" for (_, reason), name in reasons.items()]
+        super().__init__(message + "".join(lines))
+        self.needs = min((r.needs for r in refusals.values() if r.needs is not None), default=None)

@@ -1,0 +1,317 @@
+"""Measures a task: at once, or a little at a time as its calls pay for it."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from .. import _core
+from ..algorithm import Candidate, Choice, Definition, Task, Untunable
+from ..errors import warn
+from ..store import Outcome, Record
+from ..tuning.measure import Bench
+from ..tuning.search import Entrant, Search
+from . import constraints
+from .choose import Chooser, current_outcomes, ranking_of, searches_used_up
+from .memory import Case, case_of, knowledge_of, memory_of
+
+_log = logging.getLogger("heurcache")
+
+# Under mode="auto", tuning may take this share of the time spent in an operator's calls.
+SHARE = 0.1
+
+# A guess at what a first slice costs beyond its runs: making the trials, and a write to the store.
+_FIRST_SETUP = 0.002
+
+Arguments = Sequence[Any] | None
+
+_claims: dict[Case, threading.Event] = {}
+_in_trial: ContextVar[bool] = ContextVar("heurcache.in_trial", default=False)
+os.register_at_fork(after_in_child=_claims.clear)
+
+
+@dataclass
+class _Progress:
+    """A search between two slices. It holds no array."""
+
+    search: Search
+    steps: Iterator[float]
+    settings: object
+    next_step: float = 0.0
+    setup: float = _FIRST_SETUP
+    spent: float = 0.0
+
+
+def in_trial() -> bool:
+    return _in_trial.get()
+
+
+def subject_of(task: Task) -> Task:
+    """Return the task whose measurement decides this one: its child's, if it only forwards."""
+    algorithms = constraints.matching(task)
+    if task.empty or len(algorithms) != 1 or not algorithms[0].transparent:
+        return task
+    (problem,) = algorithms[0].children(task, {})
+    return subject_of(problem.owner.analyse(problem, task.settings))
+
+
+def is_due(task: Task) -> bool:
+    """Return whether calls may still lead to measuring this task."""
+    if task.empty or case_of(task).hopeless or searches_used_up(task):
+        return False
+    unmeasured = _field(task, everything=False)[0]
+    alone = [candidate.name for candidate in unmeasured] == [task.problem.owner.reference]
+    return bool(unmeasured) and not (alone and task.settings.mode == "auto")
+
+
+def measure(task: Task, arguments: Arguments, *, everything: bool = False) -> bool:
+    """Measure what has no current outcome, or `everything`. Return whether a search finished."""
+    case = case_of(task)
+    with _claim(case, task, wait=True) as claimed:
+        if not claimed or task.empty or not (everything or is_due(task)):
+            return False
+        case.paused = None
+        return _slice(task, case, arguments, math.inf, everything)
+
+
+def account(task: Task, calls: int, seconds: float) -> None:
+    """Note that the task has had `calls` more calls, the last of which took `seconds`."""
+    case, memory = case_of(task), memory_of(task.problem.owner)
+    # The lesser of two timings, or one interruption would be multiplied by all those calls.
+    used = calls * min(seconds, case.typical or seconds)
+    case.typical = seconds
+    case.used += used
+    memory.used += used
+
+
+def calls_until_paid(task: Task) -> float:
+    """Return how many more calls it takes to pay for the next slice."""
+    case = case_of(task)
+    return (_price(case) - _credit(task, case)) / (SHARE * max(case.typical, 1e-8))
+
+
+def advance(task: Task, arguments: Arguments) -> bool:
+    """Spend on the search what the task's calls have earned. Return whether it finished."""
+    case, memory = case_of(task), memory_of(task.problem.owner)
+    credit = _credit(task, case)
+    if credit < _price(case):
+        return False
+    with _claim(case, task, wait=False) as claimed:
+        start = time.perf_counter()
+        try:
+            return claimed and _slice(task, case, arguments, credit, everything=False)
+        finally:
+            spent = time.perf_counter() - start
+            case.tuned += spent
+            memory.tuned += spent
+
+
+def _credit(task: Task, case: Case) -> float:
+    """One problem's overrun, as from a reference far slower than expected, holds back the rest."""
+    memory = memory_of(task.problem.owner)
+    return min(SHARE * case.used - case.tuned, SHARE * memory.used - memory.tuned)
+
+
+def _price(case: Case) -> float:
+    """A slice must set up its trials again, so it waits until it can do at least as much work."""
+    if progress := case.paused:
+        return float(progress.setup + max(progress.setup, progress.next_step))
+    return _FIRST_SETUP + 3 * case.typical
+
+
+@contextmanager
+def _claim(case: Case, task: Task, *, wait: bool) -> Iterator[bool]:
+    """Make this thread the only one to measure a case, and yield whether that worked.
+
+    A thread inside a trial never waits, so two tunings cannot wait for each other. The time-out
+    covers an algorithm whose own worker threads call the operator.
+    """
+    mine = threading.Event()
+    patience = min(4 * task.settings.budget + 30, threading.TIMEOUT_MAX)
+    try:
+        while (holder := _claims.setdefault(case, mine)) is not mine:
+            if not wait or _in_trial.get() or not holder.wait(patience):
+                break
+        yield holder is mine
+    finally:
+        if _claims.get(case) is mine:
+            del _claims[case]
+        mine.set()
+
+
+def _field(
+    task: Task, everything: bool
+) -> tuple[dict[Candidate, Choice], tuple[Candidate, Outcome] | None]:
+    """Return the candidates to measure, and the best of those already ranked."""
+    chooser, algorithms = Chooser(), constraints.matching(task)
+    outcomes = current_outcomes(task, ranking_of(task)[0], algorithms)
+    declined = case_of(task).declined or {}
+
+    def accepted(candidate: Candidate) -> Choice | None:
+        verdict = chooser.consider(task, candidate)
+        return verdict if isinstance(verdict, Choice) else None
+
+    timed = (pair for pair in outcomes.items() if pair[1].status == "timed")
+    incumbent = next((pair for pair in timed if accepted(pair[0])), None)
+
+    def is_known(candidate: Candidate) -> bool:
+        if outcome := outcomes.get(candidate):
+            return outcome.status != "skipped" or incumbent is not None
+        return (candidate.name, constraints.stamp(task, candidate)) in declined
+
+    field = {
+        candidate: choice
+        for algorithm in algorithms
+        for candidate in algorithm.candidates
+        if (everything or not is_known(candidate)) and (choice := accepted(candidate))
+    }
+    others = [*field, incumbent[0]] if incumbent else field
+    if not all(candidate.algorithm.naive for candidate in others):
+        field = {c: choice for c, choice in field.items() if not c.algorithm.naive}
+    return field, incumbent
+
+
+def _begin(task: Task, case: Case, everything: bool) -> _Progress | None:
+    field, ranked = _field(task, everything)
+    if not field:
+        return None
+    estimates = constraints.by_heuristic(task, {c.algorithm: None for c in field})
+    entrants = {
+        candidate: Entrant(candidate, constraints.stamp(task, candidate), choice.workspace, estimate)
+        for candidate, estimate in estimates.items()
+        if (choice := field.get(candidate))
+    }
+    incumbent = None
+    if ranked:
+        candidate, old = ranked
+        incumbent = entrants.get(candidate) or Entrant(
+            candidate, old.version, old.workspace, old.estimate, old.seconds, [], "timed", None
+        )
+    reference = task.problem.owner.reference
+    search = Search(list(entrants.values()), incumbent, reference, task.settings.budget, case.typical)
+    return _Progress(search, search.steps(), task.settings)
+
+
+def _slice(task: Task, case: Case, arguments: Arguments, credit: float, everything: bool) -> bool:
+    # Taken out while it runs, so that an interrupt or a fork leaves no half-run generator behind.
+    progress, case.paused = case.paused, None
+    if obstacle := task.backend.busy([a for a in arguments or () if _core.is_array(a)]):
+        case.obstacle, case.paused = obstacle, progress
+        return False
+    knowledge = knowledge_of(task)
+    store, name = knowledge.store, (knowledge.identity, knowledge.operator, task.problem.text)
+    if store and not everything and not store.lease(*name, min(4 * task.settings.budget + 30, 3600)):
+        case.obstacle = "another host is measuring it"
+        return False
+    token = _in_trial.set(True)
+    try:
+        if progress is None or progress.settings is not task.settings:
+            progress = _begin(task, case, everything)  # Reads the store again, under the lease.
+        if progress is None:
+            case.invalidate()
+            return False
+        if _run(task, progress, arguments, credit):
+            _conclude(task, case, progress)
+            return True
+        case.paused = progress
+    except Untunable as reason:
+        _log.info("%s is not tuned: %s", task.problem, reason)
+        case.obstacle, case.hopeless = str(reason), not reason.retry
+        case.paused = progress if reason.retry and credit < math.inf else None
+    finally:
+        _in_trial.reset(token)
+        if store and not everything and case.paused is None:
+            store.release(*name)
+    return False
+
+
+def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -> bool:
+    """Take steps while the credit lasts, and at least one. Return whether the search is over."""
+    definition: Definition = task.problem.owner
+    search, start = progress.search, time.perf_counter()
+    trials = definition.trials(task, arguments)
+    search.bench = Bench(trials, task.backend, lambda candidate: _for_trial(task, candidate))
+    before = time.perf_counter()
+    progress.setup = before - start
+    try:
+        for taken, progress.next_step in enumerate(progress.steps):  # noqa: B020
+            now = time.perf_counter()
+            search.spent += now - before
+            before = now
+            if taken and now - start + progress.next_step > credit:
+                return False
+        return True
+    finally:
+        del search.bench
+        progress.spent += time.perf_counter() - start
+
+
+def _for_trial(task: Task, candidate: Candidate) -> Choice:
+    """Return a candidate's choice with its children measured first.
+
+    A child that needs real arguments is measured when the candidate's first run calls it.
+    """
+    choice = Chooser().admit(task, candidate, "measured")
+    tasks = [subject_of(child.task) for child in choice.children]
+    for child in tasks:
+        if not child.problem.owner.needs_arguments:
+            measure(child, None)
+    return Chooser().admit(task, candidate, "measured") if tasks else choice
+
+
+def _conclude(task: Task, case: Case, progress: _Progress) -> None:
+    definition: Definition = task.problem.owner
+    memory, knowledge, search = memory_of(definition), knowledge_of(task), progress.search
+    family, sizes = definition.features(task)
+    news = Record(
+        knowledge.identity,
+        knowledge.operator,
+        task.problem.text,
+        family,
+        tuple(map(float, sizes)),
+        search.outcomes(),
+        progress.spent,
+        time.time(),
+    )
+    earlier, origin = ranking_of(task)
+    memory.searches += earlier is None or origin != "measured"
+    memory.tunings += 1
+    case.record, case.obstacle, case.hopeless = news.over(earlier), None, False
+    case.declined = {
+        (entrant.candidate.name, entrant.version): entrant.reason or ""
+        for entrant in search.entrants
+        if entrant.status == "declined"
+    }
+    case.invalidate()
+    warnings = list(_complaints(task, search.entrants))
+    knowledge.save(news, case.record)
+    if _log.isEnabledFor(logging.INFO):
+        times = ", ".join(f"{o.name} {o.seconds:.3g} s" for o in news.outcomes[:5] if o.seconds)
+        _log.info("measured %s in %.3g s: %s", task.problem, progress.spent, times)
+    for message in warnings:
+        warn(message)
+
+
+def _complaints(task: Task, entrants: Sequence[Entrant]) -> Iterator[str]:
+    """Withdraw broken claims. Yield one warning for each algorithm, the first time it is at fault."""
+    memory, operator = memory_of(task.problem.owner), task.problem.operator
+    for entrant in entrants:
+        algorithm = entrant.candidate.algorithm
+        if entrant.status == "failed":
+            _log.info("%s: rejected %s: %s", task.problem, entrant.candidate.name, entrant.reason)
+            if algorithm not in memory.warned:
+                memory.warned.add(algorithm)
+                memory.invalidate()  # Guesses for other problems may be using it.
+                yield f"{operator}: {entrant.candidate.name} is rejected: {entrant.reason}"
+        elif algorithm.reproducible and not entrant.reproducible:
+            algorithm.reproducible = False
+            memory.invalidate()
+            _log.warning("%s: %s differs between runs: not reproducible", operator, algorithm.name)

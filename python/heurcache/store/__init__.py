@@ -1,0 +1,29 @@
+"""Where rankings are kept between processes. Each kind of store is imported on first use."""
+
+from functools import lru_cache
+from importlib import import_module
+
+from .base import Source, Store, StoreError
+from .guarded import GuardedStore
+from .record import Outcome, Record
+
+__all__ = ["Outcome", "Record", "Source", "Store", "StoreError", "guarded_store", "open_store"]
+
+
+def open_store(location: str | None) -> Store:
+    """Return the store that a `store` setting other than "none" names. Its faults are raised."""
+    if location is not None and "://" in location:
+        store: Store = import_module(".redis", __name__).RedisStore(location)
+        return store
+    from .location import default_path, for_this_host
+    from .sqlite import SqliteStore
+
+    return SqliteStore(for_this_host(location or default_path()))
+
+
+@lru_cache(maxsize=64)
+def guarded_store(location: str | None) -> Store | None:
+    """Return the store for use within calls, which none of its faults may break."""
+    if location == "none":
+        return None
+    return GuardedStore(location or "in the cache folder", lambda: open_store(location))

@@ -1,0 +1,63 @@
+"""The interface of every place that keeps rankings."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from ..errors import Error
+from .record import Record
+
+# (candidate name, version) -> False if it ever failed a check, else True if it ever passed one.
+Verdicts: TypeAlias = dict[tuple[str, str], bool]
+
+
+class StoreError(Error):
+    """A store cannot be used. The message holds no password."""
+
+
+class Source(ABC):
+    """Rankings to read. Reading creates and changes nothing. Any thread may call any method."""
+
+    @abstractmethod
+    def get(self, identity: str, operator: str, problem: str) -> Record | None: ...
+
+    @abstractmethod
+    def near(
+        self, identity: str, operator: str, family: str, scale: float, count: int
+    ) -> list[Record]:
+        """Return a family's `count` next records above a scale, and as many at or below it."""
+
+    @abstractmethod
+    def verdicts(self, identity: str, operator: str) -> Verdicts: ...
+
+    @abstractmethod
+    def records(self) -> Iterator[Record]:
+        """Yield every record, of every kind of machine."""
+
+
+class Store(Source):
+    """Rankings to read and write."""
+
+    @abstractmethod
+    def put(self, records: Iterable[Record]) -> None:
+        """Merge each record over the stored one, and add its verdicts. Durable on return."""
+
+    @abstractmethod
+    def delete(self, records: Iterable[Record]) -> None: ...
+
+    def lease(self, identity: str, operator: str, problem: str, seconds: float) -> bool:
+        """Claim the measuring of a problem for a time. False means that another host has it."""
+        return True
+
+    def release(self, identity: str, operator: str, problem: str) -> None:
+        """Give up a lease that this process holds."""
+
+
+def verdicts_of(record: Record) -> Verdicts:
+    judged = (outcome for outcome in record.outcomes if outcome.status != "skipped")
+    return {(outcome.name, outcome.version): outcome.status == "timed" for outcome in judged}
+
+
+def add_verdicts(verdicts: Verdicts, more: Verdicts) -> None:
+    for key, passed in more.items():
+        verdicts[key] = passed and verdicts.get(key, True)

@@ -1,0 +1,73 @@
+"""A store whose every fault is a miss, and one warning."""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from ..errors import warn
+from .base import Store, Verdicts
+from .record import Record
+
+_log = logging.getLogger("heurcache")
+_T = TypeVar("_T")
+
+# After a fault that took time, as a time-out does, the store is left alone for this many times as
+# long. So a dead server or a stuck lock costs a bounded share of a program's time.
+_REST_FACTOR = 30
+_SLOW_FAULT = 0.05
+
+
+class GuardedStore(Store):
+    def __init__(self, label: str, opener: Callable[[], Store]) -> None:
+        self._label = re.sub(r"(?<=://).*@|\?.*", "", label) if "://" in label else label
+        self._opener = opener
+        self._store: Store | None = None
+        self._resting_until = 0.0
+        self._faults = 0
+
+    def get(self, identity: str, operator: str, problem: str) -> Record | None:
+        return self._attempt(lambda store: store.get(identity, operator, problem), None)
+
+    def near(
+        self, identity: str, operator: str, family: str, scale: float, count: int
+    ) -> list[Record]:
+        return self._attempt(lambda store: store.near(identity, operator, family, scale, count), [])
+
+    def verdicts(self, identity: str, operator: str) -> Verdicts:
+        return self._attempt(lambda store: store.verdicts(identity, operator), {})
+
+    def records(self) -> Iterator[Record]:
+        return iter(self._attempt(lambda store: list(store.records()), []))
+
+    def put(self, records: Iterable[Record]) -> None:
+        self._attempt(lambda store: store.put(records), None)
+
+    def delete(self, records: Iterable[Record]) -> None:
+        self._attempt(lambda store: store.delete(records), None)
+
+    def lease(self, identity: str, operator: str, problem: str, seconds: float) -> bool:
+        return self._attempt(lambda store: store.lease(identity, operator, problem, seconds), True)
+
+    def release(self, identity: str, operator: str, problem: str) -> None:
+        self._attempt(lambda store: store.release(identity, operator, problem), None)
+
+    def _attempt(self, action: Callable[[Store], _T], miss: _T) -> _T:
+        start = time.monotonic()
+        if start < self._resting_until:
+            return miss
+        try:
+            if self._store is None:
+                self._store = self._opener()
+            return action(self._store)
+        except Exception as error:
+            now = time.monotonic()
+            if now - start > _SLOW_FAULT and self._faults:
+                self._resting_until = now + _REST_FACTOR * (now - start)
+            self._faults += 1
+            message = f"the store {self._label} has a fault: {error}"
+        _log.info("%s", message)
+        if self._faults == 1:
+            warn(f"{message}. Calls go on, but may be measured again")
+        return miss

@@ -1,0 +1,129 @@
+"""What is stored for one problem on one kind of machine: a ranking, not just a winner."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+# A ranked algorithm keeps its place unless a rival is faster by more than this factor.
+MARGIN = 1.05
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one version of one candidate fared.
+
+    It is `timed` if it passed its check, `failed` if it did not, and `skipped` if the search left
+    it out. `reason` explains all but an ordinary timing. `estimate` is what the algorithm's cost
+    model said, from which prediction learns the model's error.
+    """
+
+    name: str
+    version: str
+    status: Literal["timed", "failed", "skipped"]
+    seconds: float | None = None
+    workspace: int = 0
+    reason: str | None = None
+    reproducible: bool = True
+    estimate: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        plain = asdict(Outcome("", "", "timed"))
+        fields = asdict(self).items()
+        return {key: value for key, value in fields if key == "status" or value != plain[key]}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Outcome:
+        """Raises ValueError or TypeError unless the data is a well-formed outcome."""
+        outcome = cls(**{"version": "", **data})
+        seconds = outcome.seconds
+        if not (
+            isinstance(outcome.name, str)
+            and isinstance(outcome.version, str)
+            and isinstance(outcome.workspace, int)
+            and isinstance(outcome.reason, str | None)
+            and isinstance(outcome.reproducible, bool)
+            and outcome.status in ("timed", "failed", "skipped")
+            and (outcome.status == "timed") == (seconds is not None)
+            and all(t is None or 0 <= t < math.inf for t in (seconds, outcome.estimate))
+        ):
+            raise ValueError(f"malformed outcome for {outcome.name!r}")
+        return outcome
+
+
+@dataclass(frozen=True)
+class Record:
+    """`outcomes` has the timed ones first, best first. `identity` and `problem` are JSON text.
+
+    `family` and `sizes` place the problem for prediction. `spent` is the seconds of all its
+    tunings, and `updated` the Unix time of the last.
+    """
+
+    identity: str
+    operator: str
+    problem: str
+    family: str
+    sizes: tuple[float, ...]
+    outcomes: tuple[Outcome, ...]
+    spent: float = 0.0
+    updated: float = 0.0
+
+    @property
+    def scale(self) -> float:
+        return scale_of(self.sizes)
+
+    def over(self, older: Record | None) -> Record:
+        """Return this record, with what an older one knows of other candidates ranked into it."""
+        if older is None:
+            return self
+        names = {outcome.name for outcome in self.outcomes}
+        old = [outcome for outcome in older.outcomes if outcome.name not in names]
+        new = list(self.outcomes)
+        merged: list[Outcome] = []
+        while old and new:
+            overtakes = _seconds(new[0]) * MARGIN < _seconds(old[0])
+            merged.append((new if overtakes else old).pop(0))
+        return replace(self, outcomes=(*merged, *old, *new), spent=self.spent + older.spent)
+
+    def before(self, other: Record | None) -> Record:
+        """Return this record, followed by what another knows of other candidates."""
+        names = {outcome.name for outcome in self.outcomes}
+        rest = [outcome for outcome in other.outcomes if outcome.name not in names] if other else []
+        ranked = sorted([*self.outcomes, *rest], key=lambda outcome: outcome.seconds is None)
+        return replace(self, outcomes=tuple(ranked))
+
+    def body(self) -> dict[str, Any]:
+        """Return all but the identity, operator and problem, as JSON data."""
+        return {
+            "family": self.family,
+            "sizes": list(self.sizes),
+            "outcomes": [outcome.to_json() for outcome in self.outcomes],
+            "spent": self.spent,
+            "updated": self.updated,
+        }
+
+    @classmethod
+    def from_body(cls, identity: str, operator: str, problem: str, body: Any) -> Record:
+        """Raises ValueError, TypeError or KeyError unless the body is well formed."""
+        sizes = tuple(map(float, body["sizes"]))
+        if not all(map(math.isfinite, sizes)):
+            raise ValueError("sizes must be finite")
+        outcomes = tuple(map(Outcome.from_json, body["outcomes"]))
+        spent, updated = float(body.get("spent", 0)), float(body.get("updated", 0))
+        return cls(identity, operator, problem, str(body["family"]), sizes, outcomes, spent, updated)
+
+
+def identity_text(identity: Mapping[str, str]) -> str:
+    return json.dumps(dict(identity), sort_keys=True, separators=(",", ":"))
+
+
+def scale_of(sizes: Iterable[float]) -> float:
+    """Return one number for how large a problem is, by which stores find its neighbours."""
+    return sum(math.log2(max(abs(size), 0.5)) for size in sizes)
+
+
+def _seconds(outcome: Outcome) -> float:
+    return math.inf if outcome.seconds is None else outcome.seconds

@@ -1,0 +1,80 @@
+"""Runs candidates on one set of trial arguments: checked first, then timed."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ..algorithm import Candidate, Choice, Trials
+from ..backends import Backend
+
+# A timing shorter than this is mostly the timer and cold caches, so it is taken over several runs.
+SHORT = 200e-6
+_MAX_REPEATS = 50
+
+# This many runs of each candidate start from restored arguments and have their bits compared.
+_COMPARED_RUNS = 3
+
+
+class Wrong(Exception):
+    """A candidate gave a wrong result."""
+
+
+class Bench:
+    def __init__(
+        self, trials: Trials, backend: Backend, choose: Callable[[Candidate], Choice]
+    ) -> None:
+        self.trials = trials
+        self.irreproducible: set[str] = set()
+        self._backend = backend
+        self._choose = choose
+        self._runs: dict[str, Callable[[], Any]] = {}
+        self._digests: dict[str, list[object]] = {}
+        self._latest: dict[str, float] = {}
+        self._previous: Candidate | None = None
+
+    def check(self, candidate: Candidate) -> float:
+        """Run a candidate on restored arguments and return its seconds, or raise `Wrong`."""
+        run = self._ready(candidate)
+        self.trials.reset()
+        seconds, result = self._backend.time(run, 1)
+        digests = self._digests.setdefault(candidate.name, [])
+        digest = self.trials.digest(result)
+        if digest not in digests:
+            if fault := self.trials.fault(result):
+                raise Wrong(fault)
+            if digests:
+                self.irreproducible.add(candidate.name)
+        digests.append(digest)
+        self._latest[candidate.name] = seconds
+        return seconds
+
+    def sample(self, candidate: Candidate) -> float:
+        """Return the seconds of one call. The first few samples are checked runs too."""
+        compared = len(self._digests.get(candidate.name, ())) >= _COMPARED_RUNS
+        if not compared and (seconds := self.check(candidate)) >= SHORT:
+            return seconds
+        run = self._ready(candidate)
+        repeats = min(math.ceil(SHORT / max(self._latest[candidate.name], 1e-9)), _MAX_REPEATS)
+        if self.trials.stateful:
+            seconds = min(self._time_restored(run) for _ in range(min(repeats, 3)))
+        else:
+            seconds = self._backend.time(run, repeats)[0] / repeats
+        self._latest[candidate.name] = seconds
+        return seconds
+
+    def release(self, candidate: Candidate) -> None:
+        """Free what was compiled or packed for a candidate that is out of the race."""
+        self._runs.pop(candidate.name, None)
+
+    def _time_restored(self, run: Callable[[], Any]) -> float:
+        self.trials.reset()
+        return self._backend.time(run, 1)[0]
+
+    def _ready(self, candidate: Candidate) -> Callable[[], Any]:
+        if candidate.name not in self._runs:
+            self._runs[candidate.name] = self.trials.prepare(self._choose(candidate))
+        # An algorithm's own pool, still spinning, is what it meets in real use too.
+        if self._previous is None or self._previous.algorithm is not candidate.algorithm:
+            self._backend.settle()
+        self._previous = candidate
+        return self._runs[candidate.name]

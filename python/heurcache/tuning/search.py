@@ -1,0 +1,263 @@
+"""Decides which trials to run, and ranks the candidates.
+
+There are three stages. Each candidate gets a checked first look. The survivors race in interleaved
+rounds, losing their slowest each round. A winner that would displace the earlier choice must then
+beat it in a duel. The search is a generator, so it can be spread over many calls.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..algorithm import Candidate
+from ..errors import Decline, PlanError
+from ..store import Outcome
+from ..store.record import MARGIN
+from . import space
+from .measure import Bench, Wrong
+
+# Times within this factor are a tie, which goes to the smaller workspace.
+TIE = 1.03
+
+# By its number of runs, how many times slower than the leader a candidate may be and stay in. Few
+# runs can all be hit by noise, so the bar falls slowly.
+_STAY_IN = {1: math.inf, 2: 10, 3: 2, 4: 1.5, 5: 1.3, 6: 1.2, 7: 1.15, 8: 1.12, 9: 1.1}
+_MAX_RUNS = 10
+_MIN_RUNS = 4
+
+# A run this long is not an accident of scheduling, and is costly to repeat.
+_LONG = 0.05
+
+# A model's estimate rules a candidate out only if it is this many times the best time so far.
+_HOPELESS = 20
+
+# A duel is won by this lead in pairs of runs. Between equals under 5% noise a challenger takes
+# about 3 pairs in 10, so it gets there once in 5,000 duels.
+_DUEL_LEAD = 10
+_DUEL_DEFICIT = 4
+_DUEL_PAIRS = 40
+_CLEAR_GAIN = 1.3
+
+TOO_SLOW = "too slow"
+
+
+@dataclass(eq=False)
+class Entrant:
+    candidate: Candidate
+    version: str
+    workspace: int
+    estimate: float | None
+    first: float | None = None  # May include compiling, so it serves only as an upper bound.
+    samples: list[float] = field(default_factory=list)
+    status: str = "skipped"
+    reason: str | None = "not tried: outside the part of the space that was searched"
+    reproducible: bool = True
+
+    @property
+    def runs(self) -> int:
+        return len(self.samples) + (self.first is not None)
+
+    @property
+    def best(self) -> float:
+        """The least time seen. Noise only adds time, so this is safe for dropping losers."""
+        if self.status != "timed" or self.first is None:
+            return math.inf
+        return max(min(self.first, *self.samples, math.inf), 1e-12)
+
+    @property
+    def seconds(self) -> float:
+        """The mean of the faster half of the samples, which spikes do not reach."""
+        if len(self.samples) < 2:
+            return self.best
+        return max(statistics.fmean(sorted(self.samples)[: (len(self.samples) + 1) // 2]), 1e-12)
+
+
+class Search:
+    """Each step yields its expected seconds, and runs on `bench` when the generator is resumed.
+
+    `incumbent` is the earlier choice. If it is not among `entrants`, its stored time is in `first`,
+    and it runs only if a newcomer comes close enough to need a duel.
+    """
+
+    bench: Bench
+
+    def __init__(
+        self,
+        entrants: Sequence[Entrant],
+        incumbent: Entrant | None,
+        reference: str,
+        budget: float,
+        typical: float,
+    ) -> None:
+        self.entrants = list(entrants)
+        self.spent = 0.0
+        self._incumbent = incumbent
+        self._reference = reference
+        self._budget = budget
+        self._typical = typical
+        self._winner: Entrant | None = None
+
+    def steps(self) -> Iterator[float]:
+        yield from self._first_looks()
+        yield from self._race()
+        timed = self._timed()
+        if timed:
+            tied = [entrant for entrant in timed if entrant.seconds <= TIE * timed[0].seconds]
+            self._winner = min(tied, key=lambda entrant: entrant.workspace)
+            yield from self._duel(self._winner)
+
+    def outcomes(self) -> tuple[Outcome, ...]:
+        """Return the ranking. A candidate that declined these values is left for another time."""
+        ranked = sorted(self._timed(), key=lambda entrant: entrant is not self._winner)
+        ranked += [entrant for entrant in self.entrants if entrant.status in ("failed", "skipped")]
+        return tuple(
+            Outcome(
+                entrant.candidate.name,
+                entrant.version,
+                entrant.status,  # type: ignore[arg-type]
+                entrant.seconds if entrant.status == "timed" else None,
+                entrant.workspace,
+                entrant.reason,
+                entrant.reproducible,
+                entrant.estimate if entrant.estimate and entrant.estimate < math.inf else None,
+            )
+            for entrant in ranked
+        )
+
+    def _first_looks(self) -> Iterator[float]:
+        groups: dict[int, dict[Candidate, Entrant]] = {}
+        for entrant in self.entrants:
+            groups.setdefault(id(entrant.candidate.algorithm), {})[entrant.candidate] = entrant
+        walks = [self._walk(group) for group in groups.values()]
+        while walks:  # In turns, so that one large space cannot use up the budget.
+            for walk in list(walks):
+                step = next(walk, None)
+                if step is None:
+                    walks.remove(walk)
+                else:
+                    yield from step
+
+    def _walk(self, group: dict[Candidate, Entrant]) -> Iterator[Iterator[float]]:
+        for candidate in space.explore(list(group), lambda candidate: group[candidate].best):
+            yield self._first_look(group[candidate], list(group.values()))
+
+    def _first_look(self, entrant: Entrant, siblings: Sequence[Entrant]) -> Iterator[float]:
+        leader = self._leader()
+        is_reference = entrant.candidate.name == self._reference
+        tried = any(e.runs and e.candidate.name != self._reference for e in self.entrants)
+        known = self.bench.trials.reference_seconds if is_reference else None
+        if self._out_of_time() and tried and known is None:
+            entrant.reason = "not tried: the budget ran out"
+            return
+        if entrant.estimate and entrant.estimate > max(_HOPELESS * leader, _LONG):
+            entrant.reason = f"not tried: estimated {entrant.estimate / leader:.0f} times slower"
+            return
+        yield max(self._typical, entrant.estimate or 0)
+        if known is not None:
+            entrant.first = known
+            entrant.status, entrant.reason = "timed", None
+        else:
+            self._run(entrant)
+        # In a large space, second runs stop once a few have shown that nothing is being compiled.
+        twice = [e for e in siblings if e.samples and e.first is not None]
+        warm = sum(e.first < _CLEAR_GAIN * e.samples[0] for e in twice if e.first is not None)
+        settled = len(siblings) > space.SMALL and len(twice) >= 4 and warm > len(twice) / 2
+        if entrant.status == "timed" and not settled and not self._out_of_time():
+            yield entrant.best
+            self._run(entrant)
+        if entrant.best > _STAY_IN[3] * leader:
+            self.bench.release(entrant.candidate)
+
+    def _race(self) -> Iterator[float]:
+        alive = self._timed()
+        room = max(len(alive) // 8, 12)
+        for turn in range(_MAX_RUNS):
+            alive = self._cull(alive, room)
+            room = max(room * 2 // 3, 4)
+            needed = _MAX_RUNS if len(alive) > 1 else _MIN_RUNS
+            due = [entrant for entrant in alive if entrant.runs < needed]
+            if not due or self._out_of_time():
+                return
+            yield sum(entrant.best for entrant in due)
+            for entrant in due[:: -1 if turn % 2 else 1]:
+                if not self._out_of_time():
+                    self._run(entrant)
+
+    def _cull(self, alive: Sequence[Entrant], room: int) -> list[Entrant]:
+        leader, kept = self._leader(), []
+        for entrant in sorted(alive, key=lambda entrant: entrant.best):
+            if entrant.status != "timed":
+                continue
+            ratio = entrant.best / leader
+            long = entrant.best >= _LONG and entrant.runs > 1
+            if len(kept) < room and ratio <= _STAY_IN[min(entrant.runs + long, 9)]:
+                kept.append(entrant)
+                continue
+            cause = TOO_SLOW if entrant.best >= _LONG and ratio >= 10 else "dropped early"
+            entrant.reason = f"{cause}: {ratio:.3g} times the best after {entrant.runs} runs"
+            self.bench.release(entrant.candidate)
+        return kept
+
+    def _duel(self, challenger: Entrant) -> Iterator[float]:
+        holder = self._incumbent
+        if holder is None or holder is challenger or holder.status != "timed":
+            return
+        measured_now = holder in self.entrants
+        gain = holder.best / challenger.best
+        if gain > _CLEAR_GAIN and (not measured_now or holder.best >= _LONG):
+            return
+        self._winner = holder
+        if holder.seconds <= MARGIN * challenger.seconds:
+            return
+        if not measured_now:
+            self.entrants.append(holder)
+        lead = pairs = 0
+        while -_DUEL_DEFICIT < lead < _DUEL_LEAD and pairs < _DUEL_PAIRS:
+            clear = lead == pairs and holder.best > _CLEAR_GAIN * challenger.best
+            if self._out_of_time() or (clear and pairs >= _MIN_RUNS):
+                lead = _DUEL_LEAD if clear or lead == pairs >= _MIN_RUNS else 0
+                break
+            yield holder.best + challenger.best
+            for entrant in (holder, challenger)[:: -1 if pairs % 2 else 1]:
+                self._run(entrant)
+            if holder.status != "timed" or challenger.status != "timed":
+                return
+            lead += 1 if challenger.samples[-1] * MARGIN < holder.samples[-1] else -1
+            pairs += 1
+        if lead >= _DUEL_LEAD:
+            self._winner = challenger
+        else:
+            holder.reason = None
+
+    def _run(self, entrant: Entrant) -> None:
+        try:
+            if entrant.first is None:
+                entrant.first = self.bench.check(entrant.candidate)
+                entrant.status, entrant.reason = "timed", None
+            else:
+                entrant.samples.append(self.bench.sample(entrant.candidate))
+        except Wrong as fault:
+            entrant.status, entrant.reason = "failed", f"wrong result: {fault}"
+        except (Decline, MemoryError) as error:
+            entrant.status, entrant.reason = "declined", f"declined: {str(error) or 'these values'}"
+        except PlanError:
+            raise
+        except Exception as error:
+            entrant.status, entrant.reason = "failed", f"raised {type(error).__name__}: {error}"
+        if entrant.candidate.name in self.bench.irreproducible:
+            entrant.reproducible = False
+
+    def _timed(self) -> list[Entrant]:
+        """Return those that passed, fastest first. One that stayed in outranks a dropped one."""
+        timed = [entrant for entrant in self.entrants if entrant.status == "timed"]
+        return sorted(timed, key=lambda entrant: (entrant.reason is not None, entrant.seconds))
+
+    def _leader(self) -> float:
+        rivals = [*self.entrants, self._incumbent] if self._incumbent else self.entrants
+        return min(entrant.best for entrant in rivals)
+
+    def _out_of_time(self) -> bool:
+        return self.spent >= self._budget

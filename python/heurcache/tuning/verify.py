@@ -1,0 +1,203 @@
+"""Compares a candidate's results with the reference's, element by element, through containers."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import _core
+from ..backends import arrays, for_device
+from ..errors import brief
+from ..problem import type_name
+
+Array: TypeAlias = npt.NDArray[Any]
+
+# (where it lies, an array on the host or a plain value). Containers appear as their type's name.
+Leaves: TypeAlias = list[tuple[str, Any]]
+
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+_ATOMS = (str, bytes, type, type(None), FunctionType, MethodType, ModuleType, np.generic, np.dtype)
+_CHUNK = 1 << 16
+
+
+def on_host(array: Any) -> Array:
+    if isinstance(array, np.ndarray):
+        return array.view(np.ndarray)
+    return for_device(arrays.spec_of(array).device).to_host(array)
+
+
+def parts(value: Any, path: str, seen: dict[int, Any] | None = None) -> Iterator[tuple[str, Any]]:
+    """Yield the arrays and plain values within a value, and a marker for each container."""
+    seen = {} if seen is None else seen
+    if isinstance(value, _NUMBERS + _ATOMS):
+        yield path, value
+    elif _core.is_array(value):
+        yield path, value
+        if isinstance(value, np.ma.MaskedArray):
+            yield f"{path}.mask", np.ma.getmaskarray(value)
+    elif id(value) not in seen:
+        seen[id(value)] = value  # Ancestors only: sharing an item is no part of a value.
+        children = _children(value)
+        yield path, value if children is None else f"a {type_name(type(value))}"
+        for suffix, child in children or ():
+            yield from parts(child, path + suffix, seen)
+        del seen[id(value)]
+
+
+def _children(value: Any) -> list[tuple[str, Any]] | None:
+    if isinstance(value, tuple | list):
+        return [(f"[{place}]", item) for place, item in enumerate(value)]
+    if isinstance(value, Mapping):
+        return sorted(((f"[{key!r}]", item) for key, item in value.items()), key=lambda p: p[0])
+    if isinstance(value, set | frozenset):
+        return None
+    try:  # Any other object is what pickling would keep of it.
+        state = value.__reduce_ex__(4)
+    except Exception:
+        return None
+    if isinstance(state, str):
+        return None
+    items = [list(item) if isinstance(item, Iterator) else item for item in state[1:5]]
+    return [(".state" * (place != 1), item) for place, item in enumerate(items)]
+
+
+def leaves(value: Any, path: str) -> Leaves:
+    """Flatten a value. Each array is preceded by its kind, and becomes a view on the host."""
+    found: Leaves = []
+    for where, part in parts(value, path):
+        if not _core.is_array(part):
+            found.append((where, part))
+            continue
+        kind = np.ndarray if isinstance(part, np.memmap) else type(part)
+        found.append((where, f"a {type_name(kind)}"))
+        array = on_host(part)
+        if array.dtype.hasobject:
+            found += leaves(array.tolist(), where)
+        elif isinstance(part, np.ma.MaskedArray):  # What lies under the mask means nothing.
+            found.append((where, part.filled(0)))
+        else:
+            found.append((where, array))
+    return found
+
+
+def proves_nothing(expected: Leaves) -> bool:
+    """Return whether there are numbers and all are zero or NaN, which wrong code gives too."""
+    numbers = [np.asarray(v) for _, v in expected if isinstance(v, (np.ndarray, *_NUMBERS))]
+    return bool(numbers) and not any(
+        array.dtype.kind in "SUMmO" or array.dtype.names or (array.astype(bool) & (array == array)).any()
+        for array in numbers
+    )
+
+
+def digest(found: Leaves) -> tuple[Any, ...]:
+    """Return a checksum of every bit."""
+    sums = []
+    for _, value in found:
+        if isinstance(value, np.ndarray):
+            sums.append(zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data))
+        elif isinstance(value, (*_NUMBERS, str, bytes, bytearray)):
+            sums.append(hash(value if type(value) is int else repr(value)))
+        elif isinstance(value, set | frozenset):
+            sums.append(hash(frozenset(value)))
+    return tuple(sums)
+
+
+def poison(like: Array) -> Array:
+    """Return values that no right algorithm is likely to write. Booleans have no such value."""
+    if like.dtype.kind in "iu":
+        return np.full(like.shape, np.iinfo(like.dtype).max - 0x15, like.dtype)
+    return np.full(like.shape, np.nan, like.dtype) if _is_float(like.dtype) else np.zeros_like(like)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element passes within `atol + rtol × the largest expected magnitude`."""
+
+    rtol: float | None = None
+    atol: float = 0.0
+    check: Callable[[Any, Any], object] | None = None
+
+    def fault(self, found: Leaves, expected: Leaves) -> str | None:
+        """Return the first difference that matters, else None."""
+        for (where, value), (place, wanted) in zip(found, expected, strict=False):
+            if where != place:
+                return f"there is {where} where {place} is expected"
+            if fault := self._difference(value, wanted):
+                return f"{where}{fault}"
+        if len(found) != len(expected):
+            longer = max(found, expected, key=len)
+            where = longer[min(len(found), len(expected))][0]
+            return f"{where} is {'missing' if longer is expected else 'not expected'}"
+        return None
+
+    def _difference(self, value: Any, wanted: Any) -> str | None:
+        if isinstance(wanted, np.ndarray) and isinstance(value, np.ndarray):
+            if value.shape != wanted.shape:
+                return f" has shape {value.shape}, not {wanted.shape}"
+            if value.dtype.newbyteorder("=") != wanted.dtype.newbyteorder("="):
+                return f" has dtype {value.dtype}, not {wanted.dtype}"
+            return self._elements(value, wanted)
+        if isinstance(wanted, _NUMBERS) and isinstance(value, _NUMBERS):
+            return None if value == wanted else self._elements(np.asarray(value), np.asarray(wanted))
+        if isinstance(wanted, MethodType) and isinstance(value, MethodType):
+            value, wanted = value.__func__, wanted.__func__
+        same = value is wanted or (type(value) is type(wanted) and bool(value == wanted))
+        return None if same else f" is {brief(value)}, not {brief(wanted)}"
+
+    def _elements(self, value: Array, wanted: Array) -> str | None:
+        if wanted.dtype.names:
+            faults = (self._elements(value[name], wanted[name]) for name in wanted.dtype.names)
+            return next(filter(None, faults), None)
+        bound = None
+        flat, expected = value.reshape(-1), wanted.reshape(-1)
+        for start in range(0, expected.size, _CHUNK):  # In pieces, to need little memory.
+            a, b = flat[start : start + _CHUNK], expected[start : start + _CHUNK]
+            with np.errstate(all="ignore"):
+                bad = (a != b) & ((a == a) | (b == b))
+                if not bad.any():
+                    continue
+                if (bound := self._bound(expected) if bound is None else bound) > 0:
+                    bad &= ~(_distance(a, b) <= bound)
+            if bad.any():
+                first = int(bad.argmax())
+                where = [int(i) for i in np.unravel_index(start + first, wanted.shape)]
+                return f"{where or ''} is {a[first]}, not {b[first]} (allowed error {bound:.3g})"
+        return None
+
+    def _bound(self, expected: Array) -> float:
+        dtype = expected.dtype
+        if dtype.kind not in "iu" and not _is_float(dtype):
+            return 0.0
+        rtol = self.rtol
+        if rtol is None:
+            size = dtype.itemsize // (2 if dtype.kind == "c" else 1)
+            rtol = 0.0 if dtype.kind in "iu" else {1: 2e-2, 2: 2e-2, 4: 1e-4}.get(size, 1e-9)
+        largest = 0.0
+        for start in range(0, expected.size if rtol else 0, _CHUNK):
+            magnitudes = np.abs(_wide(expected[start : start + _CHUNK]))
+            largest = max(largest, float(magnitudes.max(initial=0, where=np.isfinite(magnitudes))))
+        return self.atol + rtol * largest
+
+
+EXACT = Tolerance(rtol=0.0)
+
+
+def _is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "fc" or "float" in dtype.name
+
+
+def _wide(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _distance(a: Array, b: Array) -> Array:
+    if a.dtype.kind in "iu" and a.dtype == b.dtype:  # float64 would round 64-bit integers.
+        difference: Array = (np.maximum(a, b) - np.minimum(a, b)).view(f"u{a.itemsize}")
+        return difference
+    return np.abs(_wide(a) - _wide(b))  # type: ignore[no-any-return]

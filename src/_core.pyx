@@ -1,0 +1,200 @@
+"""The warm path: bind the arguments, build the key on the stack, find the plan, run it.
+
+A hit stays in this file and allocates nothing for the look-up. Everything else is left to the
+hooks of a Python subclass of Dispatcher. The parts are in core/, and build as one module so that
+the compiler can inline across them.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_Clear
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from libc.stdint cimport int64_t, intptr_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
+
+from core.capi cimport *
+from core.dlpack cimport *
+from core.table cimport *
+from core.words cimport *
+
+import contextvars
+import enum
+import itertools
+import sys
+import weakref
+
+import numpy as np
+
+from heurcache.errors import ArgumentError, ArgumentTypeError, Decline, Error, bad_argument
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr "HEURCACHE_NEW_ARRAY"(
+        PyObject*, PyObject*, int, cnp.npy_intp*, cnp.npy_intp*, void*, int, PyObject*
+    )
+
+cdef extern from *:
+    """
+    #define HEURCACHE_NEW_ARRAY(type, dtype, ...) \
+        PyArray_NewFromDescr((PyTypeObject*)(type), (PyArray_Descr*)(dtype), __VA_ARGS__)
+    """
+
+cnp.import_array()
+
+include "core/types.pxi"
+include "core/settings.pxi"
+include "core/key.pxi"
+include "core/arrays.pxi"
+include "core/cache.pxi"
+include "core/binding.pxi"
+include "core/runners.pxi"
+include "core/kernels.pxi"
+
+cdef KeyTable plan_cache = KeyTable()
+plans = plan_cache
+
+
+cdef class Plan:
+    """What the cache holds for one key.
+
+    `countdown` is the number of calls to run before one goes to the dispatcher's `_review` hook;
+    a negative number means never. The runner is set once, and before that no call may run.
+    """
+
+    cdef readonly object runner
+    cdef public long countdown
+
+    def start(self, runner not None):
+        with cython.critical_section(self):
+            if self.runner is None:
+                self.runner = runner
+
+
+cdef class Dispatcher:
+    """A callable that finds its plan in the cache. A subclass supplies these hooks:
+
+    _bind(args, kwargs)            one value for each parameter, for a call that C cannot bind
+    _coerce(name, value)           an operand that is not a plain NumPy array, as an array
+    _miss(arguments)               serve a call that has no plan
+    _review(plan, arguments)       serve a call whose plan's countdown has run out
+    _failed(plan, arguments, error)  serve a call whose runner declined or ran out of memory
+    """
+
+    cdef void* vectorcall
+    cdef Binder binder
+    cdef readonly uint64_t _serial
+    cdef public uint64_t _hits
+
+    def __cinit__(self):
+        self._serial = next(serials)
+        self.vectorcall = <void*>vectorcall
+        enable_vectorcall(self, Dispatcher, &self.vectorcall)
+
+    def __init__(self, str name, signature, modes):
+        self.binder = Binder(name, signature, modes)
+
+    def __call__(self, /, *args, **kwargs):
+        return call_slowly(self, args, kwargs)
+
+    def _arguments(self, tuple args not None, dict kwargs not None):
+        """Return one value for each parameter, operands coerced."""
+        cdef PyObject* bound[STACK_ARGUMENTS]
+        cdef tuple names = tuple(kwargs), values = args + tuple(kwargs.values())
+        if self.binder is None:
+            raise TypeError("the dispatcher has not been initialised")
+        if self.binder.bind(PySequence_Fast_ITEMS(values), len(args), <PyObject*>names, bound):
+            return coerced(self, bound)
+        values = self._bind(args, kwargs)
+        if len(values) != self.binder.count:
+            raise TypeError("_bind() must return one value for each parameter")
+        return coerced(self, PySequence_Fast_ITEMS(values))
+
+    def _key(self, tuple arguments not None):
+        """Return the key, less the settings, of one value for each parameter."""
+        cdef Words words
+        cdef list held = []
+        cdef Key key
+        if self.binder is None or len(arguments) != self.binder.count:
+            raise TypeError("_key() takes one value for each parameter")
+        words_open(&words)
+        try:
+            words_add(&words, self._serial)
+            described = tuple([
+                self.binder.add_argument(&words, held, i, arguments[i])
+                for i in range(self.binder.count)
+            ])
+            key = new_key(words.data, words.count, 0, held)
+        finally:
+            words_close(&words)
+        key.described = described
+        return key
+
+
+cdef object vectorcall(Dispatcher self, Arguments arguments, size_t flags, PyObject* keywords):
+    cdef PyObject* bound[STACK_ARGUMENTS]
+    cdef Py_ssize_t i, given = PyVectorcall_NARGS(flags)
+    if self.binder is None or not self.binder.bind(arguments, given, keywords, bound):
+        names = () if keywords == NULL else <tuple>keywords
+        kwargs = dict(zip(names, as_tuple(arguments + given, len(names))))
+        return call_slowly(self, as_tuple(arguments, given), kwargs)
+    if self.binder.has_operands:
+        for i in range(self.binder.count):
+            if self.binder.needs_coercion(i, bound[i]):
+                values = coerced(self, bound)
+                return dispatch(self, PySequence_Fast_ITEMS(values))
+    return dispatch(self, bound)
+
+
+cdef object call_slowly(Dispatcher self, tuple args, dict kwargs):
+    cdef tuple values = Dispatcher._arguments(self, args, kwargs)
+    return dispatch(self, PySequence_Fast_ITEMS(values))
+
+
+cdef tuple coerced(Dispatcher self, Arguments bound):
+    return tuple([
+        self._coerce(self.binder.names[i], <object>bound[i])
+        if self.binder.needs_coercion(i, bound[i]) else <object>bound[i]
+        for i in range(self.binder.count)
+    ])
+
+
+cdef inline int look_up(Dispatcher self, Arguments bound, Words* words, PyObject** plan) except -1:
+    words_add(words, self._serial)
+    self.binder.add_arguments(words, bound)
+    words_add(words, settings_serial())
+    plan[0] = plan_cache.find(words_hash(words.data, words.count), words.data, words.count)
+    return 0
+
+
+cdef object dispatch(Dispatcher self, Arguments bound):
+    cdef Words words
+    cdef PyObject* found
+    cdef Py_ssize_t count = self.binder.count
+    words_open(&words)
+    try:
+        look_up(self, bound, &words, &found)
+    finally:
+        words_close(&words)
+    if found == NULL:
+        return self._miss(as_tuple(bound, count))
+
+    cdef Plan plan = <Plan>steal(found)
+    cdef long countdown = plan.countdown
+    self._hits += 1
+    if countdown >= 0:
+        if countdown == 0:
+            return self._review(plan, as_tuple(bound, count))
+        plan.countdown = countdown - 1
+
+    cdef PyObject* runner = <PyObject*>plan.runner
+    try:
+        if Py_TYPE_OF(runner) == <PyObject*>Forward:
+            return steal((<Forward>runner).run(bound))
+        if Py_TYPE_OF(runner) == <PyObject*>NativeCall:
+            return (<NativeCall>runner).run(bound, count)
+        return steal(PyObject_Vectorcall(runner, bound, count, NULL))
+    except (Decline, MemoryError) as error:
+        failure = error
+    return self._failed(plan, as_tuple(bound, count), failure)

@@ -1,0 +1,169 @@
+# Arrays in keys: a header word, a token for anything unusual, then the shape and the strides.
+#
+# The header holds the tag, ndim (from bit 8), alignment (24), a code for the common dtypes (32) and
+# whether a token follows (40).
+
+cdef enum:
+    MAX_ALIGNMENT = 16
+
+cdef uint64_t HAS_TOKEN = 1ULL << 40
+
+# Indexed by NumPy's type number. Equal dtypes can differ in number, as long and long long do.
+cdef uint8_t dtype_codes[32]
+for character in "?bBhHiIlLqQefdgFDG":
+    dtype_codes[np.dtype(character).num] = np.dtype(np.dtype(character).str).num + 1
+
+
+cdef inline uint64_t dtype_code(cnp.PyArray_Descr* dtype) noexcept:
+    cdef unsigned number = (<cnp.dtype>dtype).type_num
+    if number >= 32 or not cnp.PyArray_ISNBO((<cnp.dtype>dtype).byteorder):
+        return 0
+    return dtype_codes[number]
+
+
+cdef inline uint64_t alignment_of(uintptr_t address) noexcept:
+    address |= MAX_ALIGNMENT
+    return address & (~address + 1)
+
+
+cdef inline uint64_t array_header(uint64_t ndim, uint64_t alignment, uint64_t code) noexcept:
+    return ARRAY_TAG | ndim << 8 | alignment << 24 | code << 32
+
+
+cdef inline int add_plain_array(Words* words, PyObject* array) except -1:
+    """Add an exact ndarray of a common dtype, as add_spec would. Return 0 for any other dtype."""
+    cdef uint64_t code = dtype_code(cnp.PyArray_DESCR(<cnp.ndarray>array))
+    if code == 0:
+        return 0
+    cdef int i, ndim = cnp.PyArray_NDIM(<cnp.ndarray>array)
+    cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(<cnp.ndarray>array)
+    cdef cnp.npy_intp* strides = cnp.PyArray_STRIDES(<cnp.ndarray>array)
+    cdef uint64_t* target = words_extend(words, 1 + 2 * ndim)
+    target[0] = array_header(
+        ndim, alignment_of(<uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>array)), code
+    )
+    for i in range(ndim):
+        target[1 + 2 * i] = shape[i]
+        target[2 + 2 * i] = strides[i]
+    return 1
+
+
+cdef int add_header(
+    Words* words, list held, ndim, uint64_t alignment, dtype, str kind, str device, quant
+) except -1:
+    cdef uint64_t code = dtype_code(<cnp.PyArray_Descr*>dtype)
+    if code and quant is None and kind == "numpy.ndarray" and device == "cpu":
+        return words_add(words, array_header(ndim, alignment, code))
+    words_add(words, array_header(ndim, alignment, code) | HAS_TOKEN)
+    return add_token(words, held, (kind, device, quant, None if code else dtype))
+
+
+cdef object add_spec(Words* words, list held, spec):
+    cdef tuple shape = spec.shape, strides = spec.strides
+    add_header(
+        words, held, len(shape), spec.alignment, spec.dtype, spec.kind, spec.device, spec.quant
+    )
+    for i in range(len(shape)):
+        words_add(words, <int64_t>shape[i])
+        words_add(words, <int64_t>strides[i])
+    return spec
+
+
+cdef object add_ndarray(Words* words, list held, cnp.ndarray array, str kind):
+    cdef int i, ndim = cnp.PyArray_NDIM(array)
+    cdef uint64_t alignment = alignment_of(<uintptr_t>cnp.PyArray_DATA(array))
+    dtype = <object>cnp.PyArray_DESCR(array)
+    add_header(words, held, ndim, alignment, dtype, kind, "cpu", None)
+    for i in range(ndim):
+        words_add(words, cnp.PyArray_DIMS(array)[i])
+        words_add(words, cnp.PyArray_STRIDES(array)[i])
+    if held is not None:
+        return TensorSpec(
+            (<object>array).shape, dtype, (<object>array).strides, "cpu", alignment, kind
+        )
+
+
+cdef object add_foreign_array(Words* words, list held, array, TypeInfo info):
+    cdef DLTensor tensor
+    cdef int i
+    if held is not None or not describe_tensor(info, array, &tensor):
+        return add_spec(words, held, spec_of(array))
+    add_header(
+        words, None, tensor.ndim, alignment_of(<uintptr_t>tensor.data + tensor.byte_offset),
+        tensor_dtype(&tensor), info.name, tensor_device(&tensor), None,
+    )
+    for i in range(tensor.ndim):
+        words_add(words, tensor.shape[i])
+        words_add(words, tensor_stride(&tensor, i))
+
+
+cdef bint describe_tensor(TypeInfo info, array, DLTensor* tensor) noexcept:
+    """Fill `tensor` through the C exchange interface, if the array's type has one that works."""
+    if info.exchange != NULL and info.exchange.describe(<PyObject*>array, tensor) == 0:
+        return True
+    PyErr_Clear()
+    return False
+
+
+cdef dict tensor_dtypes = {}
+cdef dict cuda_devices = {}
+
+
+cdef object tensor_dtype(DLTensor* tensor):
+    cdef object code = <long>tensor.lanes << 16 | tensor.code << 8 | tensor.bits
+    dtype = tensor_dtypes.get(code)
+    if dtype is None:
+        dtype = tensor_dtypes[code] = dlpack_dtype(tensor.code, tensor.bits, tensor.lanes)
+    return dtype
+
+
+cdef str tensor_device(DLTensor* tensor):
+    if tensor.device_type in (DL_CPU, DL_CUDA_HOST, DL_ROCM_HOST):
+        return "cpu"
+    if tensor.device_type not in (DL_CUDA, DL_ROCM, DL_CUDA_MANAGED):
+        return f"dlpack{tensor.device_type}:{tensor.device_id}"
+    if tensor.device_id not in cuda_devices:
+        cuda_devices[tensor.device_id] = f"cuda:{tensor.device_id}"
+    return cuda_devices[tensor.device_id]
+
+
+cdef int64_t tensor_stride(DLTensor* tensor, int axis) noexcept:
+    cdef int64_t stride = (tensor.bits * tensor.lanes + 7) // 8
+    if tensor.strides != NULL:
+        return stride * tensor.strides[axis]
+    for i in range(axis + 1, tensor.ndim):
+        stride *= max(tensor.shape[i], 1)
+    return stride
+
+
+def dlpack_layout(array):
+    """Return a DLPack producer's spec, its address, whether it is read-only, and an object that
+    keeps its memory alive."""
+    cdef TypeInfo info = info_for(type(array))
+    cdef DLTensor tensor
+    cdef DLManagedTensorVersioned* managed
+    cdef bint readonly = False
+    owner = array
+    if not describe_tensor(info, array, &tensor):
+        # The capsule is never consumed, so its destructor hands the tensor back to the producer.
+        try:
+            owner = array.__dlpack__(max_version=(1, 0))
+        except TypeError:
+            owner = array.__dlpack__()
+        if PyCapsule_IsValid(owner, "dltensor_versioned"):
+            managed = <DLManagedTensorVersioned*>PyCapsule_GetPointer(owner, "dltensor_versioned")
+            if managed.major != 1:
+                raise BufferError(f"DLPack version {managed.major} is not supported")
+            tensor, readonly = managed.tensor, managed.flags & 1
+        else:
+            tensor = (<DLTensor*>PyCapsule_GetPointer(owner, "dltensor"))[0]
+    cdef uintptr_t address = <uintptr_t>tensor.data + tensor.byte_offset
+    spec = TensorSpec(
+        [tensor.shape[i] for i in range(tensor.ndim)],
+        tensor_dtype(&tensor),
+        [tensor_stride(&tensor, i) for i in range(tensor.ndim)],
+        tensor_device(&tensor),
+        alignment_of(address),
+        info.name,
+    )
+    return spec, address, readonly, owner

@@ -1,0 +1,125 @@
+# Binding: from the arguments of a call to one value for each parameter, and from those to words.
+
+cdef enum:
+    STACK_ARGUMENTS = 32
+
+cdef enum Mode:
+    AUTOMATIC_MODE, OPERAND_MODE, VALUE_MODE, FUNCTION_MODE, SKIPPED_MODE, KEYWORDS_MODE
+
+OPERAND = "operand"
+BY_VALUE = "by value"
+
+
+cdef inline tuple as_tuple(Arguments values, Py_ssize_t count):
+    return tuple([<object>values[i] for i in range(count)])
+
+
+@cython.final
+cdef class Binder:
+    """One signature, and how each of its parameters counts in the key."""
+
+    cdef str operator
+    cdef tuple names
+    cdef tuple defaults  # `required` where there is none.
+    cdef tuple functions
+    cdef object required
+    cdef bytes mode_bytes
+    cdef const char* modes
+    cdef Py_ssize_t count, positional, positional_only
+    cdef bint regular  # It has no *args or **kwargs, and fits the stack.
+    cdef bint has_operands
+
+    def __init__(self, str operator, signature, modes):
+        parameters = list(signature.parameters.values())
+        self.operator = operator
+        self.names = tuple([sys.intern(p.name) for p in parameters])
+        self.defaults = tuple([p.default for p in parameters])
+        self.functions = tuple([modes.get(p.name) for p in parameters])
+        self.required = signature.empty
+        self.mode_bytes = bytes([mode_of(p, modes) for p in parameters])
+        self.modes = self.mode_bytes
+        self.count = len(parameters)
+        self.positional = sum([p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters])
+        self.positional_only = sum([p.kind == p.POSITIONAL_ONLY for p in parameters])
+        self.regular = self.count <= STACK_ARGUMENTS and not any(
+            [p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters]
+        )
+        self.has_operands = OPERAND_MODE in list(self.mode_bytes)
+
+    cdef inline bint bind(
+        self, Arguments arguments, Py_ssize_t given, PyObject* keywords, PyObject** bound
+    ) noexcept:
+        """Fill `bound` with borrowed references. Return False to leave the call to Python."""
+        cdef Py_ssize_t i, position
+        if not self.regular or given > self.positional:
+            return False
+        for i in range(self.count):
+            bound[i] = arguments[i] if i < given else NULL
+        if keywords != NULL:
+            for i in range(PyTuple_GET_SIZE(keywords)):
+                position = self.position_of(PyTuple_GET_ITEM(keywords, i))
+                if position < 0 or bound[position] != NULL:
+                    return False
+                bound[position] = arguments[given + i]
+        for i in range(given, self.count):
+            if bound[i] == NULL:
+                bound[i] = PyTuple_GET_ITEM(<PyObject*>self.defaults, i)
+                if bound[i] == <PyObject*>self.required:
+                    return False
+        return True
+
+    cdef inline Py_ssize_t position_of(self, PyObject* name) noexcept:
+        cdef Py_ssize_t i
+        for i in range(self.positional_only, self.count):
+            if PyTuple_GET_ITEM(<PyObject*>self.names, i) == name:
+                return i
+        for i in range(self.positional_only, self.count):  # The name was built at run time.
+            if PyUnicode_Compare(PyTuple_GET_ITEM(<PyObject*>self.names, i), name) == 0:
+                return i
+        return -1
+
+    cdef inline bint needs_coercion(self, Py_ssize_t i, PyObject* value) noexcept:
+        return (
+            self.modes[i] == OPERAND_MODE
+            and Py_TYPE_OF(value) != ndarray_type
+            and value != <PyObject*>None
+        )
+
+    cdef inline int add_arguments(self, Words* words, Arguments bound) except -1:
+        cdef Py_ssize_t i
+        for i in range(self.count):
+            if (
+                self.modes[i] > VALUE_MODE
+                or (self.modes[i] == VALUE_MODE and Py_TYPE_OF(bound[i]) == ndarray_type)
+                or not add_common(words, bound[i])
+            ):
+                self.add_argument(words, None, i, <object>bound[i])
+        return 0
+
+    cdef object add_argument(self, Words* words, list held, Py_ssize_t i, value):
+        cdef int mode = self.modes[i]
+        if mode == SKIPPED_MODE:
+            return None
+        if mode == FUNCTION_MODE:
+            value = self.functions[i](value)
+        try:
+            if mode == KEYWORDS_MODE:
+                return add_keywords(words, held, value)
+            return add_value(words, held, value, mode in (VALUE_MODE, FUNCTION_MODE), 0)
+        except (OverflowError, TypeError) as error:
+            if isinstance(error, Error):
+                raise
+            name = self.names[i]
+            advice = "" if self.has_operands else f"; key={{{name!r}: ...}} says how it counts"
+            raise unfit_for_key(f"{self.operator}: {name}", error, advice) from error
+
+
+cdef Mode mode_of(parameter, modes) except *:
+    if parameter.name not in modes:
+        return KEYWORDS_MODE if parameter.kind == parameter.VAR_KEYWORD else AUTOMATIC_MODE
+    mode = modes[parameter.name]
+    if mode is None:
+        return SKIPPED_MODE
+    if mode is OPERAND:
+        return OPERAND_MODE
+    return VALUE_MODE if mode is BY_VALUE else FUNCTION_MODE

@@ -1,0 +1,27 @@
+# C interfaces that the core uses. Those returning PyObject* leave error checks to the caller.
+
+from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
+
+ctypedef PyObject* const* Arguments
+
+cdef extern from "Python.h":
+    Py_ssize_t PyVectorcall_NARGS(size_t)
+    PyObject* PyObject_Vectorcall(PyObject*, Arguments, size_t, PyObject*)
+    PyObject** PySequence_Fast_ITEMS(object)
+    Py_ssize_t PyTuple_GET_SIZE(PyObject*)
+    PyObject* PyTuple_GET_ITEM(PyObject*, Py_ssize_t)
+    PyObject* Py_TYPE_OF "(PyObject*)Py_TYPE"(PyObject*)
+    int PyContextVar_Get(PyObject*, PyObject*, PyObject**) except -1
+    long long PyLong_AsLongLongAndOverflow(PyObject*, int*)
+    const char* PyUnicode_AsUTF8AndSize(PyObject*, Py_ssize_t*)
+    int PyUnicode_Compare(PyObject*, PyObject*)
+    object steal "(PyObject*)"(PyObject*)
+
+cdef extern from "core/native.h" namespace "heurcache" nogil:
+    cdef cppclass SpinLock:
+        void acquire()
+        void release()
+
+    uint64_t fold_product(uint64_t, uint64_t)
+    void enable_vectorcall(object instance, object base, void* field)

@@ -1,0 +1,47 @@
+// The few things that the core needs and Cython cannot say.
+#pragma once
+
+#include <Python.h>
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+
+// threadpoolctl tells this library from others named "_core" by this symbol.
+extern "C" __attribute__((visibility("default"), used)) inline void heurcache_core() {}
+
+namespace heurcache {
+
+// Guards a few dozen instructions that run no Python code and never wait. So no thread holds it at
+// a fork or a stop-the-world pause, and spinning is cheaper than sleeping.
+class SpinLock {
+ public:
+  void acquire() {
+    while (held_.exchange(true, std::memory_order_acquire)) {
+      for (int spins = 0; held_.load(std::memory_order_relaxed); ++spins) {
+        if (spins > 64) std::this_thread::yield();
+      }
+    }
+  }
+  void release() { held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> held_{false};
+};
+
+// Both halves of a 128-bit product, so that every input bit reaches the low bits.
+inline uint64_t fold_product(uint64_t a, uint64_t b) {
+  const unsigned __int128 product = static_cast<unsigned __int128>(a) * b;
+  return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+}
+
+// Gives a type's instances vectorcall through the function pointer at `field`. Python 3.11 does not
+// pass the flag on to subclasses. A subclass with its own __call__ keeps the ordinary route.
+inline void enable_vectorcall(PyObject* instance, PyObject* base, void* field) {
+  PyTypeObject* type = Py_TYPE(instance);
+  if (type->tp_call != reinterpret_cast<PyTypeObject*>(base)->tp_call) return;
+  type->tp_vectorcall_offset = static_cast<char*>(field) - reinterpret_cast<char*>(instance);
+  type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+}
+
+}  // namespace heurcache

@@ -1,0 +1,100 @@
+# What the key needs to know about Python types and exotic values, worked out once for each.
+
+cdef object serials = itertools.count(1)
+
+
+@cython.final
+cdef class Token:
+    """Stands for a hashable value in keys. A serial is never reused, unlike an address."""
+
+    cdef uint64_t serial
+    cdef object __weakref__
+
+
+cdef object tokens = weakref.WeakValueDictionary()
+cdef dict recent_tokens = {}  # Keeps most look-ups out of the weak dictionary's Python code.
+
+
+cdef Token token_for(value):
+    cdef Token token = recent_tokens.get(value)
+    if token is None:
+        token = Token()
+        token.serial = next(serials)
+        token = tokens.setdefault(value, token)
+        if len(recent_tokens) >= 256:
+            recent_tokens.clear()
+        recent_tokens[value] = token
+    return token
+
+
+cdef enum Category:
+    OTHER, IDENTITY, INTEGER, HASHABLE, SEQUENCE, NDARRAY, FOREIGN_ARRAY, SPEC, SELF_DESCRIBED
+
+
+@cython.final
+cdef class TypeInfo:
+    cdef Category category
+    cdef str name
+    cdef DLExchange* exchange
+    cdef object capsule
+
+
+cdef dict type_infos = {}
+
+# Set by install(): these live in Python modules that import this one.
+cdef object TensorSpec, Opaque, type_name, spec_of, dlpack_dtype
+
+
+def install(*, tensor_spec, opaque, name_of_type, spec_of_array, dtype_of_dlpack):
+    """Hand the core the classes and functions with which it describes arguments."""
+    global TensorSpec, Opaque, type_name, spec_of, dlpack_dtype
+    TensorSpec, Opaque, type_name = tensor_spec, opaque, name_of_type
+    spec_of, dlpack_dtype = spec_of_array, dtype_of_dlpack
+
+
+cdef TypeInfo info_for(kind):
+    cdef TypeInfo info = type_infos.get(kind)
+    if info is None:
+        info = TypeInfo()
+        info.name = type_name(kind)
+        info.category = category_of(kind)
+        if info.category == FOREIGN_ARRAY:
+            find_exchange(info, getattr(kind, "__dlpack_c_exchange_api__", None))
+        if len(type_infos) >= 1024:  # Some programs make classes without end.
+            type_infos.clear()
+        type_infos[kind] = info
+    return info
+
+
+cdef Category category_of(kind) except *:
+    if kind is TensorSpec:
+        return SPEC
+    if hasattr(kind, "_heurcache_spec_"):
+        return SELF_DESCRIBED
+    if issubclass(kind, (type, enum.Enum)) or type_name(kind) == "torch.dtype":
+        return IDENTITY
+    if issubclass(kind, (np.integer, np.bool_)) and not issubclass(kind, np.timedelta64):
+        return INTEGER
+    if issubclass(kind, (int, str, np.dtype)):
+        return HASHABLE
+    if issubclass(kind, (tuple, list)):
+        return SEQUENCE
+    if issubclass(kind, np.ndarray):
+        return NDARRAY
+    if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
+        return FOREIGN_ARRAY
+    return OTHER
+
+
+cdef int find_exchange(TypeInfo info, capsule) except -1:
+    cdef DLExchange* exchange
+    if PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
+        exchange = <DLExchange*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
+        if exchange.major == 1 and exchange.describe != NULL:
+            info.exchange, info.capsule = exchange, capsule
+    return 0
+
+
+def is_array(value):
+    """Return whether a key counts this value as an array with data."""
+    return info_for(type(value)).category in (NDARRAY, FOREIGN_ARRAY)
