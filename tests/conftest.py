@@ -9,8 +9,7 @@ for _name in [name for name in os.environ if name.startswith("HEURCACHE_")]:
     if not _name.startswith("HEURCACHE_TEST_"):
         del os.environ[_name]
 
-_SETTINGS = """mode plan record on_miss workspace_limit reproducible batch_invariant precision
-    threads isa vendor device budget max_searches max_entries""".split()
+_SETTINGS = ["mode", "plan", "record", "on_miss", "workspace_limit", "reproducible", "batch_invariant", "precision", "threads", "isa", "vendor", "device", "budget", "max_searches", "max_entries"]
 
 
 @pytest.fixture(autouse=True)

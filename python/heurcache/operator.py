@@ -6,7 +6,17 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypeVar,
+    overload,
+)
 
 from . import _core
 from .algorithm import Algorithm, Definition
@@ -223,7 +233,9 @@ def make_key(name: str, /, *args: Any, **kwargs: Any) -> _core.Key:
         return key.under(current(), known._problem(key))
     key = _core.key_of((name, *args), kwargs)
     *given, keywords = key.values()[1:]
-    return key.under(current(), Problem(name, {**{str(i): v for i, v in enumerate(given)}, **keywords}))
+    return key.under(
+        current(), Problem(name, {**{str(i): v for i, v in enumerate(given)}, **keywords})
+    )
 
 
 def _dispatchers() -> list[Dispatcher]:

@@ -134,7 +134,9 @@ class TensorSpec:
         return (
             self.strides == dense
             or 0 in self.shape
-            or all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True))
+            or all(
+                n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True)
+            )
         )
 
     def __repr__(self) -> str:

@@ -260,7 +260,7 @@ def _default_threads() -> int:
     global _cpu_count
     if _cpu_count is None:
         asked = os.environ.get("OMP_NUM_THREADS", "").strip()
-        _cpu_count = min(host.cpu_count(), asked.isdecimal() and int(asked) or MAX_THREADS)
+        _cpu_count = min(host.cpu_count(), (asked.isdecimal() and int(asked)) or MAX_THREADS)
     return _cpu_count
 
 

@@ -3,9 +3,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ramp
 
 import heurcache as hc
+from support import ramp
 
 
 @pytest.mark.parametrize("bound", [1, 7, 64, 1000])

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ramp
 
 import heurcache as hc
+from support import ramp
 
 
 class Colour(enum.IntEnum):
@@ -82,9 +82,9 @@ def test_a_key_reads_well_and_includes_the_name_and_the_settings():
 
 
 def test_key_options_leave_out_an_argument_or_count_a_function_of_it():
-    hc.operator(name="f", key={"step": None, "sigma": float})(lambda step, sigma: 0)
-    assert hc.make_key("f", 1, 0.5) == hc.make_key("f", "other", np.float32(0.5))
-    assert hc.make_key("f", 1, 0.5) != hc.make_key("f", 1, 0.25)
+    hc.operator(name="blur", key={"step": None, "sigma": float})(lambda step, sigma: 0)
+    assert hc.make_key("blur", 1, 0.5) == hc.make_key("blur", "other", np.float32(0.5))
+    assert hc.make_key("blur", 1, 0.5) != hc.make_key("blur", 1, 0.25)
     op = hc.operator(name="g", key={"m": set})(lambda m: 0)
     with pytest.raises(TypeError, match="g: m cannot be part of a key"):
         op([1])

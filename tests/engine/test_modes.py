@@ -4,9 +4,9 @@ import logging
 
 import numpy as np
 import pytest
-from support import Doubler, ramp
 
 import heurcache as hc
+from support import Doubler, ramp
 
 X = ramp(8)
 

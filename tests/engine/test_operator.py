@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import Doubler, python, ramp
 
 import heurcache as hc
+from support import Doubler, python, ramp
 
 X = ramp(8)
 
@@ -43,7 +43,12 @@ def test_every_spelling_of_a_call_is_one_problem():
 
 @pytest.mark.parametrize(
     ("args", "kwargs", "message"),
-    [((), {}, "'x'"), ((X, 1, 2), {}, "too many"), ((X,), {"x": X}, "multiple"), ((X,), {"j": 1}, "'j'")],
+    [
+        ((), {}, "'x'"),
+        ((X, 1, 2), {}, "too many"),
+        ((X,), {"x": X}, "multiple"),
+        ((X,), {"j": 1}, "'j'"),
+    ],
 )
 def test_a_call_that_does_not_bind_names_the_operator(args, kwargs, message):
     with pytest.raises(hc.Error, match=f"scale.*{message}") as caught:
@@ -61,7 +66,9 @@ def test_an_algorithm_may_spell_the_signature_its_own_way():
 
 
 def test_variadic_operators_take_thousands_of_arguments():
-    op = hc.operator(name="variadic")(lambda a, /, *rest, **named: a + sum(rest) + named.get("a", 0))
+    op = hc.operator(name="variadic")(
+        lambda a, /, *rest, **named: a + sum(rest) + named.get("a", 0)
+    )
     assert op(1, *range(10000)) == op(1, *range(10000)) == 49995001
     assert (op(1, a=2, b=3), op(1, b=3, a=2)) == (3, 3)
     assert op.cache_info()[:2] == (2, 2)
@@ -190,5 +197,7 @@ def test_calls_type_check_at_the_call_site(tmp_path):
         "C().m('one')\n"
     )
     check = "import sys; from mypy import api; print(api.run(sys.argv[1:])[0])"
-    output = python(check, "--config-file=", "--follow-imports=silent", f"--cache-dir={tmp_path}", program)
+    output = python(
+        check, "--config-file=", "--follow-imports=silent", f"--cache-dir={tmp_path}", program
+    )
     assert [line.split(":")[1] for line in output.splitlines() if ": error" in line] == ["8", "9"]

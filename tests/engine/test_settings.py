@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import threadpoolctl
-from support import python
 
 import heurcache as hc
 from heurcache import host
 from heurcache.settings import current
+from support import python
 
 
 def test_blocks_nest_over_the_process_settings_and_end():

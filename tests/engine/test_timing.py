@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import pytest
-from support import Doubler, candidates, ramp
 
 import heurcache as hc
+from support import Doubler, candidates, ramp
 
 X = ramp(8)
 

@@ -1,15 +1,16 @@
 """Trials leave the caller's data alone, and no wrong candidate wins."""
 
 import dataclasses
+import itertools
 import threading
 import warnings
 
 import numpy as np
 import pytest
-from support import Doubler, candidates, ramp
 
 import heurcache as hc
 from heurcache import host
+from support import Doubler, candidates, ramp
 
 X = ramp(4, 6)
 
@@ -262,7 +263,7 @@ def test_a_declined_call_is_served_by_the_next_best_and_the_choice_stays(clock):
 
 def test_an_algorithm_whose_bits_vary_loses_its_claim(clock):
     double = Doubler(clock)
-    jitter = iter(np.linspace(0, 1e-3, 100, dtype=np.float32))
+    jitter = itertools.cycle(np.linspace(0, 1e-3, 100, dtype=np.float32))
     double.op.algorithm(name="racy", priority=1)(lambda x: x * 2 + next(jitter))
     with hc.settings(reproducible=True):
         assert double.op.explain(X).chosen == "racy"

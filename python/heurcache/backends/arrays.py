@@ -34,7 +34,9 @@ def locate(array: Any) -> tuple[TensorSpec, int]:
         if hasattr(array, "requires_grad"):  # PyTorch exports no tensor that requires a gradient.
             spec, address = _core.dlpack_layout(array.detach())[:2]
             device, alignment = spec.device, spec.alignment
-            return TensorSpec(spec.shape, spec.dtype, spec.strides, device, alignment, kind), address
+            return TensorSpec(
+                spec.shape, spec.dtype, spec.strides, device, alignment, kind
+            ), address
         if interface := getattr(array, "__cuda_array_interface__", None):
             return _cuda_layout(array, interface, kind)
         return _core.dlpack_layout(array)[:2]

@@ -43,7 +43,9 @@ class FunctionAlgorithm(Algorithm):
         self._definition = definition
         self._caller = f"{definition.name}.algorithm"
         options = with_defaults(self._caller, options, _DEFAULTS)
-        self._require(callable(function), "function", function, "a function (options go by keyword)")
+        self._require(
+            callable(function), "function", function, "a function (options go by keyword)"
+        )
         self.function = function
         self.name = name = options["name"] or getattr(function, "__name__", None)  # type: ignore[assignment]
         plain = isinstance(name, str) and name == name.strip() and not set(name) & set("/[](),")
@@ -126,7 +128,9 @@ class FunctionAlgorithm(Algorithm):
             self._require(free, "space", name, "names that are not the operator's parameters")
         self.space = {name: list(values) for name, values in space.items()}
         size = math.prod(map(len, self.space.values()))
-        self._require(0 < size <= _MAX_SPACE, "space", space, f"{allowed}, {_MAX_SPACE} points at most")
+        self._require(
+            0 < size <= _MAX_SPACE, "space", space, f"{allowed}, {_MAX_SPACE} points at most"
+        )
         distinct = len({candidate.name for candidate in self.candidates}) == size
         self._require(distinct, "space", space, "values that all print differently")
 

@@ -49,7 +49,9 @@ class Call:
             name
             for name in (*given, *extras)
             if name not in self.positional
-            and (Parameter.VAR_KEYWORD in kinds or (name in own and own[name].kind not in _VARIADIC))
+            and (
+                Parameter.VAR_KEYWORD in kinds or (name in own and own[name].kind not in _VARIADIC)
+            )
         ]
         self._spread = [p for p in self._rest if p.kind in kinds or p.name not in own]
         if not self._rest:

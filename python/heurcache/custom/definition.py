@@ -61,7 +61,9 @@ class FunctionDefinition(Definition):
 
         rtol, atol, check = options["rtol"], options["atol"], options["check"]
         for option, bound in (("rtol", rtol), ("atol", atol)):
-            if bound is not None and not (isinstance(bound, int | float | np.number) and bound >= 0):
+            if bound is not None and not (
+                isinstance(bound, int | float | np.number) and bound >= 0
+            ):
                 raise bad_argument(name, option, bound, "a number from 0 up")
         if check is not None and not callable(check):
             raise bad_argument(name, "check", check, "a function of (result, expected)")
@@ -110,7 +112,9 @@ class FunctionDefinition(Definition):
         automatic = (name not in self.modes for name in self.signature.parameters)
         return tuple(
             Opaque(value) if plain and value is float and "dtype" not in name else value
-            for name, plain, value in zip(self.signature.parameters, automatic, arguments, strict=True)
+            for name, plain, value in zip(
+                self.signature.parameters, automatic, arguments, strict=True
+            )
         )
 
     def roles(self) -> dict[str, list[str]]:
@@ -122,7 +126,9 @@ class FunctionDefinition(Definition):
 
     def _parameters(self, option: str, names: Any) -> tuple[str, ...]:
         known = list(self.signature.parameters)
-        listed = [names] if isinstance(names, str) or not hasattr(names, "__iter__") else list(names)
+        listed = (
+            [names] if isinstance(names, str) or not hasattr(names, "__iter__") else list(names)
+        )
         if not all(name in known for name in listed):
             raise bad_argument(self.name, option, names, f"names of its parameters: {known}")
         return tuple(name for name in known if name in listed)

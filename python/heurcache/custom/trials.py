@@ -39,7 +39,9 @@ class CopiedTrials(Trials):
         self._poison(self._pristine)
         self._values = self._after_reference = _copy(self._pristine)
         try:
-            seconds, self._expected = task.backend.time(lambda: reference(*self._values.values()), 1)
+            seconds, self._expected = task.backend.time(
+                lambda: reference(*self._values.values()), 1
+            )
         except PlanError:
             raise
         except Exception as error:
@@ -87,7 +89,10 @@ class CopiedTrials(Trials):
                 found, wanted = verify.leaves(value, name), verify.leaves(expected, name)
                 if name not in returned and (fault := self._tolerance.fault(found, wanted)):
                     return fault
-            pairs = [("the result", result, self._expected), *(p for p in pairs if p[0] in returned)]
+            pairs = [
+                ("the result", result, self._expected),
+                *(p for p in pairs if p[0] in returned),
+            ]
         for name, value, expected in pairs:
             verdict = check(value, expected)  # One that asserts returns None when it passes.
             if verdict is not None and not np.all(verdict):  # type: ignore[call-overload]
@@ -99,7 +104,9 @@ class CopiedTrials(Trials):
         return verify.digest(self._observed(result) + untouched)
 
     def _observed(self, result: Any) -> Leaves:
-        effects = [leaf for name in self._effects for leaf in verify.leaves(self._values[name], name)]
+        effects = [
+            leaf for name in self._effects for leaf in verify.leaves(self._values[name], name)
+        ]
         return verify.leaves(result, "result") + effects
 
     def _poison(self, values: Mapping[str, Any], right: Mapping[str, Any] | None = None) -> None:

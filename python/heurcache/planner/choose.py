@@ -101,10 +101,16 @@ class Chooser:
         self, task: Task, candidate: Candidate, origin: str, below: Sequence[str] = ()
     ) -> Choice:
         """Check a candidate on the exact task and plan its children, or raise `Refusal`."""
-        algorithm, config, limit = candidate.algorithm, candidate.config, task.settings.workspace_limit
+        algorithm, config, limit = (
+            candidate.algorithm,
+            candidate.config,
+            task.settings.workspace_limit,
+        )
         if self._excluded and (task.problem, algorithm) in self._excluded:
             raise Refusal("it declined these values")
-        if task.settings.mode != "off" and (reason := constraints.lacking(algorithm, task.settings)):
+        if task.settings.mode != "off" and (
+            reason := constraints.lacking(algorithm, task.settings)
+        ):
             raise Refusal(reason)
         if reason := algorithm.refusal(task, config):
             raise Refusal(reason)
@@ -228,7 +234,9 @@ def _learnt(task: Task, algorithms: Sequence[Algorithm]) -> Iterator[tuple[Candi
         yield from ((candidate, "predicted") for candidate in _predicted(task, passed))
     yield from ((candidate, "heuristic") for candidate in usable)
     # The reference defines what is right, whatever has been recorded against it.
-    yield from ((a.candidates[0], "heuristic") for a in algorithms if a.name == definition.reference)
+    yield from (
+        (a.candidates[0], "heuristic") for a in algorithms if a.name == definition.reference
+    )
 
 
 def _predicted(task: Task, estimates: dict[Candidate, float | None]) -> list[Candidate]:

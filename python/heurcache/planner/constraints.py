@@ -61,9 +61,7 @@ def lacking(algorithm: Algorithm, settings: Settings) -> str | None:
     return None
 
 
-def by_heuristic(
-    task: Task, algorithms: Iterable[Algorithm]
-) -> dict[Candidate, float | None]:
+def by_heuristic(task: Task, algorithms: Iterable[Algorithm]) -> dict[Candidate, float | None]:
     """Return the candidates in the heuristic's order, each with its estimate."""
     estimates = {
         candidate: algorithm.estimate(task, candidate.config)

@@ -31,7 +31,9 @@ def report(choice: Choice, *, just_measured: bool = False) -> Report:
             seconds = outcomes[candidate].seconds if candidate in outcomes else None
             candidates.append(CandidateReport(candidate.name, seconds, needs or 0, str(verdict)))
         elif verdict is choice and candidate.algorithm.transparent and candidate not in outcomes:
-            candidates.append(CandidateReport(candidate.name, children[0].seconds, choice.workspace))
+            candidates.append(
+                CandidateReport(candidate.name, children[0].seconds, choice.workspace)
+            )
         else:
             candidates.append(_accepted(verdict, outcomes.get(candidate), choice.candidate))
     obstacle = case_of(task).obstacle
@@ -65,7 +67,9 @@ def _accepted(choice: Choice, outcome: Outcome | None, chosen: Candidate) -> Can
             elif case.obstacle and not rejected:
                 rejected = f"not tuned: {case.obstacle}"
         return CandidateReport(candidate.name, None, choice.workspace, rejected)
-    if candidate is not chosen and (outcome.status != "timed" or TOO_SLOW in (outcome.reason or "")):
+    if candidate is not chosen and (
+        outcome.status != "timed" or TOO_SLOW in (outcome.reason or "")
+    ):
         rejected = outcome.reason
     elif not outcome.reproducible:
         note = "not reproducible: its bits differed between runs"

@@ -87,7 +87,9 @@ class Memory:
 
 
 def memory_of(definition: Definition) -> Memory:
-    memory: Memory = vars(definition).get("memory") or vars(definition).setdefault("memory", Memory())
+    memory: Memory = vars(definition).get("memory") or vars(definition).setdefault(
+        "memory", Memory()
+    )
     return memory
 
 

@@ -185,7 +185,9 @@ def _begin(task: Task, case: Case, everything: bool) -> _Progress | None:
         return None
     estimates = constraints.by_heuristic(task, {c.algorithm: None for c in field})
     entrants = {
-        candidate: Entrant(candidate, constraints.stamp(task, candidate), choice.workspace, estimate)
+        candidate: Entrant(
+            candidate, constraints.stamp(task, candidate), choice.workspace, estimate
+        )
         for candidate, estimate in estimates.items()
         if (choice := field.get(candidate))
     }
@@ -196,7 +198,9 @@ def _begin(task: Task, case: Case, everything: bool) -> _Progress | None:
             candidate, old.version, old.workspace, old.estimate, old.seconds, [], "timed", None
         )
     reference = task.problem.owner.reference
-    search = Search(list(entrants.values()), incumbent, reference, task.settings.budget, case.typical)
+    search = Search(
+        list(entrants.values()), incumbent, reference, task.settings.budget, case.typical
+    )
     return _Progress(search, search.steps(), task.settings)
 
 
@@ -208,7 +212,11 @@ def _slice(task: Task, case: Case, arguments: Arguments, credit: float, everythi
         return False
     knowledge = knowledge_of(task)
     store, name = knowledge.store, (knowledge.identity, knowledge.operator, task.problem.text)
-    if store and not everything and not store.lease(*name, min(4 * task.settings.budget + 30, 3600)):
+    if (
+        store
+        and not everything
+        and not store.lease(*name, min(4 * task.settings.budget + 30, 3600))
+    ):
         case.obstacle = "another host is measuring it"
         return False
     token = _in_trial.set(True)

@@ -113,7 +113,9 @@ class Record:
             raise ValueError("sizes must be finite")
         outcomes = tuple(map(Outcome.from_json, body["outcomes"]))
         spent, updated = float(body.get("spent", 0)), float(body.get("updated", 0))
-        return cls(identity, operator, problem, str(body["family"]), sizes, outcomes, spent, updated)
+        return cls(
+            identity, operator, problem, str(body["family"]), sizes, outcomes, spent, updated
+        )
 
 
 def identity_text(identity: Mapping[str, str]) -> str:

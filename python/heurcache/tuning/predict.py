@@ -69,7 +69,9 @@ class Model:
 
     def _fit(self, seen: Mapping[int, tuple[float, float | None]], modelled: bool) -> Any:
         rows = np.array(list(seen))
-        logs = np.log([time / (guess if modelled and guess else 1) for time, guess in seen.values()])
+        logs = np.log(
+            [time / (guess if modelled and guess else 1) for time, guess in seen.values()]
+        )
         points = self._points[rows]
         covariance = self._covariance(points, points, modelled) + _NOISE * np.eye(len(rows))
         return rows, logs.mean(), np.linalg.solve(covariance, logs - logs.mean())

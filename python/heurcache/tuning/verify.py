@@ -90,7 +90,9 @@ def proves_nothing(expected: Leaves) -> bool:
     """Return whether there are numbers and all are zero or NaN, which wrong code gives too."""
     numbers = [np.asarray(v) for _, v in expected if isinstance(v, (np.ndarray, *_NUMBERS))]
     return bool(numbers) and not any(
-        array.dtype.kind in "SUMmO" or array.dtype.names or (array.astype(bool) & (array == array)).any()
+        array.dtype.kind in "SUMmO"
+        or array.dtype.names
+        or (array.astype(bool) & (array == array)).any()
         for array in numbers
     )
 
@@ -144,7 +146,9 @@ class Tolerance:
                 return f" has dtype {value.dtype}, not {wanted.dtype}"
             return self._elements(value, wanted)
         if isinstance(wanted, _NUMBERS) and isinstance(value, _NUMBERS):
-            return None if value == wanted else self._elements(np.asarray(value), np.asarray(wanted))
+            return (
+                None if value == wanted else self._elements(np.asarray(value), np.asarray(wanted))
+            )
         if isinstance(wanted, MethodType) and isinstance(value, MethodType):
             value, wanted = value.__func__, wanted.__func__
         same = value is wanted or (type(value) is type(wanted) and bool(value == wanted))

@@ -62,7 +62,9 @@ def clone(arrays: Sequence[Any]) -> list[Any]:
 def _like(original: Any, copy: npt.NDArray[Any]) -> Any:
     """Give a copy the Python type of its original."""
     if isinstance(original, np.ma.MaskedArray):
-        return np.ma.MaskedArray(copy, np.ma.getmask(original).copy(), fill_value=original.fill_value)
+        return np.ma.MaskedArray(
+            copy, np.ma.getmask(original).copy(), fill_value=original.fill_value
+        )
     if isinstance(original, np.ndarray):
         copy.flags.writeable = original.flags.writeable
         if type(original) is not np.ndarray:
