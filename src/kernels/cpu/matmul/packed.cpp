@@ -41,11 +41,21 @@ struct Worker {
 
   void pack_b(const View& b, Index depth, Index columns, Index first_column) const {
     // Reading a few rows across all panels follows dense rows through memory.
-    const Index words = ceil_div(depth, kPerWord<Word>), piece = b.column == 1 ? 16 : depth;
+    const Index words = ceil_div(depth, kPerWord<Word>), piece = b.column == 1 ? 8 : depth;
+    const bool copies = b.dtype == sum_type(b.dtype) && b.column == 1;
     for (Index k = 0; k < depth; k += piece) {
       const Index count = min(piece, depth - k);
       for (Index j = 0; j < columns; j += kWidth) {
         Word* target = panels + j * words + k / kPerWord<Word> * kWidth;
+        if (copies && columns - j >= kWidth) {
+          const Word* source = static_cast<const Word*>(b.data) + k * b.row + j;
+          for (Index i = 0; i < count; ++i, source += b.row, target += kWidth) {
+            __builtin_prefetch(source + piece * b.row, 0, 2);
+            HC_UNROLL
+            for (Index v = 0; v < kWidth; v += kLanesOf<Word>) store(target + v, load(source + v));
+          }
+          continue;
+        }
         Word* plain = kInteger ? wide : target;
         if (columns - j < kWidth) __builtin_memset(plain, 0, count * kWidth * sizeof(Word));
         read_block(b.at(k, j), count, min(kWidth, columns - j), plain, kWidth);
@@ -169,8 +179,8 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   State& s = plan.emplace<State>();
   s.products = p;
   s.finish = finish_for(m.out.dtype, options);
-  s.a_in_place = m.a.dtype == sum_type(m.a.dtype) && m.a.column == 1 &&
- (m.a.row * kWord % 4096 || p.n < 128);
+  s.a_in_place =
+      m.a.dtype == sum_type(m.a.dtype) && m.a.column == 1 && (m.a.row * kWord % 4096 || p.n < 128);
   s.out_in_place = m.out.dtype == sum_type(m.out.dtype) && m.out.column == 1;
   s.depth = min(p.k, even_part(p.k, kDepthWords * kPerWord<Word>, 16));
   const Index words = ceil_div(s.depth, kPerWord<Word>), passes = ceil_div(p.k, s.depth);
@@ -196,7 +206,9 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
       arena.take(s.out_in_place ? 0 : (keeps_sums ? s.rows : kStripRows) * s.columns * kWord);
   s.slot_bytes = arena.bytes;
 
-  double cycles = arithmetic + (packing + 250) * double(s.row_blocks);
+  // Operands that outgrow the caches are not always there in time.
+  const bool large = double(p.m + p.n) * double(p.k) * kWord > 2 << 20;
+  double cycles = arithmetic * (large ? 1.1 : 1) + (packing + 250) * double(s.row_blocks);
   if (!s.a_in_place) cycles += double(p.m * p.k) * double(s.column_blocks) * move_cycles(m.a);
   if (!s.out_in_place) cycles += double(p.m * p.n) * move_cycles(m.out);
   plan.run = run<Word>;

@@ -8,9 +8,7 @@ HC_INLINE void accumulate(V& sum, V a, V b) {
   sum += a * b;
 }
 
-HC_INLINE void accumulate(Wrapping& sum, Ints a, Ints b) {
-  sum += Wrapping(multiply_pairs(a, b));
-}
+HC_INLINE void accumulate(Wrapping& sum, Ints a, Ints b) { sum += Wrapping(multiply_pairs(a, b)); }
 
 template <class Word>
 using Tile = void (*)(const Word* const*, const Walk&, const Word*, Word*, Index, bool);

@@ -167,9 +167,10 @@ const char* plan_tiny(const Products& p, const Options& options, Plan& plan) {
   // Once `b` outgrows the first-level cache, or a column of `a` is spread over many lines.
   if (b_bytes > 24 << 10) cycles *= b_bytes > 96 << 10 ? 1.35 : 1.12;
   if (p.layout.a.column != 1 && p.m * p.k > 4096) cycles *= 1.3;
-  if (copies && inner.b) {
+  if (copies) {
     const bool square = min(p.k, p.n) >= kLanesOf<T>;
-    cycles += 30 + double(p.k * p.n) * (square ? move_cycles(p.layout.b) : 1.5);
+    const double copy = 30 + double(p.k * p.n) * (square ? move_cycles(p.layout.b) : 1.5);
+    cycles += inner.b ? copy : copy / double(inner.size);
   }
 
   State& s = plan.emplace<State>();
