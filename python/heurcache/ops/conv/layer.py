@@ -17,6 +17,7 @@ from ...problem import Problem, TensorSpec
 from ...settings import current
 from .. import runner
 from ..coercion import as_array
+from ..definition import coerce
 from ..quantised import Quantized
 from ..types import native
 from . import analysis
@@ -63,6 +64,9 @@ class Conv2d(Dispatcher):
         self._template = conv_bias.problem(TensorSpec(()), **self._fixed, **options)
         self._options = {name: self._template.values[name] for name in options}
         analysis.check_layer(_NAME, self._template.values)
+
+    def _coerce(self, name: str, value: Any) -> Any:
+        return coerce(_NAME, name, value)
 
     def _problem(self, key: Any) -> Problem:
         described = dict(zip(_POSITIONS, key.values(), strict=True))

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import heurcache as hc
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+class Producer:
+    """An array that speaks only DLPack."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+class Importer(Producer):
+    @classmethod
+    def from_dlpack(cls, array):
+        return cls(np.from_dlpack(array))
+
+
+def test_lists_convert_as_in_numpy():
+    assert_array_equal(hc.matmul([[1, 2]], [[3], [4]]), np.array([[11]]), strict=True)
+    assert_array_equal(hc.conv2d([[1, 2, 3]], [[1, 0.5]], 1), np.array([[3, 4.5]]), strict=True)
+
+
+def test_memory_maps_are_read_and_written(normal, tmp_path):
+    a = normal(6, 6)
+    np.save(tmp_path / "a.npy", a)
+    mapped = np.load(tmp_path / "a.npy", mmap_mode="r")
+    out = np.memmap(tmp_path / "out", np.float32, "w+", shape=(6, 6))
+    assert type(hc.matmul(mapped, mapped)) is np.ndarray
+    assert hc.matmul(mapped, mapped, out=out) is out
+    assert_allclose(out, a @ a, atol=1e-5)
+
+
+def test_dlpack_producers_come_back_as_their_own_kind(normal):
+    a, out = normal(4, 5), np.empty((4, 4), np.float32)
+    found = hc.matmul(Importer(a), Producer(a.T))
+    assert isinstance(found, Importer)
+    assert_allclose(found.array, a @ a.T, atol=1e-5)
+    assert type(hc.matmul(Producer(a), a.T)) is np.ndarray
+    hc.matmul(a, a.T, out=Producer(out))
+    assert_allclose(out, a @ a.T, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16", "complex64"])
+@pytest.mark.parametrize("memory", ["contiguous_format", "channels_last"])
+def test_tensors_match_pytorch(torch, normal, dtype, memory):
+    dtype, memory = getattr(torch, dtype), getattr(torch, memory)
+    x, w, bias = (torch.tensor(normal(*s)).to(dtype) for s in [(2, 8, 9, 9), (6, 4, 3, 3), (6,)])
+    x = x.contiguous(memory_format=memory)
+    found = hc.conv2d(x, w, bias, 2, 1, 1, 2)
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    expected = torch.nn.functional.conv2d(x.to(wide), w.to(wide), bias.to(wide), 2, 1, 1, 2)
+    torch.testing.assert_close(found, expected.to(dtype))
+    assert found.is_contiguous(memory_format=memory)
+
+
+def test_the_first_argument_decides_the_kind(torch, normal):
+    a = normal(3, 3)
+    assert type(hc.matmul(torch.tensor(a), a)) is torch.Tensor
+    assert type(hc.matmul(a, torch.tensor(a))) is np.ndarray
+    assert hc.matmul(torch.tensor(a[0]), a[0]).shape == ()
+    assert hc.matmul(torch.tensor(a), a, out_dtype=torch.bfloat16).dtype == torch.bfloat16
+
+
+def test_a_tensor_as_out_is_written_in_place(torch):
+    a, whole = torch.ones(3, 3), torch.zeros(3, 6)
+    out = whole[:, ::2]
+    assert hc.matmul(a, a, out=out) is out
+    assert whole[0].tolist() == [3, 0, 3, 0, 3, 0]
+
+
+def test_a_gradient_is_never_dropped_silently(torch):
+    a = torch.ones(3, 3)
+    hc.matmul(a, a)
+    a.requires_grad_()
+    with pytest.raises(hc.ArgumentError, match="matmul: a is a tensor that requires a gradient"):
+        hc.matmul(a, a)
+    with torch.no_grad():
+        assert hc.matmul(a, torch.nn.Parameter(a)).tolist() == [[3] * 3] * 3
+
+
+def test_lazy_conjugates_are_resolved(torch):
+    a = torch.full((2, 2), 1j)
+    torch.testing.assert_close(hc.matmul(a.conj(), a), a.conj() @ a)
+
+
+def test_a_layer_detaches_a_modules_weights(torch):
+    module, x = torch.nn.Conv2d(3, 4, 3), torch.ones(1, 3, 6, 6)
+    layer = hc.Conv2d(module.weight, module.bias)
+    torch.testing.assert_close(layer(x), module(x).detach())
+
+
+def test_quantised_tensors_stay_tensors(torch):
+    a = hc.Quantized(torch.full((2, 2), 3), hc.QuantType("int8", torch.tensor(0.5)))
+    torch.testing.assert_close(hc.matmul(a, a).dequantize(), torch.full((2, 2), 4.5))
