@@ -11,7 +11,7 @@ import numpy as np
 from ..backends import for_device
 from ..problem import TensorSpec
 from .task import TensorTask, memory_order
-from .tiling import WHOLE, Tile
+from .tiling import WHOLE
 from .types import Array
 
 Transform: TypeAlias = Callable[[Any], Any]
@@ -22,7 +22,7 @@ def allocator(spec: TensorSpec) -> Callable[[], Array]:
     if spec.contiguous:
         return partial(np.empty, spec.shape, spec.dtype)
     if spec._dense(memory_order(spec)):
-        return partial(np.ndarray, spec.shape, spec.dtype, strides=spec.strides)
+        return lambda: np.ndarray(spec.shape, spec.dtype, None, 0, spec.strides)
     return partial(allocate_exactly, spec)
 
 
@@ -55,9 +55,9 @@ def operand_viewer(task: TensorTask, name: str) -> Transform:
     return viewer(task.sources[name].given, spec, task.sources[name].offset) if spec else unchanged
 
 
-def distinct(spec: TensorSpec) -> Tile:
+def distinct(spec: TensorSpec) -> Any:
     """Return the index that takes each broadcast element once."""
-    return tuple(WHOLE if stride else slice(0, 1) for stride in spec.strides)
+    return *(WHOLE if stride else slice(0, 1) for stride in spec.strides), ...
 
 
 def copier(spec: TensorSpec) -> Transform:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -12,7 +14,7 @@ import numpy.typing as npt
 from ..backends import for_device
 from ..backends.arrays import spec_of
 from ..errors import bad_argument
-from ..problem import QuantSpec, TensorSpec, dtype_name
+from ..problem import MAX_ALIGNMENT, QuantSpec, TensorSpec, dtype_name
 from .coercion import as_array
 
 # Each storage's dtype, and its least and greatest value.
@@ -32,12 +34,20 @@ class QuantType:
     """
 
     __slots__ = ("__weakref__", "_scale", "_spec", "_zero_point")
+    _scale: Any
+    _zero_point: Any
 
     def __init__(self, storage: str, scale: npt.ArrayLike, zero_point: npt.ArrayLike = 0) -> None:
         if not isinstance(storage, str) or storage not in STORAGES:
             allowed = "one of " + ", ".join(map(repr, STORAGES))
             raise bad_argument("QuantType", "storage", storage, allowed)
         _, least, most = STORAGES[storage]
+        simple = type(scale) is float and type(zero_point) is int
+        if simple and 0 < scale < math.inf and least <= zero_point <= most:  # type: ignore[operator]
+            # Dynamic quantisation makes one for each call, and NumPy takes 30 times as long.
+            self._scale, self._zero_point = scale, zero_point
+            self._spec = QuantSpec(storage, False, not zero_point)
+            return
         scales, zeros = _vector("scale", scale), _vector("zero_point", zero_point)
         if not ((scales > 0) & np.isfinite(scales)).all():
             raise bad_argument("QuantType", "scale", scale, "finite numbers above 0")
@@ -66,7 +76,7 @@ class QuantType:
         return self._zero_point
 
     def _channels(self) -> int | None:
-        return max(np.size(self._scale), np.size(self._zero_point)) if self._spec[1] else None
+        return max(np.size(self._scale), np.size(self._zero_point)) if self._spec.per_channel else None
 
     def _heurcache_spec_(self) -> QuantSpec:
         return self._spec
@@ -105,7 +115,7 @@ class Quantized:
             raise bad_argument("Quantized", "qtype", qtype, "a QuantType", wrong_type=True)
         self._values = _stored(as_array("Quantized", "values", values), qtype.storage)
         self._qtype = qtype
-        self._axis = _channel_axis(spec_of(self._values).shape, qtype._channels(), axis)
+        self._axis = _channel_axis(self.shape, qtype._channels(), axis)
         self._described: tuple[Any, TensorSpec] | None = None
 
     @classmethod
@@ -125,7 +135,7 @@ class Quantized:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._values.shape if hasattr(self._values, "shape") else self._spec().shape)
+        return tuple(self._values.shape if hasattr(self._values, "shape") else spec_of(self._values).shape)
 
     def dequantize(self) -> Any:
         """Return the real numbers, as a float32 array of the same kind as `values`."""
@@ -150,7 +160,8 @@ class Quantized:
         # A NumPy array can be reshaped in place, but its memory stays where it is.
         layout = values.shape, values.strides, values.dtype
         if self._described is None or self._described[0] != layout:
-            self._described = layout, self._spec()
+            address = values.ctypes.data | MAX_ALIGNMENT
+            self._described = layout, _numpy_spec(*layout, address & -address, self._qtype._spec)
         return self._described[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -158,6 +169,12 @@ class Quantized:
 
     def __repr__(self) -> str:
         return f"Quantized({self._values!r}, {self._qtype!r})"
+
+
+@lru_cache(maxsize=512)
+def _numpy_spec(shape: Any, strides: Any, dtype: Any, alignment: int, quant: QuantSpec) -> TensorSpec:
+    """Each layer of a network makes a new Quantized, which the next one's key must describe."""
+    return TensorSpec(shape, dtype, strides, alignment=alignment, quant=quant)
 
 
 def _vector(name: str, value: npt.ArrayLike) -> npt.NDArray[np.float64]:
@@ -179,9 +196,9 @@ def _frozen(array: npt.NDArray[Any]) -> Any:
 def _stored(values: Any, storage: str) -> Any:
     """Return the values in the storage's dtype, having checked that they fit."""
     dtype, least, most = STORAGES[storage]
-    spec = spec_of(values)
-    if spec.dtype == dtype and storage != "uint4":
+    if storage != "uint4" and dtype == (values if type(values) is np.ndarray else spec_of(values)).dtype:
         return values
+    spec = spec_of(values)
     if spec.dtype.kind not in "iu" and spec.size:
         found = dtype_name(spec.dtype)
         raise bad_argument("Quantized", "values.dtype", found, "integers", wrong_type=True)

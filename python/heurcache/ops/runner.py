@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
-from operator import is_
+from operator import is_, itemgetter
 from typing import Any
 
 import numpy as np
 
 from ..algorithm import Choice, Runner
-from ..backends import for_device
 from ..problem import NUMPY
 from . import devices
 from .host import HostCall
+from .kinds import converting
 from .quantised import Quantized
 from .scales import Scales
 from .task import TensorTask
@@ -36,14 +35,14 @@ def build(
     kinds = {source.given.kind for name, source in task.sources.items() if name not in fixed}
     if kinds == {NUMPY} and task.result.shape:
         slow = _unwrapping(operator, task, host, positions, fixed)
-        return host.native(positions, slow) or slow  # type: ignore[no-any-return]
+        return host.native(positions, slow) or slow
     in_order = {name: place for place, name in enumerate(task.operands)}
-    call = _converting(host.native(in_order, host) or host)
+    call = converting(task, host.native(in_order, host) or host)
     return _unwrapping(operator, task, call, positions, fixed)
 
 
 def values_of(operand: Any) -> Any:
-    return operand.values if isinstance(operand, Quantized) else operand
+    return operand._values if isinstance(operand, Quantized) else operand
 
 
 def _fixed_zero_points(task: TensorTask, fixed: Mapping[str, Any]) -> Array | None:
@@ -65,20 +64,23 @@ def _unwrapping(
     # An absent operand is never read: `conv2d` passes no `z` at all.
     absent = {name: None for name in task.operands if not getattr(task, name)}
     constants = {**absent, **fixed}
-    places = [(None, constants[n]) if n in constants else (positions[n], None) for n in names]
     if not task.types.quantised:
-        del places[-1]
-        return lambda *arguments: call(
-            *[constant if at is None else arguments[at] for at, constant in places], None
-        )
+        constants["out_dtype"] = None  # In its place goes None, for the scales.
+    # Constants are put after the arguments, so that one look-up in C gathers both.
+    tail = tuple(constants.values())
+    spots = {name: place - len(tail) for place, name in enumerate(constants)}
+    places = [spots[name] if name in spots else positions[name] for name in names]
+    gather = itemgetter(*places)
+    if not task.types.quantised:
+        return lambda *arguments: call(*gather(arguments + tail))
 
     latest: tuple[list[Any], Scales] | None = None
     dequantised, axis = task.types.dequantised, task.result_channel_axis
 
     def run(*arguments: Any) -> Any:
         nonlocal latest
-        *operands, out_dtype = [value if at is None else arguments[at] for at, value in places]
-        qtypes = [item.qtype if isinstance(item, Quantized) else None for item in operands]
+        *operands, out_dtype = gather(arguments + tail)
+        qtypes = [item._qtype if isinstance(item, Quantized) else None for item in operands]
         qtypes.append(out_dtype if task.types.requantised else None)
         known = latest
         if known is None or not all(map(is_, qtypes, known[0])):  # A QuantType is immutable.
@@ -90,35 +92,6 @@ def _unwrapping(
             return result
         qtype = known[1].result
         values = np.asarray(result) if isinstance(result, np.generic) else result
-        return Quantized._unchecked(values, qtype, axis if qtype._channels() else None)
+        return Quantized._unchecked(values, qtype, axis if qtype._spec.per_channel else None)
 
     return run
-
-
-def _converting(call: Callable[..., Array]) -> Callable[..., Any]:
-    """Let a function of NumPy arrays take any host arrays, and return the first one's kind."""
-    to_host = for_device("cpu").to_host
-
-    def convert(*arguments: Any) -> Any:
-        *arrays, scales = arguments
-        result = call(*[None if array is None else to_host(array) for array in arrays], scales)
-        return like(arrays[0], result) if arrays[-1] is None else arrays[-1]
-
-    return convert
-
-
-def like(model: Any, array: Array) -> Any:
-    """Return a NumPy array as the model's kind without a copy, if that kind can import one."""
-    if isinstance(model, np.ndarray):
-        return array if array.ndim else array[()]
-    torch = sys.modules.get("torch")
-    if torch and isinstance(model, torch.Tensor):
-        if array.dtype.kind == "V":
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(array)
-    namespace = model.__array_namespace__() if hasattr(model, "__array_namespace__") else None
-    package = sys.modules.get(type(model).__module__.partition(".")[0])
-    for importer in (namespace, type(model), package):
-        if hasattr(importer, "from_dlpack"):
-            return importer.from_dlpack(array)  # type: ignore[union-attr]
-    return array

@@ -13,6 +13,7 @@ from .task import TensorTask
 
 # A bias scale that was worked out in float32 is a few roundings away from the exact product.
 _SCALE_TOLERANCE = 1e-6
+_LARGEST_FLOAT32 = 3.4e38
 
 
 class Scales:
@@ -55,8 +56,9 @@ class Scales:
         self.result = qtypes["out_dtype"] or QuantType(
             "int32", 1.0 if task.types.dequantised else product
         )
-        if out:
-            _check_scale(operator, "out", out, self.result.scale, "the result's scale")
+        scale = self.result.scale
+        if out and out is not self.result:
+            _check_scale(operator, "out", out, scale, "the result's scale")
             if np.any(out.zero_point != self.result.zero_point):
                 allowed = f"the result's, {self.result.zero_point}"
                 raise bad_argument(operator, "out's zero point", out.zero_point, allowed)
@@ -70,13 +72,11 @@ class Scales:
         self.w_zero = rows[0]
         self.multiplier, self.z_multiplier, self.out_scale = rows[1:].view(np.float32)
         self.w_zero[:] = w.zero_point
-        with np.errstate(over="ignore"):
-            self.multiplier[:] = product / self.result.scale
-            self.z_multiplier[:] = z.scale / self.result.scale if z else 0
-            self.out_scale[:] = self.result.scale
-        if not np.isfinite(rows[1:].view(np.float32)).all():
-            allowed = "a scale whose ratios to the operands' scales fit float32"
-            raise bad_argument(operator, "the result's scale", self.result.scale, allowed)
+        ratios = product / scale, z.scale / scale if z else 0, scale
+        if max(r.max() if isinstance(r, np.ndarray) else r for r in ratios) > _LARGEST_FLOAT32:
+            allowed = "one whose ratios to the operands' scales fit float32"
+            raise bad_argument(operator, "the result's scale", scale, allowed)
+        self.multiplier[:], self.z_multiplier[:], self.out_scale[:] = ratios
 
 
 def _check_scale(operator: str, name: str, qtype: QuantType, scale: Any, meaning: str) -> None:

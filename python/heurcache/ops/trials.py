@@ -129,7 +129,7 @@ class GeneratedTrials(Trials):
         """Return the array that runs get. Host values are kept apart, to restore it from."""
         if self._home.name == "cpu":
             array = allocate_exactly(spec)
-            array[*distinct(spec), ...] = values[*distinct(spec), ...]
+            array[distinct(spec)] = values[distinct(spec)]
             return array
         array = self._home.empty(spec)
         self._home.assign(array, values)
@@ -137,7 +137,7 @@ class GeneratedTrials(Trials):
 
     def _generate(self, name: str, spec: TensorSpec) -> Array:
         array = allocate_exactly(spec)
-        part = array[*distinct(spec), ...].transpose(memory_order(spec))
+        part = array[distinct(spec)].transpose(memory_order(spec))
         values = self._values(name, spec, min(part.size, _PERIOD)).astype(spec.dtype)
         part[...] = np.resize(values, part.shape)
         return array

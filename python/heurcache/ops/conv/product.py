@@ -41,6 +41,7 @@ class Product:
         groups, terms, outputs = task.groups, task.terms, rows * task.out_width
         filters, order = task.filters // groups, (0, 2, 3, 1) if last else None
 
+        shape: tuple[int, ...]
         shape = (images, groups, outputs, terms) if last else (images, groups, terms, outputs)
         interleaved = (0, 2, 1, 3) if x and last else None
         strides = contiguous_strides(shape, task.x.dtype.itemsize, interleaved)

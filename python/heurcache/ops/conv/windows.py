@@ -43,8 +43,8 @@ def windows(
         patch = np.moveaxis(memory, -1, -3)
     else:
         memory = patch = np.zeros((*x.shape[:-2], *size), dtype)
-    inside = patch[..., *target]
-    inside[...] = x[..., *source]
+    inside = patch[..., target[0], target[1]]
+    inside[...] = x[..., source[0], source[1]]
     if zero_point:
         inside -= zero_point
     *leading, row, column = patch.strides
