@@ -30,17 +30,18 @@ struct Window {
   const T* kernel;
   const Index* offsets;
   Index height, width;
+  // The input rows that are copied next, if they are worth fetching during the arithmetic.
+  const T* ahead;
+  Index ahead_pitch;
 };
 
 // Adds one input row into the result's rows from kFirst to kLast.
-template <int kFirst, int kLast, class T, int kHigh, int kWide>
+template <int kSide, int kFirst, int kLast, class T, int kHigh, int kWide>
 HC_INLINE void add_row(Vector<T> (&sums)[kHigh][kWide], const Window<T>& w, Index y, Index x) {
   const T *row = w.rows[y] + x, *taps[kHigh];
   HC_UNROLL
-  for (int r = kFirst; r <= kLast; ++r) taps[r] = w.kernel + (y - r) * w.width;
-  Index tap = 0;
-  do {
-    const T* source = row + w.offsets[tap];
+  for (int r = kFirst; r <= kLast; ++r) taps[r] = w.kernel + (y - r) * (kSide ? kSide : w.width);
+  const auto add_tap = [&](Index tap, const T* source) HC_LAMBDA {
     HC_UNROLL
     for (int v = 0; v < kWide; ++v) {
       Vector<T> pixels = load(source + v * kLanesOf<T>);
@@ -50,24 +51,42 @@ HC_INLINE void add_row(Vector<T> (&sums)[kHigh][kWide], const Window<T>& w, Inde
       HC_UNROLL
       for (int r = kFirst; r <= kLast; ++r) sums[r][v] += pixels * taps[r][tap];
     }
-  } while (++tap < w.width);
+  };
+  if constexpr (kSide) {
+    HC_UNROLL
+    for (int tap = 0; tap < kSide; ++tap) add_tap(tap, row + tap);
+  } else {
+    Index tap = 0;
+    do {
+      add_tap(tap, row + w.offsets[tap]);
+    } while (++tap < w.width);
+  }
 }
 
 // `count` is at least a block's width: the last block moves back to overlap the one before.
-template <class T, int kHigh, int kWide>
-void filter_rows(const Window<T> w, Index count, T* target, Index pitch) {
+// kSide is 0, or the side of a square kernel of neighbouring taps, whose loops are then unrolled.
+template <class T, int kHigh, int kWide, int kSide = 0>
+HC_NOINLINE void filter_rows(const Window<T> w, Index count, T* target, Index pitch) {
   constexpr Index kBlock = kWide * kLanesOf<T>;
+  const Index height = kSide ? kSide : w.height;
   for (Index next = 0; next < count; next += kBlock) {
     const Index x = min(next, count - kBlock);
+    HC_UNROLL
+    for (int r = 0; r < kHigh; ++r) {
+      HC_UNROLL
+      for (Index i = 0; i < kBlock; i += 64 / sizeof(T)) {
+        if (w.ahead) __builtin_prefetch(w.ahead + r * w.ahead_pitch + x + i);
+      }
+    }
     Vector<T> sums[kHigh][kWide] = {};
     if constexpr (kHigh == 1) {
-      for (Index y = 0; y < w.height; ++y) add_row<0, 0>(sums, w, y, x);
+      for (Index y = 0; y < height; ++y) add_row<kSide, 0, 0>(sums, w, y, x);
     } else {
-      add_row<0, 0>(sums, w, 0, x);
-      add_row<0, 1>(sums, w, 1, x);
-      for (Index y = 2; y < w.height; ++y) add_row<0, 2>(sums, w, y, x);
-      add_row<1, 2>(sums, w, w.height, x);
-      add_row<2, 2>(sums, w, w.height + 1, x);
+      add_row<kSide, 0, 0>(sums, w, 0, x);
+      add_row<kSide, 0, 1>(sums, w, 1, x);
+      for (Index y = 2; y < height; ++y) add_row<kSide, 0, 2>(sums, w, y, x);
+      add_row<kSide, 1, 2>(sums, w, height, x);
+      add_row<kSide, 2, 2>(sums, w, height + 1, x);
     }
     HC_UNROLL
     for (int r = 0; r < kHigh; ++r) {
@@ -90,7 +109,7 @@ void run_item(const State& s, void* const* operands, Index item, char* memory) {
   Index* offsets = reinterpret_cast<Index*>(memory + s.offsets_at);
   Index* held = reinterpret_cast<Index*>(memory + s.held_at);
   const T** rows = reinterpret_cast<const T**>(memory + s.rows_at);
-  const Window<T> window{rows, kernel, offsets, p.w.shape[2], p.w.shape[3]};
+  Window<T> window{rows, kernel, offsets, p.w.shape[2], p.w.shape[3], nullptr, plane.input.row};
   plane.read_kernel(kernel);
   for (Index tap = 0; tap < window.width; ++tap) {
     const Index x = tap * p.dilation[1];
@@ -100,6 +119,10 @@ void run_item(const State& s, void* const* operands, Index item, char* memory) {
 
   constexpr Index kNarrowest = kRowVectors * kLanesOf<T>;
   const bool in_place = s.in_place && count >= kNarrowest;
+  const bool three_by_three =
+      window.height == 3 && window.width == 3 && p.stride[1] == 1 && p.dilation[1] == 1;
+  const bool dense =
+      s.shares_rows && p.stride[1] * plane.input.column == 1 && size_of(p.x.dtype) == sizeof(T);
   for (Index y = top, high; y < end; y += high) {
     high = s.shares_rows && y + kRows <= end ? kRows : 1;
     Index source = y * p.stride[0], place = source % s.ring;
@@ -113,10 +136,15 @@ void run_item(const State& s, void* const* operands, Index item, char* memory) {
       source += p.dilation[0], place += p.dilation[0];
       if (place >= s.ring) place -= s.ring;
     }
+    const Index next = source - p.pad_before[0];
+    const bool fetches = dense && next >= 0 && next + high <= p.x.shape[2] && left < p.x.shape[3];
+    window.ahead = fetches ? static_cast<const T*>(plane.input.at(next, left).data) : nullptr;
     T* target = in_place ? static_cast<T*>(plane.out.at(y, left).data) : sums;
     const Index pitch = in_place ? plane.out.row : s.strip;
     if (high == 1) {
       filter_rows<T, 1, kRowVectors>(window, max(count, kNarrowest), target, pitch);
+    } else if (three_by_three) {
+      filter_rows<T, kRows, kVectors, 3>(window, max(count, kNarrowest / 2), target, pitch);
     } else {
       filter_rows<T, kRows, kVectors>(window, max(count, kNarrowest / 2), target, pitch);
     }

@@ -209,6 +209,7 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   // Operands that outgrow the caches are not always there in time.
   const bool large = double(p.m + p.n) * double(p.k) * kWord > 2 << 20;
   double cycles = arithmetic * (large ? 1.1 : 1) + (packing + 250) * double(s.row_blocks);
+  if (words * s.columns * kWord > 256 << 10) cycles += 0.1 * arithmetic;
   if (!s.a_in_place) cycles += double(p.m * p.k) * double(s.column_blocks) * move_cycles(m.a);
   if (!s.out_in_place) cycles += double(p.m * p.n) * move_cycles(m.out);
   plan.run = run<Word>;

@@ -1,0 +1,93 @@
+"""The native matrix products, on what the conformance tests' random data cannot show."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import heurcache as hc
+from heurcache import _cpu
+
+rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True, params=_cpu.instruction_sets())
+def each_instruction_set(request):
+    with hc.settings(isa=request.param, mode="heuristic"):
+        yield
+
+
+@pytest.mark.parametrize(("name", "rows"), [("packed", 4), ("gemv", 1)])
+def test_extreme_bytes_do_not_saturate(name, rows):
+    a, b = np.full((rows, 64), 255, np.uint8), np.full((64, 4), 127, np.int8)
+    np.testing.assert_array_equal(hc.matmul.using(name)(a, b), np.full((rows, 4), 2_072_640))
+
+
+@pytest.mark.parametrize(("name", "rows"), [("packed", 2), ("gemv", 1)])
+def test_integer_sums_wrap(name, rows):
+    a, b = np.full((rows, 40_000), 255, np.uint8), np.full((40_000, 3), 255, np.uint8)
+    expected = np.full((rows, 3), 40_000 * 255 * 255 - 2**32)
+    np.testing.assert_array_equal(hc.matmul.using(name)(a, b), expected)
+
+
+@pytest.mark.parametrize(("name", "rows"), [("packed", 13), ("gemv", 1)])
+@pytest.mark.parametrize(
+    ("storage", "low", "high"), [("int8", -128, 127), ("uint8", 0, 255), ("uint4", 0, 15)]
+)
+def test_requantisation_rounds_ties_to_even_and_saturates(name, rows, storage, low, high):
+    a, b = rng.integers(120, 136, (rows, 9), np.uint8), rng.integers(-9, 9, (9, 37), np.int8)
+    scales, zeros = rng.choice([0.5, 0.25, 0.3, 8], 37), rng.integers(-3, 3, 37)
+    result = hc.matmul.using(name)(
+        hc.Quantized(a, hc.QuantType("uint8", 1.0, 128)),
+        hc.Quantized(b, hc.QuantType("int8", scales, zeros)),
+        out_dtype=hc.QuantType(storage, 1.0, 7),
+    )
+    sums = (a.astype(int) - 128) @ (b - zeros)
+    expected = np.clip(np.rint(np.float32(sums) * np.float32(scales)) + 7, low, high)
+    np.testing.assert_array_equal(result.values, expected)
+
+
+@pytest.mark.parametrize(("name", "rows"), [("packed", 7), ("gemv", 1)])
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_floats_are_rounded_only_once(name, rows, dtype):
+    a, b = (rng.integers(0, 8, shape) for shape in ((rows, 1500), (1500, 21)))
+    result = hc.matmul.using(name)(a.astype(dtype), b.astype(dtype))
+    np.testing.assert_array_equal(result, np.float32(a @ b).astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", range(1, 14))
+def test_a_nan_stays_in_its_own_tiny_product(size, dtype):
+    a, b = rng.integers(-9, 9, (2, 5, size, size)).astype(dtype)
+    a[2, 0, 0] = b[3, -1, -1] = np.nan
+    np.testing.assert_array_equal(hc.matmul.using("tiny")(a, b), np.einsum("bik,bkj->bij", a, b))
+
+
+@pytest.mark.parametrize("name", ["folded", "packed", "tiny"])
+def test_a_shared_operand_serves_a_batch_with_gaps(name):
+    a = rng.integers(-9, 9, (3, 8, 7, 20)).astype(np.float32)[:, ::2, :5]
+    b = rng.integers(-9, 9, (20, 33)).astype(np.float32)
+    np.testing.assert_array_equal(hc.matmul.using(name)(a, b), a @ b)
+
+
+@pytest.mark.parametrize(
+    ("name", "m", "k", "n"), [("tiny", 5, 7, 3), ("packed", 5, 600, 35), ("gemv", 70, 300, 1)]
+)
+def test_bits_depend_on_neither_batch_nor_threads(name, m, k, n):
+    a, b = rng.random((120, m, k), np.float32), rng.random((k, n), np.float32)
+    with hc.settings(threads=3):
+        batch = hc.matmul.using(name)(a, b)
+    with hc.settings(threads=1):
+        np.testing.assert_array_equal(batch[17], hc.matmul.using(name)(a[17], b))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "expected"),
+    [
+        ((3000, 6, 6), np.float64, "tiny"),
+        ((200, 200), np.int8, "packed"),
+        ((200, 200), "e", "packed"),
+    ],
+)
+def test_heuristic_leaves_numpy_where_it_is_slow(shape, dtype, expected):
+    a = np.ones(shape, dtype)
+    assert hc.matmul.explain(a, a).chosen.partition("[")[0] == expected
