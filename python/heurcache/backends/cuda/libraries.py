@@ -1,0 +1,206 @@
+"""The libraries that own arrays on a GPU: where an array is, what orders it, and how to make one.
+
+None is imported here: an array of its kind shows that it has been already.
+"""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from operator import attrgetter, methodcaller
+from typing import Any
+
+import numpy as np
+
+from ...problem import MAX_ALIGNMENT, TensorSpec, dtype_name, type_name
+from ..arrays import address_of
+from .device import Device
+from .driver import DEFAULT_STREAM
+from .memory import Memory
+
+TORCH, CUPY, PYCUDA = "torch.Tensor", "cupy.ndarray", "pycuda.gpuarray.GPUArray"
+
+_LEGACY_STREAM = 1  # The default stream's other handle.
+
+
+def family(kind: str | type) -> str | None:
+    """Return TORCH, CUPY or PYCUDA for a type, or a type's name, that is or derives from one."""
+    found: Any = kind
+    if isinstance(kind, str):
+        if kind in (TORCH, CUPY, PYCUDA):
+            return kind
+        module, _, name = kind.rpartition(".")
+        found = getattr(sys.modules.get(module), name, None)
+    names = map(type_name, getattr(found, "__mro__", ()))
+    return next((name for name in names if name in (TORCH, CUPY, PYCUDA)), None)
+
+
+def bytes_spec(size: int) -> TensorSpec:
+    return TensorSpec((size,), np.uint8)
+
+
+class Library(ABC):
+    """One library's arrays on one device. Whatever allocates raises MemoryError if it cannot."""
+
+    # Returns the address of an array's first element.
+    address: Callable[[Any], int]
+
+    def current_stream(self) -> int:
+        """Return the stream on which this thread's work with such arrays is queued."""
+        return DEFAULT_STREAM
+
+    def stream_of(self, array: Any) -> int:
+        """Return the stream that orders the uses of an array."""
+        return self.current_stream()
+
+    @abstractmethod
+    def allocate(self, spec: TensorSpec) -> Any:
+        """Return a new array, for a spec with full alignment and no negative stride."""
+
+    @abstractmethod
+    def view(self, array: Any, spec: TensorSpec, offset: int) -> Any:
+        """Return the array that starts `offset` bytes after another's first element."""
+
+    def allocator(self, spec: TensorSpec) -> Callable[[], Any]:
+        """Return a maker of uninitialised arrays to any spec."""
+        low, high = spec.extent
+        if not low and spec.alignment == MAX_ALIGNMENT:
+            return partial(self.allocate, spec)
+        first = (spec.alignment + low) % MAX_ALIGNMENT - low
+        return lambda: self.view(self.allocate(bytes_spec(first + high)), spec, first)
+
+    @contextmanager
+    def workspace(self, size: int, limit: int | None) -> Iterator[int]:
+        """Lend the address of scratch memory to work that is ordered on the current stream.
+
+        A library's own pool knows its streams and graph captures, and holds most free memory.
+        """
+        memory = self.allocate(bytes_spec(size))
+        yield self.address(memory)
+
+
+class TorchLibrary(Library):
+    def __init__(self, device: str) -> None:
+        self._torch = torch = sys.modules["torch"]
+        self._device = torch.device(device)
+        self.address = methodcaller("data_ptr")
+        # The public route builds a Stream object, which takes as long as a launch.
+        self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
+            lambda index: torch.cuda.current_stream(index).cuda_stream
+        )
+
+    def current_stream(self) -> int:
+        return self._raw_stream(self._device.index)  # type: ignore[no-any-return]
+
+    def allocate(self, spec: TensorSpec) -> Any:
+        try:
+            return self._torch.empty_strided(
+                spec.shape, _element_strides(spec), dtype=self.dtype(spec), device=self._device
+            )
+        except self._torch.cuda.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from None
+
+    def view(self, array: Any, spec: TensorSpec, offset: int) -> Any:
+        """A tensor cannot have a negative stride, so a view that needs one is a flipped copy."""
+        first = array.storage_offset() * array.element_size() + offset + spec.extent[0]
+        tensor = self._torch.empty(0, dtype=self.dtype(spec), device=self._device)
+        start = first // spec.dtype.itemsize
+        tensor.set_(array.untyped_storage(), start, spec.shape, _element_strides(spec))
+        flipped = [
+            axis for axis, step in enumerate(spec.strides) if step < 0 < spec.shape[axis] - 1
+        ]
+        return tensor.flip(flipped) if flipped else tensor
+
+    def dtype(self, spec: TensorSpec) -> Any:
+        names = spec.dtype.names  # A type that NumPy lacks is described by one named field.
+        return getattr(self._torch, names[0] if names else dtype_name(spec.dtype))
+
+
+def _element_strides(spec: TensorSpec) -> list[int]:
+    size = spec.dtype.itemsize
+    return [abs(stride) // size for stride in spec.strides]
+
+
+class CupyLibrary(Library):
+    def __init__(self, ordinal: int) -> None:
+        self._cupy, self._ordinal = sys.modules["cupy"], ordinal
+        self.address = attrgetter("data.ptr")
+
+    def current_stream(self) -> int:
+        stream: int = self._cupy.cuda.get_current_stream(self._ordinal).ptr
+        return DEFAULT_STREAM if stream == _LEGACY_STREAM else stream
+
+    def allocate(self, spec: TensorSpec) -> Any:
+        with self._cupy.cuda.Device(self._ordinal):
+            return self._over(self._cupy.cuda.alloc(spec.extent[1]), spec)
+
+    def view(self, array: Any, spec: TensorSpec, offset: int) -> Any:
+        return self._over(array.data + offset, spec)
+
+    def _over(self, pointer: Any, spec: TensorSpec) -> Any:
+        return self._cupy.ndarray(spec.shape, spec.dtype, memptr=pointer, strides=spec.strides)
+
+
+class PycudaLibrary(Library):
+    """A GPUArray names no stream, so its uses are ordered on the default one."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.address = lambda array: int(array.gpudata or 0)
+
+    def allocate(self, spec: TensorSpec) -> Any:
+        memory = self._device.pool.allocate(spec.extent[1])
+        return self.array_at(memory.address, spec, memory)
+
+    def view(self, array: Any, spec: TensorSpec, offset: int) -> Any:
+        return self.array_at(self.address(array) + offset, spec, array)
+
+    @contextmanager
+    def workspace(self, size: int, limit: int | None) -> Iterator[int]:
+        block = self._device.pool.take(size)
+        try:
+            yield block.address
+        finally:
+            self._device.pool.give_back(block, limit)
+
+    def array_at(self, address: int, spec: TensorSpec, owner: Memory | Any) -> Any:
+        from pycuda.gpuarray import GPUArray
+
+        pointer = _pointer_type()(address, owner)
+        with self._device.current():
+            return GPUArray(spec.shape, spec.dtype, gpudata=pointer, strides=spec.strides)
+
+
+class ForeignLibrary(PycudaLibrary):
+    """Any other producer of the CUDA array interface or of DLPack. What it makes is a GPUArray."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.address = address_of
+
+    def stream_of(self, array: Any) -> int:
+        # Exporting through DLPack has ordered the array with the default stream already.
+        stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
+        return DEFAULT_STREAM if stream in (None, _LEGACY_STREAM) else int(stream)
+
+
+@cache
+def _pointer_type() -> Any:
+    from pycuda.driver import PointerHolderBase
+
+    class Pointer(PointerHolderBase):  # type: ignore[misc]
+        """Passes for a DeviceAllocation wherever PyCUDA takes one, and keeps its memory alive."""
+
+        def __init__(self, address: int, owner: Any) -> None:
+            super().__init__()
+            self.gpudata, self._owner = address, owner
+
+        def get_pointer(self) -> int:
+            return self.gpudata
+
+        __int__ = __index__ = get_pointer
+
+    return Pointer

@@ -1,0 +1,94 @@
+"""The tiled matrix product of filters with windows that are unfolded only as tiles are loaded.
+
+It wants channels fastest in `x` and in the filters, and packs whichever are not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ....algorithm import Config
+from ...cuda import tiles
+from ...cuda.work import CHUNK, Operand, Product, Window, merged_stride
+from ..task import ConvTask
+from ._products import geometry_objection, is_pointwise, product
+
+# With fewer filters in each of several groups, nearly all of a tile would be wasted.
+_NARROWEST_GROUP = 4
+
+
+class _ImplicitGemm(tiles.TiledAlgorithm[ConvTask]):
+    def objection(self, task: ConvTask, config: Config) -> str | None:
+        if task.groups > 1 and task.filters < _NARROWEST_GROUP * task.groups:
+            return f"needs at least {_NARROWEST_GROUP} filters in each group"
+        return super().objection(task, config) or geometry_objection(task)
+
+    def products(self, task: ConvTask, math: tiles.Math) -> Iterable[Product]:
+        plain = product(task, task.groups)
+        planar = _planar(plain) if is_pointwise(task) and math.takes_wide_b else None
+        return [planar or plain]
+
+
+class Scalar(_ImplicitGemm):
+    name = "implicit_gemm"
+    maths = tiles.SCALAR
+    space = tiles.space(maths)
+
+
+class TensorCore(_ImplicitGemm):
+    name = "tensor_core"
+    maths = tiles.TENSOR
+    space = tiles.space(maths)
+
+
+class SplitTf32(_ImplicitGemm):
+    name = "split_tf32"
+    precision = "default"
+    maths = tiles.SPLIT_TF32
+    space = tiles.space(maths)
+
+
+class Tf32(_ImplicitGemm):
+    name = "tf32"
+    precision = "fast"
+    maths = tiles.TF32
+    space = tiles.space(maths)
+
+
+class SplitK(_ImplicitGemm):
+    name = "split_k"
+    # The number of parts depends on the size of the batch.
+    batch_invariant = False
+    splits = True
+    maths = (*tiles.SCALAR, *tiles.TENSOR)
+    space = {"tile": ("64x64", "128x128")}  # noqa: RUF012
+
+
+def _planar(plain: Product) -> Product | None:
+    """Return a 1×1 convolution as filters × pixels, if that reads a channels-first x in place."""
+    (x, w), epilogue = plain.factors, plain.epilogue
+    images, *plane = plain.rows
+
+    def transposed(operand: Operand) -> Operand | None:
+        image, *steps = operand.row
+        if (pixel := merged_stride(plane, steps)) is None:
+            return None
+        return operand._replace(batch=(image, operand.batch[1]), row=(0, 0, operand.col), col=pixel)
+
+    given = x, plain.out, epilogue.bias, epilogue.z
+    pixels, out, bias, z = turned = [operand and transposed(operand) for operand in given]
+    if not (pixels and out) or turned.count(None) != given.count(None):
+        return None
+    if pixels.col != x.dtype.itemsize or not pixels.aligned(CHUNK, x.col):
+        return None
+    return Product(
+        w._replace(row=(0, 0, w.col), col=w.row[0]),
+        pixels._replace(row=(x.col, 0, 0)),
+        out,
+        batch=(images, plain.batch[1]),
+        rows=(1, 1, plain.cols),
+        cols=plane[0] * plane[1],
+        depth=plain.depth,
+        window=Window(1, plain.cols),
+        epilogue=epilogue._replace(bias=bias, z=z),
+    )

@@ -1,0 +1,89 @@
+"""PyTorch's convolution, so that no shape is much slower than it is in PyTorch."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from ....algorithm import Choice, Config
+from ....backends.cuda.base import plain_memory_errors
+from ...cuda.algorithm import TorchAlgorithm, vendor_seconds
+from ...cuda.calls import ArrayKernel, result_allocator, viewer
+from ...cuda.work import strides_of
+from ..task import ConvTask
+
+
+class Pytorch(TorchAlgorithm[ConvTask]):
+    name = "torch"
+
+    def refusal(self, task: ConvTask, config: Config) -> str | None:
+        if task.settings.workspace_limit is not None:
+            return "its workspace cannot be known or limited"
+        return super().refusal(task, config)
+
+    def estimate(self, task: ConvTask, config: Config) -> float:
+        return vendor_seconds(task, 1 + sum(map(bool, (task.bias, task.z, task.activation))))
+
+    def bind(self, task: ConvTask, config: Config, children: Sequence[Choice]) -> ArrayKernel:
+        torch = sys.modules["torch"]
+        functional = torch.nn.functional
+        view_x, view_w, view_bias, view_z, view_out = (viewer(task, name) for name in task.operands)
+        activate = {
+            "relu": torch.relu_,
+            "sigmoid": torch.sigmoid_,
+            "hswish": lambda y: functional.hardswish(y, inplace=True),
+        }.get(task.activation or "")
+        (top, bottom), (left, right) = task.padding
+        even = top == bottom and left == right
+        geometry = (
+            task.stride,
+            (top, left) if even else (0, 0),
+            task.dilation,
+            False,
+            (0, 0),
+            task.groups,
+        )
+        per_channel = bool(task.bias and task.bias.ndim == 1)
+        tuning, tf32 = task.settings.mode == "tune", task.settings.precision == "fast"
+        allocate, result, size = result_allocator(task), task.result, task.result.dtype.itemsize
+        result_strides = tuple(stride // size for stride in result.strides)
+        wanted = [(axis, step // size) for axis, step in enumerate(strides_of(task, "out")) if step]
+
+        def convolve(x: Any, w: Any, bias: Any) -> Any:
+            cudnn = torch.backends.cudnn
+            benchmark = (tuning or cudnn.benchmark) and not torch.cuda.is_current_stream_capturing()
+            x = x if even else functional.pad(x, (left, right, top, bottom))
+            with (
+                torch.autocast("cuda", enabled=False)
+                if torch.is_autocast_enabled()
+                else nullcontext()
+            ):
+                # Only this entry takes the switches as arguments. The public one reads those of the
+                # process, where TF32 is on by default.
+                switches = benchmark, cudnn.deterministic, cudnn.enabled, tf32
+                return torch._convolution(x, w, bias, *geometry, *switches)
+
+        def run(x: Any, w: Any, bias: Any, z: Any, out: Any, scales: None) -> Any:
+            with plain_memory_errors():
+                bias = view_bias(bias)
+                y = convolve(view_x(x), view_w(w), bias.contiguous() if per_channel else None)
+            for addend in (None if per_channel else bias, view_z(z)):
+                if addend is not None:
+                    y.add_(addend)
+            if activate:
+                activate(y)
+            strides = y.stride()
+            if out is None and all(strides[axis] == step for axis, step in wanted):
+                return y.as_strided(result.shape, result_strides)
+            out = allocate() if out is None else out
+            view_out(out).copy_(y)
+            return out
+
+        return ArrayKernel(run)
+
+
+class RocmPytorch(Pytorch):
+    name = "torch_rocm"
+    backend = "rocm_vendor"

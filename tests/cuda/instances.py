@@ -1,0 +1,33 @@
+"""Every tile kernel, and the other kernels in each type."""
+
+from heurcache.ops.conv.cuda import depthwise
+from heurcache.ops.cuda import tiles, work
+from heurcache.ops.cuda.program import run_instance
+from heurcache.ops.matmul.cuda import tiny
+from heurcache.problem import TensorSpec
+
+MATHS = (*tiles.SCALAR, *tiles.TENSOR, *tiles.SPLIT_TF32, *tiles.TF32)
+
+
+def tile_instances():
+    return [instance for math in MATHS for instance in math.instances()]
+
+
+def other_instances():
+    types = [work.SOURCE_TYPES[name] for name in work.KERNEL_TYPES.values()]
+    factors = [f"{name}, {name}, {name}" for name in types]
+    factors += ["signed char, unsigned char, signed char", "float, signed char, Half"]
+    yield from (run_instance("transfer", name) for name in types)
+    yield from (run_instance("direct", names) for names in factors)
+    yield from (depthwise.instance(names, side) for names in factors for side in (0, 3))
+    for dtype in ("float16", "bfloat16", "float32", "float64"):
+        for side, kib in zip((3, 16), tiny.Tiny.space["kib"], strict=True):
+            matrices = TensorSpec((100, side, side), dtype)
+            yield tiny.instance(matrices, matrices, kib)[0]
+
+
+def by_template():
+    groups = {}
+    for instance in (*tile_instances(), *other_instances()):
+        groups.setdefault(instance.template, []).append(instance)
+    return groups
