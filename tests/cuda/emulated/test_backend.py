@@ -1,0 +1,198 @@
+"""Memory, compiling and identity, where the emulator lets a test set the scene."""
+
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from cuda.emulated.stand_ins import libcuda
+from cuda.gpu import cuda, current, get, put, whole_numbers
+
+import heurcache as hc
+from heurcache.backends import for_device
+from heurcache.backends.cuda import compiler, diagnose
+from heurcache.backends.cuda.device import Device
+from heurcache.errors import DeviceError
+from heurcache.ops.cuda.program import run_instance
+from heurcache.settings import current as current_settings
+
+A, B = whole_numbers(20, 24), whole_numbers(24, 12)
+X, W = whole_numbers(4, 32, 24, 24), whole_numbers(64, 32, 3, 3)
+INSTANCE = run_instance("transfer", "float")
+
+
+@pytest.fixture
+def pool():
+    pool = for_device("cuda").device.pool
+    pool.trim(0)
+    return pool
+
+
+@pytest.fixture
+def leave_free():
+    gc.collect()
+    yield lambda size: libcuda.emu_leave_free(ctypes.c_size_t(size))
+    libcuda.emu_leave_free(ctypes.c_size_t(1 << 32))
+
+
+def free_bytes():
+    with current():
+        return cuda.mem_get_info()[0]
+
+
+def test_the_identity_is_the_name_the_capability_and_the_versions():
+    assert for_device("cuda").identity(current_settings()) == {
+        "backend": "cuda",
+        "gpu": "Emulated GPU",
+        "capability": "9.0",
+        "driver": "13.0",
+        "runtime": "13.0",
+    }
+
+
+def test_the_diagnosis_lists_every_part():
+    report = diagnose()
+    assert report["cuda:1"] == "Emulated GPU, compute capability 9.0"
+    assert report["compiler"].startswith("nvcc 13.0")
+    assert not any(line.startswith("missing") for line in report.values())
+
+
+def test_a_driver_without_a_device_is_reported():
+    script = "from heurcache.backends.cuda import diagnose; print(diagnose()['driver'])"
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.startswith("missing: the NVIDIA driver finds no usable GPU")
+
+
+def test_a_call_runs_on_its_arrays_device_whichever_is_current():
+    a, b = put(A, 1), put(B, 1)
+    with current(0):
+        result = hc.matmul.using("cuda_direct")(a, b)
+    np.testing.assert_array_equal(get(result, 1), A @ B)
+    with pytest.raises(ValueError, match="b's device is 'cuda:1'; expected 'cuda:0'"):
+        hc.matmul(put(B.T), hc.matmul(a, put(B.T.copy().T, 1)).reshape(24, 10))
+
+
+def test_a_warm_call_with_out_is_one_launch_and_no_allocation():
+    multiply, arguments = hc.matmul.using("cuda_tiled"), (put(A), put(B))
+    out = multiply(*arguments)
+    launches, free = libcuda.emu_launch_count(), free_bytes()
+    multiply(*arguments, out=out)
+    assert (libcuda.emu_launch_count() - launches, free_bytes()) == (1, free)
+
+
+def test_a_layer_packs_its_weights_once():
+    x, layer = put(X[:1, :, :5, :5]), hc.Conv2d(put(W)).using("implicit_gemm")
+    counts = []
+    for _ in range(2):
+        before = libcuda.emu_launch_count()
+        layer(x)
+        counts.append(libcuda.emu_launch_count() - before)
+    assert counts == [3, 2]
+
+
+def test_workspace_is_what_the_report_says_and_is_reused(pool):
+    x, w = put(X[:1]), put(W)
+    rows = {row.name: row for row in hc.conv_bias.explain(x, w).candidates}
+    for _ in range(2):
+        hc.conv_bias.using("implicit_gemm")(x, w)
+        assert pool.idle_bytes == rows["implicit_gemm"].workspace == X[:1].nbytes + W.nbytes
+
+
+def test_the_pool_keeps_no_more_than_the_limit(pool):
+    with hc.settings(workspace_limit=100_000):
+        for side in range(5, 12):
+            hc.conv_bias.using("implicit_gemm")(put(X[:1, :, :side, :side]), put(W))
+            assert 0 < pool.idle_bytes <= 100_000
+
+
+def test_an_algorithm_that_runs_out_of_memory_yields_to_the_next(pool, leave_free):
+    x, w, out = put(X), put(W), put(np.zeros((4, 64, 22, 22), "f4"))
+    report = hc.conv_bias.explain(x, w, out=out)
+    assert next(row.workspace for row in report.candidates if row.name == report.chosen) > 1000
+    leave_free(1000)
+    hc.conv_bias(x, w, out=out)
+    np.testing.assert_array_equal(get(out), hc.conv2d(X, W))
+
+
+def test_idle_workspace_is_given_up_for_a_result(pool, leave_free):
+    a, b = put(A), put(B)
+    hc.conv_bias.using("implicit_gemm")(put(X[:1, :, :5, :5]), put(W))
+    leave_free(0)
+    np.testing.assert_array_equal(get(hc.matmul.using("cuda_direct")(a, b)), A @ B)
+    assert pool.idle_bytes == 0
+
+
+def test_a_result_dropped_on_another_thread_is_freed():
+    a, b = put(A), put(B)
+    gc.collect()
+    free = free_bytes()
+    results = [hc.matmul.using("cuda_direct")(a, b)]
+    assert free_bytes() == free - (A @ B).nbytes
+    thread = threading.Thread(target=results.clear)
+    thread.start()
+    thread.join()
+    assert free_bytes() == free
+
+
+def test_the_timer_counts_the_work_and_not_its_queueing():
+    backend, multiply = for_device("cuda"), hc.matmul.using("cuda_direct")
+    small, large = (put(whole_numbers(n, n)) for n in (8, 256))
+
+    def seconds(a):
+        out = multiply(a, a)
+        return min(backend.time(lambda: multiply(a, a, out=out), 1)[0] for _ in range(3))
+
+    assert seconds(large) > 10 * seconds(small) > 0
+
+
+def test_indices_beyond_32_bits_are_declined():
+    a, b = (hc.TensorSpec(shape, device="cuda:0") for shape in [(2**31, 8), (8, 8)])
+    with hc.settings(vendor=False):
+        assert hc.matmul.algorithms(a, b) == ["reference"]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "reason"),
+    [("capability", (7, 5), "compute capability 8.0"), ("shared_bytes", 99 << 10, "shared memory")],
+)
+def test_kernels_that_a_gpu_cannot_run_are_refused(monkeypatch, attribute, value, reason):
+    monkeypatch.setattr(for_device("cuda").device, attribute, value)
+    with pytest.raises(hc.NoAlgorithmError, match=reason):
+        hc.matmul.using("tensor_core[tile=128x256]")(put(A.astype("f2")), put(B.astype("f2")))
+
+
+class Broken(compiler.Compiler):
+    name, release, build = "broken", "1.0", "broken"
+
+    def compile(self, source, architecture):
+        return b"not a cubin\0"
+
+
+def test_the_next_compiler_serves_when_a_cubin_does_not_load(monkeypatch):
+    working = compiler.available()[0]
+    device = Device(0)
+    with device.current():
+        monkeypatch.setattr(compiler, "available", lambda: [Broken()])
+        with pytest.raises(DeviceError, match=r"cannot build transfer<float>.*\nbroken 1.0"):
+            device.kernel(INSTANCE)
+        monkeypatch.setattr(compiler, "available", lambda: [Broken(), working])
+        assert isinstance(device.kernel(INSTANCE), cuda.Function)
+
+
+def test_without_a_compiler_the_vendor_tier_serves(monkeypatch):
+    monkeypatch.setattr(compiler, "available", list)
+    a, b = put(A[:7]), put(B)
+    assert set(hc.matmul.algorithms(a, b)) == {"cublas", "reference"}
+    np.testing.assert_array_equal(get(hc.matmul(a, b)), A[:7] @ B)
+
+
+def test_pycudas_compiler_drives_the_real_nvcc():
+    nvcc = compiler.Nvcc(os.path.join(os.environ["CUDA_HOME"], "bin", "nvcc"))
+    assert compiler.cubin(nvcc, INSTANCE, "sm_80").startswith(b"\x7fELF")
+    with pytest.raises(DeviceError, match="no_such_name"):
+        nvcc.compile("__global__ void f() { no_such_name(); }", "sm_80")
