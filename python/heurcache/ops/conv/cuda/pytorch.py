@@ -17,6 +17,8 @@ from ..task import ConvTask
 
 class Pytorch(TorchAlgorithm[ConvTask]):
     name = "torch"
+    # It cannot write to `out`, so a trial that passed one would time a copy as well.
+    allocates = True
 
     def refusal(self, task: ConvTask, config: Config) -> str | None:
         if task.settings.workspace_limit is not None:
