@@ -64,7 +64,9 @@ def run(command: list, needs: tuple[str, ...], seconds: float) -> dict:
         variables = {"TEST_CUDA": "1", "HEURCACHE_STORE": "none", "FIGURES": figures.name}
         environment = {**os.environ, "PYTHONUNBUFFERED": "1", **variables}
         try:
-            ended = subprocess.run(command, env=environment, stdout=log, stderr=log, timeout=seconds)
+            ended = subprocess.run(
+                command, env=environment, stdout=log, stderr=log, timeout=seconds
+            )
             status = f"failed with status {ended.returncode}" if ended.returncode else "passed"
         except subprocess.TimeoutExpired:
             status = "timed out"
@@ -98,7 +100,9 @@ def main() -> int:
         print(f"\n== {name}: {outcome['status']}")
         if name in SPEED_SECONDS or outcome["status"] != "passed":
             print(outcome.get("output", ""), end="")
-        arguments.output.write_text(json.dumps({"machine": machine, "sections": sections}, indent=1))
+        arguments.output.write_text(
+            json.dumps({"machine": machine, "sections": sections}, indent=1)
+        )
 
     checks = [name for name in CHECK_SECTIONS if name in wanted]
     with ThreadPoolExecutor(len(CHECK_SECTIONS)) as pool:
@@ -111,7 +115,9 @@ def main() -> int:
         elif name in wanted:
             record(name, run([*SPEED, name], ("torch",), seconds))
 
-    tuned = [row["tuned"] for s in sections.values() for row in s.get("figures", ()) if "tuned" in row]
+    tuned = [
+        row["tuned"] for s in sections.values() for row in s.get("figures", ()) if "tuned" in row
+    ]
     if tuned:
         from harness import at_least
 

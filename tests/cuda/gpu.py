@@ -36,7 +36,9 @@ def put(array, ordinal=0):
     with current(ordinal):
         memory = cuda.to_device(image)
         address = int(memory) + skew + first
-        return GPUArray(array.shape, array.dtype, gpudata=address, base=memory, strides=array.strides)
+        return GPUArray(
+            array.shape, array.dtype, gpudata=address, base=memory, strides=array.strides
+        )
 
 
 def get(array, ordinal=0):

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conformance.suite import check_operator
-from cuda import dlpack
 
 import heurcache as hc
+from conformance.suite import check_operator
+from cuda import dlpack
 from heurcache.backends import cuda, for_device
 from heurcache.settings import current
 
@@ -47,8 +47,8 @@ class Event:
 @pytest.fixture(autouse=True)
 def rocm(monkeypatch):
     def on_gpu(make):
-        return lambda *args, device=None, **kwargs: (
-            make(*args, **kwargs).as_subclass(OnGpu if device else torch.Tensor)
+        return lambda *args, device=None, **kwargs: make(*args, **kwargs).as_subclass(
+            OnGpu if device else torch.Tensor
         )
 
     monkeypatch.setattr(torch.version, "hip", "7.0")
@@ -102,7 +102,12 @@ def test_pytorchs_operators_meet_the_contract(operator):
 
 def test_rocm_has_an_identity_of_its_own():
     identity = for_device("cuda:0").identity(current())
-    assert identity == {"backend": "rocm", "gpu": "MI300X", "capability": "gfx942", "runtime": "7.0"}
+    assert identity == {
+        "backend": "rocm",
+        "gpu": "MI300X",
+        "capability": "gfx942",
+        "runtime": "7.0",
+    }
 
 
 def test_the_vendor_is_tuned_and_can_be_turned_off():
@@ -120,12 +125,17 @@ def test_out_may_overlap_an_input():
     np.testing.assert_array_equal(get(a), A @ A)
 
 
-def test_matmul_declines_while_pytorch_is_set_to_tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    with pytest.raises(hc.Error, match="TF32"):
-        hc.matmul.using("torch_rocm")(put(A), put(A))
-    with hc.settings(precision="fast"):
-        np.testing.assert_array_equal(get(hc.matmul.using("torch_rocm")(put(A), put(A))), A @ A)
+@pytest.mark.parametrize("precision", ["default", "fast"])
+def test_matmul_declines_while_pytorch_is_set_to_tf32_unless_fast(monkeypatch, precision):
+    calls, matmul, earlier = [], torch.matmul, torch.get_float32_matmul_precision()
+    monkeypatch.setattr(torch, "matmul", lambda *a, out: calls.append(matmul(*a, out=out)))
+    torch.set_float32_matmul_precision("high")
+    try:
+        with hc.settings(precision=precision):
+            np.testing.assert_array_equal(get(hc.matmul(put(A), put(A))), A @ A)
+    finally:
+        torch.set_float32_matmul_precision(earlier)
+    assert len(calls) == (precision == "fast")
 
 
 @pytest.mark.parametrize("precision", ["default", "fast"])

@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from cuda.instances import by_template
 
+from cuda.instances import by_template
 from heurcache.backends.cuda import compiler
 from heurcache.errors import DeviceError
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pycuda.driver as cuda
 import pytest
-from cuda.gpu import current, get, put, whole_numbers
 from pycuda.compiler import SourceModule
 from pycuda.gpuarray import GPUArray
 
 import heurcache as hc
+from cuda.gpu import current, get, put, whole_numbers
 
 A, B = whole_numbers(20, 24), whole_numbers(24, 12)
 X, W = whole_numbers(2, 8, 9, 9), whole_numbers(8, 8, 3, 3)

@@ -1,4 +1,5 @@
 import pytest
+
 from conformance import cases
 from conformance.suite import check_operator
 from cuda.gpu import get, put

@@ -3,11 +3,11 @@
 import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
+
+import heurcache as hc
 from conformance import oracle
 from cuda.gpu import channels_last, get, put, whole_numbers
 from cuda.instances import MATHS
-
-import heurcache as hc
 from heurcache.backends import for_device
 
 NAMES = {None: "cuda_tiled", "SplitTf32Product": "split_tf32", "Tf32Product": "tf32"}
@@ -76,12 +76,17 @@ def test_depthwise_and_direct_are_exact_in_both_layouts(dtype, side):
 
 @pytest.mark.parametrize("store", [np.asarray, channels_last])
 def test_pointwise_layers_fuse_everything_without_workspace(store):
-    x, z = store(whole_numbers(3, 24, 6, 8, dtype="f2")), store(whole_numbers(3, 40, 6, 8, dtype="f2"))
+    x, z = (
+        store(whole_numbers(3, 24, 6, 8, dtype="f2")),
+        store(whole_numbers(3, 40, 6, 8, dtype="f2")),
+    )
     w, bias = whole_numbers(40, 24, 1, 1, dtype="f2"), whole_numbers(40, dtype="f2")
     with hc.settings(workspace_limit=0):
         convolve = hc.conv_bias.using("tensor_core")
         found = convolve(put(x), put(w), put(bias), z=put(z), activation="relu")
-    np.testing.assert_array_equal(get(found), np.maximum(correlate(x, w) + bias[:, None, None] + z, 0))
+    np.testing.assert_array_equal(
+        get(found), np.maximum(correlate(x, w) + bias[:, None, None] + z, 0)
+    )
 
 
 def test_a_pointwise_layer_can_pin_its_matmul():

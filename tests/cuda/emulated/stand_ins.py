@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
+
 from cuda import dlpack
 from cuda.gpu import context, cuda, current
 

@@ -9,10 +9,10 @@ import threading
 
 import numpy as np
 import pytest
-from cuda.emulated.stand_ins import libcuda
-from cuda.gpu import cuda, current, get, put, whole_numbers
 
 import heurcache as hc
+from cuda.emulated.stand_ins import libcuda
+from cuda.gpu import cuda, current, get, put, whole_numbers
 from heurcache.backends import for_device
 from heurcache.backends.cuda import compiler, diagnose
 from heurcache.backends.cuda.device import Device
@@ -74,7 +74,7 @@ def test_a_call_runs_on_its_arrays_device_whichever_is_current():
         result = hc.matmul.using("cuda_direct")(a, b)
     np.testing.assert_array_equal(get(result, 1), A @ B)
     with pytest.raises(ValueError, match="b's device is 'cuda:1'; expected 'cuda:0'"):
-        hc.matmul(put(B.T), hc.matmul(a, put(B.T.copy().T, 1)).reshape(24, 10))
+        hc.matmul(put(A), b)
 
 
 def test_a_warm_call_with_out_is_one_launch_and_no_allocation():

@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from cuda.emulated.stand_ins import Array, new_stream
-from cuda.gpu import cuda, current, get, put
 from pycuda.compiler import SourceModule
 
+from cuda.emulated.stand_ins import Array, new_stream
+from cuda.gpu import cuda, current, get, put
 from heurcache.backends.cuda import compiler
 
 PTX = (compiler.SOURCES / "ptx.cuh").read_text()
@@ -24,7 +24,9 @@ def run(body):
     }}"""
     x = put(VALUES)
     with current():
-        SourceModule(source, no_extern_c=True).get_function("kernel")(x, block=(64, 1, 1), shared=1024)
+        SourceModule(source, no_extern_c=True).get_function("kernel")(
+            x, block=(64, 1, 1), shared=1024
+        )
     return get(x)
 
 

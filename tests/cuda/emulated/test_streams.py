@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cuda.emulated import stand_ins
-from cuda.emulated.stand_ins import Foreign, captured, new_stream
-from cuda.gpu import cuda, current, get, put, whole_numbers
 from pycuda.compiler import SourceModule
 
 import heurcache as hc
+from cuda.emulated import stand_ins
+from cuda.emulated.stand_ins import Foreign, captured, new_stream
+from cuda.gpu import cuda, current, get, put, whole_numbers
 
 A, B = whole_numbers(20, 24), whole_numbers(24, 12)
 X, W = whole_numbers(2, 8, 9, 9), whole_numbers(8, 8, 3, 3)

@@ -112,7 +112,7 @@ const std::vector<float> kHalfValues = [] {
 
 float decode_half(uint16_t bits) { return kHalfValues[bits]; }
 float decode_tf32(uint32_t bits) { return __builtin_bit_cast(float, bits & 0xffffe000); }
-Reg decode_s8(uint8_t bits) { return static_cast<int8_t>(bits); }
+int decode_s8(uint8_t bits) { return static_cast<int8_t>(bits); }
 
 char* shared_chunk(Reg address) {
   if (address % 16) fault("a 16-byte access to shared memory is misaligned");
@@ -180,8 +180,8 @@ void mma_sync_aligned_m16n8k16_row_col_f32_bf16_bf16_f32(EMU_MMA_OPERANDS(float)
 void mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32(EMU_MMA_OPERANDS(float)) {
   mma<M16N8K8, float, decode_tf32>(EMU_MMA_ARGUMENTS);
 }
-void mma_sync_aligned_m16n8k32_row_col_s32_s8_s8_s32(EMU_MMA_OPERANDS(Reg)) {
-  mma<M16N8K32, Reg, decode_s8>(EMU_MMA_ARGUMENTS);
+void mma_sync_aligned_m16n8k32_row_col_s32_s8_s8_s32(EMU_MMA_OPERANDS(int)) {
+  mma<M16N8K32, int, decode_s8>(EMU_MMA_ARGUMENTS);
 }
 
 void ldmatrix_sync_aligned_m8n8_x4_shared_b16(Reg& r0, Reg& r1, Reg& r2, Reg& r3, Reg address) {

@@ -38,7 +38,7 @@ using Reg = uint32_t;
 void mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32(EMU_MMA_OPERANDS(float));
 void mma_sync_aligned_m16n8k16_row_col_f32_bf16_bf16_f32(EMU_MMA_OPERANDS(float));
 void mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32(EMU_MMA_OPERANDS(float));
-void mma_sync_aligned_m16n8k32_row_col_s32_s8_s8_s32(EMU_MMA_OPERANDS(Reg));
+void mma_sync_aligned_m16n8k32_row_col_s32_s8_s8_s32(EMU_MMA_OPERANDS(int));
 
 void ldmatrix_sync_aligned_m8n8_x4_shared_b16(Reg&, Reg&, Reg&, Reg&, Reg address);
 void ldmatrix_sync_aligned_m8n8_x4_trans_shared_b16(Reg&, Reg&, Reg&, Reg&, Reg address);

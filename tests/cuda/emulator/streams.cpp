@@ -172,6 +172,12 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return CUDA_SUCCESS;
 }
 
+// The header renames that to its second version, and a real driver exports both.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  return cuEventElapsedTime_v2(milliseconds, start, end);
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* capturing) {
   EMU_ENTER();
   *capturing =
