@@ -61,7 +61,7 @@ def run(command: list, needs: tuple[str, ...], seconds: float) -> dict:
         return {"status": f"not run: needs {', '.join(absent)}"}
     start = time.monotonic()
     with tempfile.NamedTemporaryFile("r") as figures, tempfile.TemporaryFile("w+") as log:
-        variables = {"TEST_CUDA": "1", "HEURCACHE_STORE": "none", "FIGURES": figures.name}
+        variables = {"HEURCACHE_TEST_CUDA": "1", "HEURCACHE_STORE": "none", "FIGURES": figures.name}
         environment = {**os.environ, "PYTHONUNBUFFERED": "1", **variables}
         try:
             ended = subprocess.run(

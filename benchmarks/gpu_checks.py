@@ -52,7 +52,7 @@ def every_algorithm() -> None:
 
 
 def streams(*modules: str) -> None:
-    """Every algorithm, cuBLAS too, shares another library's memory and stream from a worker thread."""
+    """Every algorithm, cuBLAS too, shares another library's memory and stream, from a thread."""
     for module in modules:
         import_module(module)
     if torch := sys.modules.get("torch"):

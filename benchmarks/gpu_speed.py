@@ -26,7 +26,7 @@ for width, side in ((24, 56), (32, 28), (64, 14), (160, 7)):
 
 
 def timed(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
-    """Return each one's median seconds per call, in turns of some 2 ms that end with the GPU idle."""
+    """Return each one's median seconds per call, in 2 ms turns that end with the GPU idle."""
 
     def turn(call: Callable[[], object], repeats: int) -> float:
         torch.cuda.synchronize()

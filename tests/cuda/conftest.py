@@ -1,4 +1,4 @@
-"""The tests in this folder need nothing of CUDA. Those below it run when `TEST_CUDA` is set.
+"""The tests in this folder need nothing of CUDA. Those below it run when `HEURCACHE_TEST_CUDA` is set.
 
 compiled/  with the real nvcc and NVRTC
 device/    on any device: the emulator, or a GPU through benchmarks/gpu.py
@@ -9,7 +9,7 @@ import os
 
 import pytest
 
-ENABLED = bool(os.environ.get("TEST_CUDA"))
+ENABLED = bool(os.environ.get("HEURCACHE_TEST_CUDA"))
 
 collect_ignore = [] if ENABLED else ["compiled", "device", "emulated"]
 

@@ -41,7 +41,7 @@ if ! is_toolkit "$CUDA_HOME"; then
 fi
 export CUDA_HOME
 fetch "$cache/nvrtc" "$nvrtc"
-export TEST_CUDA=1 HEURCACHE_STORE=none
+export HEURCACHE_TEST_CUDA=1 HEURCACHE_STORE=none
 pytest=("$python" -m pytest -q -p no:cacheprovider)
 
 # The real compilers need neither PyCUDA nor the emulator, so they work while those are built.

@@ -136,7 +136,7 @@ def test_a_round_trip_fills_out_unless_it_is_read_only():
     with hc.settings(device="cuda"):
         hc.matmul(A, B, out=whole[:, ::-2])
         whole.flags.writeable = False
-        with pytest.raises(ValueError, match="matmul: out is .*read-only"):
+        with pytest.raises(ValueError, match=r"matmul: out is .*read-only"):
             hc.matmul(A, B, out=whole[:, ::-2])
     np.testing.assert_array_equal(whole[:, ::-2], A @ B)
     assert (whole[:, ::2] == 7).all()

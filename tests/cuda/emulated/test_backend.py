@@ -187,7 +187,7 @@ def test_the_next_compiler_serves_when_a_cubin_does_not_load(monkeypatch):
 def test_without_a_compiler_the_vendor_tier_serves(monkeypatch):
     monkeypatch.setattr(compiler, "available", list)
     a, b = put(A[:7]), put(B)
-    assert set(hc.matmul.algorithms(a, b)) == {"cublas", "reference"}
+    assert set(hc.matmul.algorithms(a, b)) == {"blas", "reference"}
     np.testing.assert_array_equal(get(hc.matmul(a, b)), A[:7] @ B)
 
 

@@ -53,7 +53,7 @@ class GpuBackend(Backend):
         for array in arrays:
             if not family(type(array)) and spec_of(array).device != "cpu":
                 raise TypeError(f"cannot make another {type(array).__name__}")
-        copies = {}
+        copies: dict[int, Any] = {}
         for device in {spec_of(array).device for array in arrays}:
             places = [i for i, array in enumerate(arrays) if spec_of(array).device == device]
             backend = for_device(device)
@@ -125,14 +125,15 @@ def device_arrays(values: Iterable[Any]) -> Iterator[Any]:
             yield from device_arrays(value.values() if isinstance(value, dict) else value)
         elif hasattr(value, "qtype"):
             yield from device_arrays([value.values])
-        elif _core.is_array(value) and not isinstance(value, np.ndarray):
-            if not getattr(value, "is_cpu", False):
-                yield value
+        elif isinstance(value, np.ndarray) or getattr(value, "is_cpu", False):
+            continue
+        elif _core.is_array(value):
+            yield value
 
 
 @contextmanager
 def plain_memory_errors() -> Iterator[None]:
-    """Turn each library's error for a full device into the one that makes the next algorithm run."""
+    """Turn each library's error for a full device into the one that the planner knows."""
     try:
         yield
     except Exception as error:

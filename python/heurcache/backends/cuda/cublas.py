@@ -47,7 +47,7 @@ def version(found: ctypes.CDLL) -> str:
 
 @cache
 def _handle(device: Device) -> tuple[c_void_p, threading.Lock]:
-    """Return the device's handle. It holds a stream, so the lock spans setting that and using it."""
+    """Return the device's handle. It holds a stream, so the lock spans setting and using that."""
     found, handle = library(), c_void_p()
     assert found
     with device.current():

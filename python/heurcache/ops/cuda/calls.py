@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ... import _core
 from ...algorithm import Choice
 from ...backends import for_device
 from ...backends.cuda.base import GpuBackend
@@ -55,7 +56,7 @@ def result_allocator(task: TensorTask) -> Callable[[], Any]:
 
 
 def viewer(task: TensorTask, name: str, spec: TensorSpec | None = None) -> Callable[[Any], Any]:
-    """Return a function from an argument to the task's view of it, or to another that starts there."""
+    """Return a function from an argument to the task's view of it, or to `spec` in its place."""
     spec = spec or getattr(task, name)
     if spec is None:
         return lambda array: None
@@ -104,14 +105,8 @@ class _Arguments:
 
     def _check_writable(self, out: Any) -> None:
         interface = getattr(out, "__cuda_array_interface__", None)
-        if interface["data"][1] if interface else _dlpack_read_only(out):
+        if interface["data"][1] if interface else _core.dlpack_layout(out)[2]:
             raise _read_only(self._task)
-
-
-def _dlpack_read_only(array: Any) -> bool:
-    from ... import _core
-
-    return bool(_core.dlpack_layout(array)[2])
 
 
 def _read_only(task: TensorTask) -> Exception:

@@ -20,7 +20,7 @@ _captured: dict[int, Any] = {}
 
 
 class Resident:
-    """Both are complete before they are kept, so any stream may read them. The context is current."""
+    """Each is complete before it is kept, so any stream may read it. The context is current."""
 
     def __init__(self, task: TensorTask, kernel: DeviceKernel) -> None:
         assert isinstance(task.backend, CudaBackend)

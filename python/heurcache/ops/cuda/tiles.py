@@ -183,7 +183,7 @@ def _with_loadable_a(program: Program, product: Product, dtype: DType) -> tuple[
 def _with_loadable_b(
     program: Program, product: Product, dtype: DType, unfold: bool, takes_wide: bool
 ) -> tuple[Product, bool]:
-    """Return the product with a `b` that the kernel can load, and whether that runs along columns."""
+    """Return the product with a `b` that the kernel can load, and whether it is wide."""
     b, window, size = product.factors[1], product.window, dtype.itemsize
     channel, y, x = b.row
     taps = window.kernel_height, window.kernel_width

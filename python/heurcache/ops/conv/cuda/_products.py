@@ -19,7 +19,7 @@ def is_pointwise(task: ConvTask) -> bool:
 
 
 def product(task: ConvTask, groups: int) -> Product:
-    """Return the task with an inner batch for each of `groups`, which depthwise kernels set to 1."""
+    """Return the task with an inner batch for each of `groups`, which is 1 for depthwise."""
     filters, depth = task.filters // groups, task.w.shape[1]
 
     def image(name: str, channels: int) -> Operand:

@@ -22,7 +22,9 @@ def products(task: MatmulTask) -> Iterator[Product]:
             offset = sum(at * steps[axis] for at, axis in zip(index, looped, strict=True))
             operands[name] = Operand.of(task, name, (steps[outer], steps[inner], *within), offset)
         yield Product(
-            *operands.values(),  # type: ignore[arg-type]
+            operands["a"],
+            operands["b"],
+            operands["out"],
             batch=(sizes[outer], sizes[inner]),
             rows=(1, 1, task.m),
             cols=task.n,

@@ -17,7 +17,7 @@ _Matrices = tuple[bool, cublas.Matrix, cublas.Matrix, cublas.Matrix]
 
 
 class Blas(Algorithm):
-    name = "cublas"
+    name = "blas"
     backend = "cuda_vendor"
 
     def refusal(self, task: MatmulTask, config: Config) -> str | None:
@@ -38,10 +38,10 @@ class Blas(Algorithm):
     def bind(self, task: MatmulTask, config: Config, children: Sequence[Choice]) -> Any:
         matrices = _matrices(task)
         assert matrices and isinstance(task.backend, CudaBackend)
-        swapped, *operands = matrices
+        swapped, a, b, out = matrices
         rows, cols = (task.n, task.m) if swapped else (task.m, task.n)
         sizes, tf32 = (task.count, rows, cols, task.k), task.settings.precision == "fast"
-        multiply = cublas.gemm(task.backend.device, *operands, sizes, tf32)  # type: ignore[call-arg]
+        multiply = cublas.gemm(task.backend.device, a, b, out, sizes, tf32)
         first, second = (1, 0) if swapped else (0, 1)
         return DeviceKernel(lambda at, stream: multiply(at[first], at[second], at[2], stream))
 
