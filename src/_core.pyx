@@ -85,7 +85,7 @@ cdef class Dispatcher:
     cdef void* vectorcall
     cdef Binder binder
     cdef readonly uint64_t _serial
-    cdef public uint64_t _hits
+    cdef Counter hits
 
     def __cinit__(self):
         self._serial = next(serials)
@@ -97,6 +97,16 @@ cdef class Dispatcher:
 
     def __call__(self, /, *args, **kwargs):
         return call_slowly(self, args, kwargs)
+
+    @property
+    def _hits(self):
+        return self.hits.total()
+
+    def _reset_hits(self):
+        self.hits.reset()
+
+    def _share_widely(self):
+        share_widely(<PyObject*>self)
 
     def _arguments(self, tuple args not None, dict kwargs not None):
         """Return one value for each parameter, operands coerced."""
@@ -160,35 +170,33 @@ cdef tuple coerced(Dispatcher self, Arguments bound):
     ])
 
 
-cdef inline int look_up(Dispatcher self, Arguments bound, Words* words, PyObject** plan) except -1:
-    words_add(words, self._serial)
-    self.binder.add_arguments(words, bound)
-    words_add(words, settings_serial())
-    plan[0] = plan_cache.find(words_hash(words.data, words.count), words.data, words.count)
-    return 0
-
-
 cdef object dispatch(Dispatcher self, Arguments bound):
     cdef Words words
-    cdef PyObject* found
-    cdef Py_ssize_t count = self.binder.count
+    cdef Loan plan
     words_open(&words)
     try:
-        look_up(self, bound, &words, &found)
+        words_add(&words, self._serial)
+        self.binder.add_arguments(&words, bound)
+        words_add(&words, settings_serial())
+        plan_cache.borrow(words_hash(words.data, words.count), words.data, words.count, &plan)
     finally:
         words_close(&words)
-    if found == NULL:
-        return self._miss(as_tuple(bound, count))
+    if plan.value == NULL:
+        return self._miss(as_tuple(bound, self.binder.count))
+    self.hits.add()
+    try:
+        return run_plan(self, <Plan>plan.value, bound, self.binder.count)
+    finally:
+        plan_cache.lock.give_back(&plan)
 
-    cdef Plan plan = <Plan>steal(found)
+
+cdef inline object run_plan(Dispatcher self, Plan plan, Arguments bound, Py_ssize_t count):
     cdef long countdown = plan.countdown
-    self._hits += 1
+    cdef PyObject* runner = <PyObject*>plan.runner
     if countdown >= 0:
         if countdown == 0:
             return self._review(plan, as_tuple(bound, count))
         plan.countdown = countdown - 1
-
-    cdef PyObject* runner = <PyObject*>plan.runner
     try:
         if Py_TYPE_OF(runner) == <PyObject*>Forward:
             return steal((<Forward>runner).run(bound))

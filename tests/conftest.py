@@ -4,19 +4,18 @@ import time
 import pytest
 
 import heurcache as hc
+from heurcache.settings import _SETTINGS
 
 for _name in [name for name in os.environ if name.startswith("HEURCACHE_")]:
     if not _name.startswith("HEURCACHE_TEST_"):
         del os.environ[_name]
 
-_SETTINGS = ["mode", "plan", "record", "on_miss", "workspace_limit", "reproducible", "batch_invariant", "precision", "threads", "isa", "vendor", "device", "budget", "max_searches", "max_entries"]
-
 
 @pytest.fixture(autouse=True)
 def clean_slate(tmp_path, monkeypatch):
-    """Every test, and every process that it starts, has default settings and its own cache folder."""
+    """Each test, and each process that it starts, has default settings and its own cache."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    hc.configure(store="none", **dict.fromkeys(_SETTINGS))
+    hc.configure(**{**dict.fromkeys(_SETTINGS), "store": "none"})
     hc.cache_clear()
 
 

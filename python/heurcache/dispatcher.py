@@ -61,7 +61,7 @@ class Dispatcher(_core.Dispatcher):
         weakref.finalize(self, _core.plans.discard, self._serial).atexit = False
 
     def algorithms(self, /, *args: Any, **kwargs: Any) -> list[str]:
-        """Return the names of the algorithms that accept this problem under the current settings."""
+        """Return the names of the algorithms that accept this problem under these settings."""
         task = self._task(self._arguments(args, kwargs))[1]
         return [candidate.name for candidate in Chooser().eligible(task)]
 
@@ -131,7 +131,8 @@ class Dispatcher(_core.Dispatcher):
         return plan
 
     def _clear(self) -> None:
-        self._hits = self._misses = self._tunings = 0
+        self._reset_hits()
+        self._misses = self._tunings = 0
         self._fallbacks.clear()
         _core.plans.discard(self._serial)
 

@@ -58,6 +58,7 @@ class Operator(Dispatcher, Generic[P, R]):
         self.__signature__ = definition.signature
         self._churn = ChurnDetector(definition) if definition.needs_arguments else None
         self._tunings_before = 0
+        self._share_widely()
         operators[definition.name] = self
 
     if TYPE_CHECKING:
@@ -109,7 +110,7 @@ class Operator(Dispatcher, Generic[P, R]):
         return self._problem(self._key(self._definition.stand_ins(self._arguments(args, kwargs))))
 
     def cache_info(self) -> CacheInfo:
-        """Return the calls that found a plan and that did not, the searches run, and the plans held."""
+        """Return the counts of calls with and without a plan, of searches, and of plans held."""
         # Its own searches, whoever asked for them, or those that it asked of its sub-operator.
         own = memory_of(self._definition).tunings - self._tunings_before
         size = _core.plans.count(self._serial)

@@ -1,14 +1,9 @@
 # The bounded, lock-protected table. References are dropped only after the lock is released, since
 # dropping one can run any Python code.
 
-cdef enum:
-    FIRST_CAPACITY = 16
-
-
-cdef inline void drop(Slot slot) noexcept:
-    if slot.words != NULL:
-        Py_XDECREF(slot.value)
-        Py_XDECREF(slot.key)
+cdef inline void drop(Removed removed) noexcept:
+    Py_XDECREF(removed.value)
+    Py_XDECREF(removed.key)
 
 
 cdef inline Key as_key(key):
@@ -20,82 +15,87 @@ cdef class KeyTable:
     """A thread-safe map that evicts entries not used lately once it holds `max_entries`."""
 
     cdef Table table
-    cdef SpinLock lock
+    cdef SharedLock lock
     cdef readonly size_t max_entries
 
     def __cinit__(self):
         self.max_entries = 1
-        if not table_resize(&self.table, FIRST_CAPACITY):
+        if not table_grow(&self.table):
             raise MemoryError()
 
     def __dealloc__(self):
-        if self.table.slots != NULL:
-            for i in range(self.table.mask + 1):
-                drop(self.table.slots[i])
-            free(self.table.slots)
+        for i in range(self.table.size):
+            drop(Removed(self.table.entries[i].key, self.table.entries[i].value))
+        free(self.table.slots)
+        free(self.table.entries)
+        free(self.table.hashes)
 
     def __len__(self):
         return self.table.size
 
     @cython.final
-    cdef inline PyObject* find(
-        self, uint64_t hash, const uint64_t* words, Py_ssize_t count
+    cdef inline void borrow(
+        self, uint64_t hash, const uint64_t* words, Py_ssize_t count, Loan* loan
     ) noexcept:
-        """Return a new reference to the value, or NULL."""
-        cdef PyObject* value = NULL
-        self.lock.acquire()
-        cdef Slot* slot = table_find(&self.table, hash, words, count)
-        if slot.words != NULL:
-            if not slot.used:
-                slot.used = True
-            value = slot.value
-            Py_XINCREF(value)
-        self.lock.release()
-        return value
+        """Fill `loan`. Unless its value is NULL, it must go to `lock.give_back`."""
+        self.lock.begin_read(loan)
+        cdef Entry* entry = table_find(&self.table, hash, words, count)
+        if entry != NULL and not entry.used:
+            entry.used = True
+        self.lock.end_read(loan, NULL if entry == NULL else entry.value)
+
+    @cython.final
+    cdef Removed remove(self, size_t position) noexcept:
+        self.lock.retire(self.table.entries[position].value)
+        return table_remove(&self.table, position)
 
     def get(self, key, default=None):
         """Return the value under `key`, else `default`."""
         cdef Key wanted = as_key(key)
-        cdef PyObject* value = self.find(wanted.hash, wanted.words, wanted.count)
-        return default if value == NULL else steal(value)
+        cdef Loan loan
+        self.borrow(wanted.hash, wanted.words, wanted.count, &loan)
+        if loan.value == NULL:
+            return default
+        value = <object>loan.value
+        self.lock.give_back(&loan)
+        return value
 
     def put(self, key, value):
         """Set the value under `key`."""
-        cdef Key entry = as_key(key)
-        cdef Slot old
-        cdef Slot* slot
-        cdef bint room = True
-        old.words = NULL
-        self.lock.acquire()
-        slot = table_find(&self.table, entry.hash, entry.words, entry.count)
-        if slot.words != NULL:
-            old = table_remove(&self.table, slot)
-        elif self.table.size >= self.max_entries:
-            old = table_evict(&self.table)
-        elif 2 * self.table.size > self.table.mask:
-            room = table_resize(&self.table, 2 * (self.table.mask + 1))
-        if room:
-            table_find(&self.table, entry.hash, entry.words, entry.count)[0] = Slot(
-                entry.hash, entry.words, <PyObject*>value, <PyObject*>entry, entry.count, False
+        cdef Key given = as_key(key)
+        cdef Removed old = Removed(NULL, NULL)
+        cdef bint stored = True
+        self.lock.begin_write()
+        cdef Entry* entry = table_find(&self.table, given.hash, given.words, given.count)
+        if entry != NULL:
+            self.lock.retire(entry.value)
+            old = Removed(entry.key, entry.value)
+            entry.key, entry.words, entry.value = <PyObject*>given, given.words, <PyObject*>value
+        else:
+            if self.table.size >= self.max_entries:
+                old = self.remove(table_victim(&self.table))
+            stored = table_add(
+                &self.table, given.hash, given.words, given.count, <PyObject*>given,
+                <PyObject*>value,
             )
+        if stored:
             Py_XINCREF(<PyObject*>value)
-            Py_XINCREF(<PyObject*>entry)
-            self.table.size += 1
-        self.lock.release()
+            Py_XINCREF(<PyObject*>given)
+        self.lock.end_write()
         drop(old)
-        if not room:
+        if not stored:
             raise MemoryError()
 
     def resize(self, size_t max_entries):
         """Change the bound, evicting what no longer fits."""
-        cdef Slot old
+        cdef Removed old
         self.max_entries = max(max_entries, 1)
         while self.table.size > self.max_entries:
-            old.words = NULL
-            self.lock.acquire()
+            old = Removed(NULL, NULL)
+            self.lock.begin_write()
             if self.table.size > self.max_entries:
-                old = table_evict(&self.table)
-            self.lock.release()
+                old = self.remove(table_victim(&self.table))
+            self.lock.end_write()
             drop(old)
 
     def clear(self):
@@ -104,18 +104,16 @@ cdef class KeyTable:
 
     def discard(self, uint64_t owner):
         """Remove the entries of one dispatcher, or all for 0."""
-        cdef size_t i = 0, count = 0
-        cdef Slot* slot
-        self.lock.acquire()
-        cdef Slot* removed = <Slot*>malloc((self.table.size + 1) * sizeof(Slot))
-        while removed != NULL and i <= self.table.mask:
-            slot = self.table.slots + i
-            if slot.words != NULL and (owner == 0 or slot.words[0] == owner):
-                removed[count] = table_remove(&self.table, slot)
+        cdef size_t i, count = 0
+        self.lock.begin_write()
+        cdef Removed* removed = <Removed*>malloc((self.table.size + 1) * sizeof(Removed))
+        i = self.table.size if removed != NULL else 0
+        while i:
+            i -= 1
+            if owner == 0 or self.table.entries[i].head[0] == owner:
+                removed[count] = self.remove(i)
                 count += 1
-            else:
-                i += 1
-        self.lock.release()
+        self.lock.end_write()
         if removed == NULL:
             raise MemoryError()
         for i in range(count):
@@ -125,8 +123,9 @@ cdef class KeyTable:
     def count(self, uint64_t owner):
         """Return the number of entries of one dispatcher."""
         cdef size_t i, count = 0
-        self.lock.acquire()
-        for i in range(self.table.mask + 1):
-            count += self.table.slots[i].words != NULL and self.table.slots[i].words[0] == owner
-        self.lock.release()
+        cdef Loan loan
+        self.lock.begin_read(&loan)
+        for i in range(self.table.size):
+            count += self.table.entries[i].head[0] == owner
+        self.lock.end_read(&loan, NULL)
         return count

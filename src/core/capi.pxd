@@ -19,9 +19,24 @@ cdef extern from "Python.h":
     object steal "(PyObject*)"(PyObject*)
 
 cdef extern from "core/native.h" namespace "heurcache" nogil:
-    cdef cppclass SpinLock:
-        void acquire()
-        void release()
-
     uint64_t fold_product(uint64_t, uint64_t)
     void enable_vectorcall(object instance, object base, void* field)
+
+cdef extern from "core/sharing.h" namespace "heurcache" nogil:
+    cdef struct Loan:
+        PyObject* value
+
+    cdef cppclass SharedLock:
+        void begin_read(Loan*)
+        void end_read(Loan*, PyObject*)
+        void give_back(const Loan*)
+        void begin_write()
+        void end_write()
+        void retire(PyObject*)
+
+    cdef cppclass Counter:
+        void add()
+        uint64_t total()
+        void reset()
+
+    void share_widely(PyObject*)

@@ -3,31 +3,12 @@
 
 #include <Python.h>
 
-#include <atomic>
 #include <cstdint>
-#include <thread>
 
 // threadpoolctl tells this library from others named "_core" by this symbol.
 extern "C" __attribute__((visibility("default"), used)) inline void heurcache_core() {}
 
 namespace heurcache {
-
-// Guards a few dozen instructions that run no Python code and never wait. So no thread holds it at
-// a fork or a stop-the-world pause, and spinning is cheaper than sleeping.
-class SpinLock {
- public:
-  void acquire() {
-    while (held_.exchange(true, std::memory_order_acquire)) {
-      for (int spins = 0; held_.load(std::memory_order_relaxed); ++spins) {
-        if (spins > 64) std::this_thread::yield();
-      }
-    }
-  }
-  void release() { held_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool> held_{false};
-};
 
 // Both halves of a 128-bit product, so that every input bit reaches the low bits.
 inline uint64_t fold_product(uint64_t a, uint64_t b) {

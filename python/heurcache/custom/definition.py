@@ -83,7 +83,8 @@ class FunctionDefinition(Definition):
         if arguments is None or any(type(value) is TensorSpec for value in arguments):
             raise Untunable("trials need real arguments, not specs", retry=True)
         values = dict(zip(self.signature.parameters, arguments, strict=True))
-        reference = self.kernels.named("reference")[0].bind(task, {}, ())
+        body = self.kernels.named("reference")[0]
+        reference = body.bind(task, body.candidates[0].config, ())
         return CopiedTrials(task, values, reference, self.mutates, self.written, self.tolerance)
 
     def features(self, task: Task) -> tuple[str, Sequence[float]]:
@@ -93,6 +94,8 @@ class FunctionDefinition(Definition):
 
     def adopt(self, function: Callable[..., Any], scratch: bool, stream: bool) -> Adopted:
         calls: dict[tuple[str, ...], Call] = {}
+        # Plans share a runner where they can: one each would cost every hit a trip to memory.
+        plain: dict[int, tuple[Config, Runner]] = {}
 
         def adopted(task: Task, config: Config, workspace: int) -> Runner:
             if (call := calls.get(tuple(config))) is None:
@@ -103,7 +106,11 @@ class FunctionDefinition(Definition):
                     raise ArgumentTypeError(f"{self.name}: cannot call {name}: {error}") from None
                 calls[tuple(config)] = call
             hosted = task.backend.host_function(function, workspace if scratch else None, stream)
-            return call.runner(hosted, config)
+            if hosted is not function:
+                return call.runner(hosted, config)
+            if id(config) not in plain:
+                plain[id(config)] = config, call.runner(function, config)
+            return plain[id(config)][1]
 
         return adopted
 

@@ -13,7 +13,7 @@ _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...))
 
 
 def version_of(*things: Any) -> str:
-    """Hash functions and plain values. Comments, names, docstrings and line numbers do not count."""
+    """Hash functions and plain values. Comments, docstrings and line numbers do not count."""
     text = "\n".join(part for thing in things for part in _parts(thing))
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:10]
 

@@ -309,7 +309,7 @@ def _conclude(task: Task, case: Case, progress: _Progress) -> None:
 
 
 def _complaints(task: Task, entrants: Sequence[Entrant]) -> Iterator[str]:
-    """Withdraw broken claims. Yield one warning for each algorithm, the first time it is at fault."""
+    """Withdraw broken claims. Yield a warning for each algorithm at fault for the first time."""
     memory, operator = memory_of(task.problem.owner), task.problem.operator
     for entrant in entrants:
         algorithm = entrant.candidate.algorithm

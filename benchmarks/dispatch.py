@@ -1,0 +1,96 @@
+"""What a warm call and the import cost. Needs Numba.
+
+The time added to a call is its time less that of calling the chosen function directly. Numba's
+compiled function cannot be called without its dispatcher, so it is set against the same plain call.
+"""
+
+import statistics
+import subprocess
+import sys
+import timeit
+
+import harness
+import numba
+import numpy as np
+
+import heurcache as hc
+
+CACHED = 10_000
+
+
+def nothing(a, b):
+    return None
+
+
+table = {}
+
+
+def by_dict(a, b):
+    return table[a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype](a, b)
+
+
+def added_nanoseconds(contenders, pairs):
+    """Return each contender's time per call beyond the plain function's, cycling through pairs."""
+    pairs = pairs * (CACHED // len(pairs))
+
+    def loop(function):
+        def run():
+            for a, b in pairs:
+                function(a, b)
+
+        return run
+
+    loops = {name: loop(function) for name, function in {"plain": nothing, **contenders}.items()}
+    seconds = harness.interleaved(loops, rounds=101)
+    return {name: (seconds[name] - seconds["plain"]) / len(pairs) * 1e9 for name in contenders}
+
+
+def warm_calls():
+    hc.configure(store="none")
+    operator = hc.operator(name="nothing")(nothing)
+    memory = np.zeros(1 << 16, np.float32)
+    weights = np.zeros((8, 4, 3, 3), np.float32)
+    shapes = [(1, 4, 1 + i // 100, 1 + i % 100) for i in range(CACHED)]
+    pairs = [(memory[: np.prod(shape)].reshape(shape), weights) for shape in shapes]
+    for a, b in pairs:
+        table[a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype] = nothing
+    contenders = {"heurcache": operator, "dict": by_dict, "Numba": numba.njit(nothing)}
+
+    operator.tune(*pairs[-1])
+    rows = {"one problem cached": added_nanoseconds(contenders, pairs[-1:])}
+    for pair in pairs:
+        operator(*pair)
+    assert operator.cache_info().size == CACHED
+    rows["10,000 cached, one called"] = added_nanoseconds(contenders, pairs[-1:])
+    rows["10,000 cached, called in turn"] = added_nanoseconds(contenders, pairs)
+    harness.table(["ns added", *contenders], [[name, *row.values()] for name, row in rows.items()])
+
+    one, *many = rows.values()
+    harness.at_most("warm call / dict", one["heurcache"] / one["dict"], 1 / 6)
+    harness.at_most("warm call / Numba", one["heurcache"] / one["Numba"], 1 / 2)
+    worst = max(row["heurcache"] for row in many)
+    harness.at_most("10,000 problems / one", worst / one["heurcache"], 2)
+
+    a = np.ones((4, 4), np.float32)
+    hc.matmul.tune(a, a)
+    for name, function in {"hc.matmul": hc.matmul, "np.matmul": np.matmul}.items():
+        best = min(timeit.repeat("f(a, a)", globals={"f": function, "a": a}, number=20_000))
+        print(f"{name} of 4×4, the whole call: {best / 20_000 * 1e9:.0f} ns")
+
+
+def imports():
+    code = """if True:
+        from time import perf_counter as now
+        start = now(); import numpy; middle = now(); import heurcache
+        print(middle - start, now() - middle)
+    """
+    runs = [subprocess.check_output([sys.executable, "-c", code]).split() for _ in range(15)]
+    numpy, ours = (statistics.median(map(float, column)) for column in zip(*runs, strict=True))
+    print(f"import numpy {numpy * 1e3:.1f} ms, then heurcache {ours * 1e3:.1f} ms")
+    harness.at_most("import heurcache / import numpy", ours / numpy, 0.5)
+
+
+if __name__ == "__main__":
+    harness.versions("numpy", "numba")
+    warm_calls()
+    imports()
