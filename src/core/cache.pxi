@@ -42,7 +42,7 @@ cdef class KeyTable:
         cdef Entry* entry = table_find(&self.table, hash, words, count)
         if entry != NULL and not entry.used:
             entry.used = True
-        self.lock.end_read(loan, NULL if entry == NULL else entry.value)
+        self.lock.end_read(loan, <PyObject*>NULL if entry == NULL else entry.value)
 
     @cython.final
     cdef Removed remove(self, size_t position) noexcept:
