@@ -176,7 +176,7 @@ class Problem:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Problem):
             return NotImplemented
-        return (self.operator, self.text) == (other.operator, other.text)
+        return self.operator == other.operator and self.text == other.text
 
     def __hash__(self) -> int:
         return hash((self.operator, self.text))

@@ -1,6 +1,7 @@
 import copy
 import gc
 import pickle
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -66,10 +67,23 @@ def test_a_used_layer_is_freed(arrays):
     x, w, _ = arrays
     layer = hc.Conv2d(w)
     layer(x)
-    references = weakref.ref(layer), weakref.ref(layer._fixed["w"])
+    references = weakref.ref(layer), weakref.ref(layer._weights.arguments["w"])
     del layer
     gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_inputs_of_many_sizes_share_the_packed_weights(normal):
+    w, x = normal(64, 64, 3, 3), normal(1, 64, 60, 20)
+    for name in hc.Conv2d(w).algorithms(x):
+        run = hc.Conv2d(w, flip=True).using(name)
+        run(x[:, :, :20].copy())
+        tracemalloc.start()
+        for height in range(21, 41):
+            run(x[:, :, :height].copy())
+        grown = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert grown < 10 * w.nbytes, name
 
 
 def test_bad_arguments_are_refused_at_once_in_the_layers_name(arrays):

@@ -97,10 +97,12 @@ def test_overflow_gives_infinity_without_a_warning(each_algorithm, recwarn):
     assert not recwarn
 
 
-def test_batch_invariant_bits_do_not_depend_on_the_batch(normal):
-    a, b = normal(40, 9, 70), normal(70, 11)
+@pytest.mark.parametrize(("k", "n"), [(5, 5), (70, 11), (300, 1), (700, 130)])
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_batch_invariant_bits_depend_on_neither_the_batch_nor_the_rows(normal, k, n, dtype):
+    a, b = normal(12, 9, k, dtype=dtype), normal(k, n, dtype=dtype)
     with hc.settings(batch_invariant=True):
-        assert_array_equal(hc.matmul(a, b)[7:8], hc.matmul(a[7:8], b))
-        for name in {*hc.matmul.algorithms(a, b)} & {*hc.matmul.algorithms(a[7:8], b)}:
-            run = hc.matmul.using(name)
-            assert_array_equal(run(a, b)[7:8], run(a[7:8], b), err_msg=name)
+        for run in [hc.matmul, *map(hc.matmul.using, hc.matmul.algorithms(a, b))]:
+            whole = run(a, b)
+            for part in np.s_[7:8], np.s_[7], np.s_[7, 2:5], np.s_[7, 3:4], np.s_[7, 3]:
+                assert_array_equal(run(a[part], b), whole[part], err_msg=repr(run))

@@ -12,8 +12,7 @@ import numpy as np
 from ..algorithm import Adopted, Config
 from ..errors import ArgumentError
 from .algorithm import Bound, Kernel
-from .quantised import Quantized
-from .runner import values_of
+from .quantised import Quantized, values_of
 from .task import TensorTask
 
 if TYPE_CHECKING:

@@ -52,7 +52,8 @@ class Kernel:
     # An object with the integers `function` and `state`, as `_core.NativeCall` takes it.
     native: Any = None
     # For a `packed` task: takes the staged second operand and its int32 zero points for each
-    # channel (None unless quantised). The kernel gets the result in that operand's place.
+    # channel (None unless quantised). The kernel gets the result in that operand's place. Native
+    # kernels that have the same `packed_format` share it.
     pack: Callable[[Array, Array | None], Any] | None = None
     # Whether `run` wraps a user's function, which takes a device's arrays on that device.
     adopted: bool = False
@@ -86,6 +87,9 @@ class BuiltinAlgorithm(Algorithm, Generic[T]):
 
     # Whether the kernel runs the epilogue of a quantised task. If not, the front end does.
     requantises: bool = False
+
+    # Whether it makes its own result, so that writing to an `out` costs it a copy.
+    allocates: bool = False
 
     def stage(self, task: T, config: Config) -> T:
         """Return the task that the kernel wants to see. Start from `task.plain()`."""
@@ -194,7 +198,8 @@ class NativeAlgorithm(BuiltinAlgorithm[T]):
 
     def make(self, task: T, config: Config, children: Sequence[Choice]) -> Kernel:
         native = self.planned(task, config)
-        return Kernel(native=native, pack=getattr(native, "pack", None) if task.packed else None)
+        pack = getattr(native, "pack", None) if task.packed else None
+        return Kernel(native=native, pack=pack)
 
 
 def copied(task: TensorTask, staged: TensorTask) -> list[str]:

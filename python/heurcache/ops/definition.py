@@ -92,7 +92,7 @@ class BuiltinDefinition(Definition, Generic[T]):
                 self._loaded.add(backend)
 
     def runner(self, choice: Choice) -> Runner:
-        return runner.build(self.name, choice, self.positions, {})
+        return runner.build(self.name, choice, self.positions)
 
     def trials(self, task: T, arguments: Sequence[Any] | None) -> Trials:
         from .trials import GeneratedTrials

@@ -9,7 +9,7 @@ That package exports:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -27,11 +27,10 @@ def package(backend: str) -> Any:
     return import_module(f"{__package__}.{backend}")
 
 
-def call(choice: Choice, fixed: Mapping[str, Any]) -> Callable[..., Any]:
+def call(choice: Choice, weights: Any) -> Callable[..., Any]:
     task: TensorTask = choice.task
     if isinstance(choice.candidate.algorithm, Reference):
         return on_host(task, choice.candidate.algorithm)
-    weights = fixed.get(task.operands[1])
     return package(task.backend.name).call(choice, weights)  # type: ignore[no-any-return]
 
 
@@ -43,7 +42,7 @@ def on_host(task: TensorTask, reference: Reference[Any]) -> Callable[..., Any]:
         for name, (given, _) in task.sources.items()
     }
     dense = problem.owner.analyse(problem.with_values(**specs), task.settings.replace(device=None))
-    host = HostCall(problem.operator, dense, reference.bind(dense, {}, ()), {})
+    host = HostCall(problem.operator, dense, reference.bind(dense, {}, ()))
 
     def run(*arguments: Any) -> Any:
         *inputs, out, scales = arguments

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -12,33 +13,34 @@ from ..errors import bad_argument
 from . import epilogue
 from .algorithm import Bound
 from .memory import Transform, allocator, copier, operand_viewer, unchanged
+from .quantised import Quantized, values_of
 from .scales import Scales
 from .task import TensorTask
 from .types import Array
 
 
-class HostCall:
-    """Takes the arguments' arrays in the order of `task.operands`, then their `Scales` or None.
+class Weights:
+    """A layer's arguments, and the staged or packed forms of its arrays that plans are using.
+    Plans for inputs of different sizes mostly want the same form, which is then made once."""
 
-    `fixed` has the arrays that never change, a layer's, which are staged and packed once. A
-    quantised layer gives their zero points in `w_zero`.
-    """
+    def __init__(self, **arguments: Any) -> None:
+        self.arguments = arguments
+        self.forms: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+
+
+class HostCall:
+    """Takes the arguments' arrays in the order of `task.operands`, then their `Scales` or None."""
 
     def __init__(
-        self,
-        operator: str,
-        task: TensorTask,
-        bound: Bound,
-        fixed: Mapping[str, Array],
-        w_zero: Array | None = None,
+        self, operator: str, task: TensorTask, bound: Bound, weights: Weights | None = None
     ) -> None:
         self._operator, self._task = operator, task
         self._staged: TensorTask = bound.task
         self._kernel = bound.kernel
         self._ready = {
-            name: self._packed(name, self._loader(name)(array), w_zero)
-            for name, array in fixed.items()
-            if getattr(self._staged, name)
+            name: self._fixed(name, weights)
+            for name in task.operands
+            if weights and name in weights.arguments and getattr(self._staged, name)
         }
         self._run: Callable[..., Array] | None = None
 
@@ -132,9 +134,22 @@ class HostCall:
     def _packs(self, name: str) -> bool:
         return bool(self._kernel.pack and self._task.packed and name == self._task.operands[1])
 
-    def _packed(self, name: str, array: Array, w_zero: Array | None) -> Any:
-        pack = self._kernel.pack
-        return pack(array, w_zero) if pack and self._packs(name) else array
+    def _fixed(self, name: str, weights: Weights) -> Any:
+        """Return what the kernel takes for one of a layer's arrays."""
+        task, argument = self._task, weights.arguments[name]
+        pack = self._kernel.pack if self._packs(name) else None
+        packing = getattr(self._kernel.native, "packed_format", None) if pack else "staged"
+        key = name, getattr(task, name), getattr(self._staged, name), packing
+        if (form := weights.forms.get(key)) is None:
+            form = self._loader(name)(values_of(argument))
+            if pack:
+                zeros, channels = None, task.out.shape[task.channel_axis]
+                if isinstance(argument, Quantized):
+                    zeros = np.full(channels, argument.qtype.zero_point, np.int32)
+                form = pack(form, zeros)
+            if packing:
+                weights.forms[key] = form
+        return form
 
     def _native_run(self) -> Callable[..., Any]:
         staged = self._staged

@@ -76,7 +76,9 @@ class QuantType:
         return self._zero_point
 
     def _channels(self) -> int | None:
-        return max(np.size(self._scale), np.size(self._zero_point)) if self._spec.per_channel else None
+        return (
+            max(np.size(self._scale), np.size(self._zero_point)) if self._spec.per_channel else None
+        )
 
     def _heurcache_spec_(self) -> QuantSpec:
         return self._spec
@@ -135,7 +137,9 @@ class Quantized:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._values.shape if hasattr(self._values, "shape") else spec_of(self._values).shape)
+        return tuple(
+            self._values.shape if hasattr(self._values, "shape") else spec_of(self._values).shape
+        )
 
     def dequantize(self) -> Any:
         """Return the real numbers, as a float32 array of the same kind as `values`."""
@@ -171,8 +175,14 @@ class Quantized:
         return f"Quantized({self._values!r}, {self._qtype!r})"
 
 
+def values_of(operand: Any) -> Any:
+    return operand._values if isinstance(operand, Quantized) else operand
+
+
 @lru_cache(maxsize=512)
-def _numpy_spec(shape: Any, strides: Any, dtype: Any, alignment: int, quant: QuantSpec) -> TensorSpec:
+def _numpy_spec(
+    shape: Any, strides: Any, dtype: Any, alignment: int, quant: QuantSpec
+) -> TensorSpec:
     """Each layer of a network makes a new Quantized, which the next one's key must describe."""
     return TensorSpec(shape, dtype, strides, alignment=alignment, quant=quant)
 
@@ -196,7 +206,10 @@ def _frozen(array: npt.NDArray[Any]) -> Any:
 def _stored(values: Any, storage: str) -> Any:
     """Return the values in the storage's dtype, having checked that they fit."""
     dtype, least, most = STORAGES[storage]
-    if storage != "uint4" and dtype == (values if type(values) is np.ndarray else spec_of(values)).dtype:
+    if (
+        storage != "uint4"
+        and dtype == (values if type(values) is np.ndarray else spec_of(values)).dtype
+    ):
         return values
     spec = spec_of(values)
     if spec.dtype.kind not in "iu" and spec.size:

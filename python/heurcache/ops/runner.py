@@ -11,27 +11,25 @@ import numpy as np
 from ..algorithm import Choice, Runner
 from ..problem import NUMPY
 from . import devices
-from .host import HostCall
+from .host import HostCall, Weights
 from .kinds import converting
-from .quantised import Quantized
+from .quantised import Quantized, values_of
 from .scales import Scales
 from .task import TensorTask
-from .types import Array
 
 
 def build(
-    operator: str, choice: Choice, positions: Mapping[str, int], fixed: Mapping[str, Any]
+    operator: str, choice: Choice, positions: Mapping[str, int], weights: Weights | None = None
 ) -> Runner:
     """Return a callable that takes the operands and `out_dtype` at `positions`, but for those that
-    are `fixed`. Its errors name `operator`."""
+    a layer's `weights` hold. Its errors name `operator`."""
     task: TensorTask = choice.task
-    arrays = {name: values_of(fixed[name]) for name in task.operands if fixed.get(name) is not None}
+    fixed = weights.arguments if weights else {}
     if task.backend.name != "cpu":
-        return _unwrapping(operator, task, devices.call(choice, arrays), positions, fixed)
+        on_device = devices.call(choice, values_of(fixed.get(task.operands[1])))
+        return _unwrapping(operator, task, on_device, positions, fixed)
 
-    to_host = task.backend.to_host
-    arrays = {name: to_host(array) for name, array in arrays.items()}
-    host = HostCall(operator, task, choice.kernel, arrays, _fixed_zero_points(task, fixed))
+    host = HostCall(operator, task, choice.kernel, weights)
     kinds = {source.given.kind for name, source in task.sources.items() if name not in fixed}
     if kinds == {NUMPY} and task.result.shape:
         slow = _unwrapping(operator, task, host, positions, fixed)
@@ -39,17 +37,6 @@ def build(
     in_order = {name: place for place, name in enumerate(task.operands)}
     call = converting(task, host.native(in_order, host) or host)
     return _unwrapping(operator, task, call, positions, fixed)
-
-
-def values_of(operand: Any) -> Any:
-    return operand._values if isinstance(operand, Quantized) else operand
-
-
-def _fixed_zero_points(task: TensorTask, fixed: Mapping[str, Any]) -> Array | None:
-    weights = fixed.get(task.operands[1])
-    if not isinstance(weights, Quantized):
-        return None
-    return np.full(task.out.shape[task.channel_axis], weights.qtype.zero_point, np.int32)
 
 
 def _unwrapping(

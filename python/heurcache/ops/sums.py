@@ -44,6 +44,12 @@ def bytes_per_sum(task: TensorTask) -> int:
     return 2 * working_type(task).itemsize + (16 if task.eight_bit else 0)
 
 
+def by_rows(a: Array, b: Array, out: Array | None = None) -> Array:
+    """Return `a @ b` with one call of BLAS for each row, whose bits then depend on no other."""
+    target = None if out is None else out[..., None, :]
+    return np.matmul(a[..., None, :], b[..., None, :, :], target)[..., 0, :]  # type: ignore[no-any-return]
+
+
 def product_seconds(count: int, m: int, k: int, n: int, dtype: DType, threads: int) -> float:
     """Return a model's time for `numpy.matmul` on `count` products."""
     if dtype not in BLAS_TYPES:

@@ -14,8 +14,9 @@ from ..algorithm import Choice, Trials, Untunable
 from ..backends import for_device
 from ..problem import QuantSpec, TensorSpec
 from . import contract, devices, runner
+from .host import Weights
 from .memory import allocate_exactly, distinct, operand_viewer
-from .quantised import STORAGES, Quantized, QuantType
+from .quantised import STORAGES, Quantized, QuantType, values_of
 from .scales import Scales
 from .task import TensorTask, footprint, memory_order
 from .types import Array, kind_of
@@ -28,7 +29,7 @@ _PERIOD = 16381
 
 
 class GeneratedTrials(Trials):
-    """Every run writes to one `out` of the result's layout, so that it can be poisoned."""
+    """Runs write to one `out` of the result's layout, so that it can be poisoned."""
 
     def __init__(self, definition: BuiltinDefinition[Any], task: TensorTask) -> None:
         self._definition, self._task = definition, task
@@ -57,14 +58,16 @@ class GeneratedTrials(Trials):
             if qtype and name in values:
                 values[name] = Quantized._unchecked(values[name], qtype, None)
         values["out_dtype"] = self._qtypes.get("out_dtype")
-        definition = self._definition
+        definition, algorithm = self._definition, choice.candidate.algorithm
+        if getattr(algorithm, "allocates", False) and self._task.problem.values["out"] is None:
+            values["out"] = None
         if self._task.packed:
-            fixed = {name: values.get(name) for name in ("w", "bias")}
-            run = runner.build(definition.name, choice, definition.positions, fixed)
+            weights = Weights(w=values["w"], bias=values.get("bias"))
+            run = runner.build(definition.name, choice, definition.positions, weights)
         else:
             run = choice.runner
         call = partial(run, *map(values.get, definition.positions))
-        foreign = not choice.candidate.algorithm.builtin
+        foreign = not algorithm.builtin
 
         def trial() -> Any:
             self._foreign = foreign
@@ -80,7 +83,7 @@ class GeneratedTrials(Trials):
         self._home.assign(self._out, np.broadcast_to(poison, self._task.result.shape))
 
     def fault(self, result: Any) -> str | None:
-        task, out = self._task, self._home.to_host(self._out)
+        task, out = self._task, self._on_host(result)
         if self._check is None:
             views = {name: self._view(name, array) for name, array in self._inputs.items()}
             self._check = contract.Check(task, views, self._scales)
@@ -91,10 +94,13 @@ class GeneratedTrials(Trials):
             return self._changed_input() or contract.difference(task, out, self._reference())
 
     def digest(self, result: Any) -> object:
-        out = self._home.to_host(self._out).transpose(memory_order(self._task.result))
+        out = self._on_host(result).transpose(memory_order(self._task.result))
         if out.dtype.char in "gG":  # Extended floats have padding bytes, which mean nothing.
             out = out.astype(np.complex128)
         return zlib.crc32(np.ascontiguousarray(out).reshape(-1).view(np.uint8).data)
+
+    def _on_host(self, result: Any) -> Array:
+        return self._home.to_host(values_of(result))
 
     def _view(self, name: str, array: Array) -> Array:
         """Return the operand's view of host values, which a device may have laid out anew."""

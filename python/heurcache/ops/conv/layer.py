@@ -18,6 +18,7 @@ from ...settings import current
 from .. import runner
 from ..coercion import as_array
 from ..definition import coerce
+from ..host import Weights
 from ..quantised import Quantized
 from ..types import native
 from . import analysis
@@ -31,7 +32,7 @@ _POSITIONS = {name: place for place, name in enumerate(_SIGNATURE.parameters)}
 class Conv2d(Dispatcher):
     """A convolution layer: `layer(x, z=None, out=None)` is `conv_bias` with these arguments.
 
-    It keeps a detached copy of `w` and `bias`, and packs the filters once for each plan in use.
+    It keeps a detached copy of `w` and `bias`, and packs the filters once for each algorithm in use.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class Conv2d(Dispatcher):
     ) -> None:
         modes = dict.fromkeys(_POSITIONS, _core.OPERAND)
         super().__init__(definition, _SIGNATURE, modes, parent=conv_bias)
-        self._fixed = {"w": _own("w", w), "bias": _own("bias", bias), "out_dtype": out_dtype}
+        self._weights = Weights(w=_own("w", w), bias=_own("bias", bias), out_dtype=out_dtype)
         options = {
             "stride": stride,
             "padding": padding,
@@ -61,7 +62,7 @@ class Conv2d(Dispatcher):
             "activation": activation,
         }
         # Through the key, so that the layer holds values and not the caller's lists.
-        self._template = conv_bias.problem(TensorSpec(()), **self._fixed, **options)
+        self._template = conv_bias.problem(TensorSpec(()), **self._weights.arguments, **options)
         self._options = {name: self._template.values[name] for name in options}
         analysis.check_layer(_NAME, self._template.values)
 
@@ -75,10 +76,10 @@ class Conv2d(Dispatcher):
         return problem
 
     def _runner(self, choice: Choice) -> Runner:
-        return runner.build(_NAME, choice, _POSITIONS, self._fixed)
+        return runner.build(_NAME, choice, _POSITIONS, self._weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), {**self._fixed, **self._options})
+        return _restore, (type(self), {**self._weights.arguments, **self._options})
 
     def __repr__(self) -> str:
         parameters = inspect.signature(Conv2d.__init__).parameters

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...algorithm import Algorithm, Choice, Config, Runner
-from ...problem import Problem, TensorSpec
+from ...problem import MAX_ALIGNMENT, Problem
 from ...settings import Settings
 from .. import runner
 from ..definition import BuiltinDefinition
@@ -36,15 +37,12 @@ class ConvDefinition(BuiltinDefinition[ConvTask]):
         return self.family(task, *traits), sizes
 
     def without_batch(self, task: ConvTask) -> ConvTask:
-        if task.batch == 1 or task.result.ndim < 4:
+        if task.result.ndim < 4:
             return task
-        values = task.problem.values
         single = {
-            name: TensorSpec(
-                (1, *spec.shape[1:]), spec.dtype, spec.strides, spec.device, quant=spec.quant
-            )
+            name: replace(spec, shape=(1, *spec.shape[1:]), alignment=MAX_ALIGNMENT)
             for name in ("x", "bias", "z", "out")
-            if (spec := values.get(name)) and spec.ndim == 4
+            if (spec := task.problem.values.get(name)) and spec.ndim == 4
         }
         return self.analyse(task.problem.with_values(**single), task.settings)
 
@@ -69,7 +67,7 @@ class Conv2dDefinition(ConvDefinition):
     def runner(self, choice: Choice) -> Runner:
         if isinstance(choice.candidate.algorithm, Delegation):
             choice = choice.children[0]
-        return runner.build(self.name, choice, self.positions, {})
+        return runner.build(self.name, choice, self.positions)
 
 
 def _conv2d(

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...algorithm import Choice, Runner
-from ...problem import NUMPY, Problem, TensorSpec
+from ...problem import MAX_ALIGNMENT, NUMPY, Problem
 from ...settings import Settings
 from ..definition import BuiltinDefinition
 from . import analysis
 from .reference import MatmulReference
 from .task import MatmulTask
+
+_TYPICAL_ROWS = 64
 
 
 class MatmulDefinition(BuiltinDefinition[MatmulTask]):
@@ -39,17 +42,14 @@ class MatmulDefinition(BuiltinDefinition[MatmulTask]):
         return family, (task.count, task.m, task.k, task.n)
 
     def without_batch(self, task: MatmulTask) -> MatmulTask:
-        if not task.batch:
-            return task
-        single = {
-            name: TensorSpec(
-                spec.shape[-2:], spec.dtype, spec.strides[-2:], spec.device, quant=spec.quant
-            )
-            for name in task.operands
-            for spec in [getattr(task, name)]
-        }
-        problem = task.problem.with_values(**single, transpose_a=False, transpose_b=False)
-        return self.analyse(problem, task.settings)
+        # Rows count as batch too, since a dense layer's batch is its rows.
+        rows = min(max(task.k, task.n), _TYPICAL_ROWS)
+        a = replace(task.a, shape=(rows, task.k), strides=None, alignment=MAX_ALIGNMENT)  # type: ignore[arg-type]
+        b = replace(
+            task.b, shape=task.b.shape[-2:], strides=task.b.strides[-2:], alignment=MAX_ALIGNMENT
+        )
+        values = {"a": a, "b": b, "transpose_a": False, "transpose_b": False, "out": None}
+        return self.analyse(task.problem.with_values(**values), task.settings)
 
 
 def _direct(task: MatmulTask, ufunc: Callable[..., Any], general: Runner) -> Runner:

@@ -26,7 +26,10 @@ class MatmulReference(Reference[MatmulTask]):
     def seconds(self, task: MatmulTask, config: Config) -> float:
         *batch, m, n, k = tile = _tile(task)
         dtype, products = sums.working_type(task), math.prod(batch)
-        product = sums.product_seconds(products, m, k, n, dtype, task.settings.threads)
+        calls = m if task.settings.batch_invariant else 1
+        product = sums.product_seconds(
+            products * calls, m // calls, k, n, dtype, task.settings.threads
+        )
         half = any(spec.dtype.char == "e" for spec in task.factors)
         copying = products * (m * k + k * n + 2 * m * n) * (2.5e-9 if half else 0.4e-9)
         count = math.prod(map(ceil_div, (*task.out.shape, task.k), tile))
@@ -35,6 +38,7 @@ class MatmulReference(Reference[MatmulTask]):
     def make(self, task: MatmulTask, config: Config, children: Sequence[Choice]) -> Kernel:
         *sizes, depth = _tile(task)
         dtype = sums.working_type(task)
+        multiply = sums.by_rows if task.settings.batch_invariant else np.matmul
 
         def run(a: Array, b: Array, out: Array, scales: Scales | None) -> None:
             for tile in tiles(out.shape, sizes):
@@ -46,7 +50,7 @@ class MatmulReference(Reference[MatmulTask]):
                     if scales:
                         left -= scales.x_zero
                         right -= scales.w_zero[columns]
-                    total += np.matmul(left, right)
+                    total += multiply(left, right)
                     del left, right
                 total = sums.to_accumulator(total, task.types.accumulator)
                 epilogue.finish(task, total, None, None, out, scales, tile)
@@ -65,10 +69,12 @@ def _tile(task: MatmulTask) -> tuple[int, ...]:
     if "reference" not in task.memo:
         budget, rank = sums.tile_budget(task.settings), len(task.batch)
         # Halving the longest side keeps a tile near a cube, which has the most work for its size.
-        sides = [max(side, 1) for side in (task.m, task.n, task.k)]
+        apart = task.settings.batch_invariant  # Rows are then cut like a batch, and no other side.
+        sides = [max(side, 1) for side in (1 if apart else task.m, task.n, task.k)]
         while _bytes(task, sides) > budget:
             longest = sides.index(max(sides))
             sides[longest] = ceil_div(sides[longest], 2)
-        whole = (*task.batch, *sides)
-        task.memo["reference"] = tile_shape(whole, range(rank), lambda s: _bytes(task, s) <= budget)
+        whole = (*task.batch, task.m if apart else sides[0], *sides[1:])
+        order = range(rank + 1)
+        task.memo["reference"] = tile_shape(whole, order, lambda s: _bytes(task, s) <= budget)
     return task.memo["reference"]  # type: ignore[no-any-return]

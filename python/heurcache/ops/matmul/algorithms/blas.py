@@ -11,25 +11,32 @@ from ....backends.cpu import blas
 from ....problem import TensorSpec
 from ... import sums
 from ...algorithm import BuiltinAlgorithm, Kernel
-from ...task import compact
+from ...task import compact, dense
 from ..task import MatmulTask
 
 
 class Blas(BuiltinAlgorithm[MatmulTask]):
     name = "blas"
     accumulators = sums.BLAS_TYPES
-    # NumPy makes one call of BLAS for each matrix.
+    # Under that setting it goes row by row.
     batch_invariant = True
 
     def stage(self, task: MatmulTask, config: Config) -> MatmulTask:
         task = task.plain()
+        if task.settings.batch_invariant:
+            task = task.replace(a=dense(task.a), out=dense(task.out))
         return task.replace(a=for_blas(task.a), b=for_blas(task.b), out=for_blas(task.out))
 
     def seconds(self, task: MatmulTask, config: Config) -> float:
         dtype, threads = task.types.accumulator, task.settings.threads
+        if task.settings.batch_invariant:
+            return sums.product_seconds(task.count * task.m, 1, task.k, task.n, dtype, threads)
         return sums.product_seconds(task.count, task.m, task.k, task.n, dtype, threads)
 
     def make(self, task: MatmulTask, config: Config, children: Sequence[Choice]) -> Kernel:
+        if task.settings.batch_invariant:
+            rows = blas.limited(sums.by_rows, task.settings)
+            return Kernel(lambda a, b, out, scales: rows(a, b, out))
         multiply = blas.limited(np.matmul, task.settings)
         return Kernel(lambda a, b, out, scales: multiply(a, b, out), ufunc=multiply)
 
