@@ -181,7 +181,7 @@ def _store(value: Any) -> str:
     text = os.fsdecode(value).strip()
     if text.lower() == "none":
         return "none"
-    if "://" not in text:
+    if "://" not in text and not re.match(r"rediss?(:|//)", text, re.IGNORECASE):
         return _path(text)
     if not text.startswith(("redis://", "rediss://")):
         raise ValueError
@@ -230,8 +230,9 @@ def _parse(caller: str, label: str, name: str, value: Any) -> Any:
     try:
         return kind.parse(value)
     except (ValueError, TypeError):
-        if isinstance(value, str):
-            value = re.sub(r"://.*", "://...", value)  # A mistyped URL may hold a password.
+        if isinstance(value, str | bytes):  # A mistyped URL may hold a password.
+            text = os.fsdecode(value)
+            value = re.sub(r"(?s)(://|[:/]+(?=.*[@?])).*", r"\1...", text)
         raise bad_argument(caller, label, value, kind.allowed) from None
 
 

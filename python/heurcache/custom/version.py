@@ -1,6 +1,7 @@
 """The default version of an algorithm: a hash of what its body does, wherever it stands."""
 
 import dis
+import enum
 import functools
 import hashlib
 import inspect
@@ -9,7 +10,11 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...))
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), enum.Enum)
+
+# These vary with the layout, or with whether a name was imported in the same file or notebook cell.
+_IGNORED = ("NOP", "EXTENDED_ARG", "PUSH_NULL")
+_ALIASES = {"LOAD_METHOD": "LOAD_ATTR"}
 
 
 def version_of(*things: Any) -> str:
@@ -53,10 +58,10 @@ def _callable(function: Any) -> Iterator[str]:
 def _instructions(code: CodeType) -> Iterator[str]:
     # Indices, and the no-ops that mark lines, shift with the layout; so take what they refer to.
     listed = list(dis.get_instructions(code))
-    kept = [i for i in listed if i.opname not in ("NOP", "EXTENDED_ARG")]
+    kept = [i for i in listed if i.opname not in _IGNORED]
     yield " ".join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
     for instruction in kept:
-        yield instruction.opname
+        yield _ALIASES.get(instruction.opname, instruction.opname)
         if instruction.opcode in dis.hasjrel:
             yield str(sum(other.offset < instruction.argval for other in kept))
         elif instruction.opcode in dis.hasconst and instruction.arg is not None:

@@ -56,8 +56,15 @@ class Case:
         self.plans: weakref.WeakSet[Plan] = weakref.WeakSet()
 
     def invalidate(self) -> None:
-        for plan in _members(self.plans):
+        for plan in self.live_plans():
             plan.stale, plan.countdown = True, 0
+
+    def live_plans(self) -> list[Plan]:
+        while True:
+            try:
+                return list(self.plans)
+            except RuntimeError:  # Another thread added one meanwhile.
+                continue
 
 
 class Memory:
@@ -125,11 +132,3 @@ def _circumstances(task: Task) -> tuple[Any, ...]:
     store = settings.store if uses_store(settings) else "none"
     frozen_plan = settings.mode == "frozen" and settings.plan is not None
     return task.backend, settings.threads, settings.isa, store, settings.plan, frozen_plan
-
-
-def _members(plans: weakref.WeakSet[Plan]) -> list[Plan]:
-    while True:
-        try:
-            return list(plans)
-        except RuntimeError:  # Another thread added one meanwhile.
-            continue

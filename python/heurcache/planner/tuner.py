@@ -21,7 +21,7 @@ from ..tuning.measure import Bench
 from ..tuning.search import Entrant, Search
 from . import constraints
 from .choose import Chooser, current_outcomes, ranking_of, searches_used_up
-from .memory import Case, case_of, knowledge_of, memory_of
+from .memory import Case, case_of, knowledge_of, memory_of, walk
 
 _log = logging.getLogger("heurcache")
 
@@ -30,6 +30,8 @@ SHARE = 0.1
 
 # A guess at what a first slice costs beyond its runs: making the trials, and a write to the store.
 _FIRST_SETUP = 0.002
+
+_LEASED = "another host is measuring it"
 
 Arguments = Sequence[Any] | None
 
@@ -67,9 +69,23 @@ def is_due(task: Task) -> bool:
     """Return whether calls may still lead to measuring this task."""
     if task.empty or case_of(task).hopeless or searches_used_up(task):
         return False
-    unmeasured = _field(task, everything=False)[0]
+    unmeasured, incumbent = _field(task, everything=False)
+    if incumbent:
+        _drop_guesses(task)
     alone = [candidate.name for candidate in unmeasured] == [task.problem.owner.reference]
     return bool(unmeasured) and not (alone and task.settings.mode == "auto")
+
+
+def _drop_guesses(task: Task) -> None:
+    """Make plans that were guessed take up a ranking that another process has stored since."""
+    case = case_of(task)
+    if case.obstacle == _LEASED:
+        case.obstacle = None
+    for plan in case.live_plans():
+        for node in walk(plan.choice):
+            same = node.task.settings is task.settings and node.task.problem == task.problem
+            if same and node.origin in ("predicted", "heuristic"):
+                plan.stale, plan.countdown = True, 0
 
 
 def measure(task: Task, arguments: Arguments, *, everything: bool = False) -> bool:
@@ -217,7 +233,7 @@ def _slice(task: Task, case: Case, arguments: Arguments, credit: float, everythi
         and not everything
         and not store.lease(*name, min(4 * task.settings.budget + 30, 3600))
     ):
-        case.obstacle = "another host is measuring it"
+        case.obstacle = _LEASED
         return False
     token = _in_trial.set(True)
     try:

@@ -5,9 +5,19 @@ from importlib import import_module
 
 from .base import Source, Store, StoreError
 from .guarded import GuardedStore
+from .location import default_path, for_this_host, label_of
 from .record import Outcome, Record
 
-__all__ = ["Outcome", "Record", "Source", "Store", "StoreError", "guarded_store", "open_store"]
+__all__ = [
+    "Outcome",
+    "Record",
+    "Source",
+    "Store",
+    "StoreError",
+    "guarded_store",
+    "label_of",
+    "open_store",
+]
 
 
 def open_store(location: str | None) -> Store:
@@ -15,10 +25,10 @@ def open_store(location: str | None) -> Store:
     if location is not None and "://" in location:
         store: Store = import_module(".redis", __name__).RedisStore(location)
         return store
-    from .location import default_path, for_this_host
     from .sqlite import SqliteStore
 
-    return SqliteStore(for_this_host(location or default_path()))
+    path = location or default_path()
+    return SqliteStore(for_this_host(path), seed=path)
 
 
 @lru_cache(maxsize=64)
@@ -26,4 +36,4 @@ def guarded_store(location: str | None) -> Store | None:
     """Return the store for use within calls, which none of its faults may break."""
     if location == "none":
         return None
-    return GuardedStore(location or "in the cache folder", lambda: open_store(location))
+    return GuardedStore(label_of(location), lambda: open_store(location))

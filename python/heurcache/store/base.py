@@ -10,9 +10,16 @@ from .record import Record
 # (candidate name, version) -> False if it ever failed a check, else True if it ever passed one.
 Verdicts: TypeAlias = dict[tuple[str, str], bool]
 
+# Past this many records, a store drops those that were written longest ago.
+MAX_RECORDS = 250_000
+
 
 class StoreError(Error):
     """A store cannot be used. The message holds no password."""
+
+
+class Unavailable(StoreError):
+    """A store cannot be reached, so that asking again at once would only cost time."""
 
 
 class Source(ABC):
@@ -43,7 +50,8 @@ class Store(Source):
         """Merge each record over the stored one, and add its verdicts. Durable on return."""
 
     @abstractmethod
-    def delete(self, records: Iterable[Record]) -> None: ...
+    def delete(self, records: Iterable[Record]) -> None:
+        """Remove records. Their verdicts stay: an algorithm that failed is still not trusted."""
 
     def lease(self, identity: str, operator: str, problem: str, seconds: float) -> bool:
         """Claim the measuring of a problem for a time. False means that another host has it."""

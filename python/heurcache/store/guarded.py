@@ -1,31 +1,32 @@
 """A store whose every fault is a miss, and one warning."""
 
+import itertools
 import logging
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from ..errors import warn
-from .base import Store, Verdicts
+from .base import Store, Unavailable, Verdicts
 from .record import Record
 
 _log = logging.getLogger("heurcache")
 _T = TypeVar("_T")
 
-# After a fault that took time, as a time-out does, the store is left alone for this many times as
-# long. So a dead server or a stuck lock costs a bounded share of a program's time.
+# A store that is out of reach, or slow to fail, is left alone for this many times as long as the
+# fault took. So a dead server or a stuck lock costs a bounded share of a program's time.
 _REST_FACTOR = 30
-_SLOW_FAULT = 0.05
+_SHORTEST_REST = 1.0
+_SLOW_FAULT = 1.0
 
 
 class GuardedStore(Store):
     def __init__(self, label: str, opener: Callable[[], Store]) -> None:
-        self._label = re.sub(r"(?<=://).*@|\?.*", "", label) if "://" in label else label
+        self._label = label
         self._opener = opener
         self._store: Store | None = None
         self._resting_until = 0.0
-        self._faults = 0
+        self._faults = itertools.count()
 
     def get(self, identity: str, operator: str, problem: str) -> Record | None:
         return self._attempt(lambda store: store.get(identity, operator, problem), None)
@@ -60,14 +61,14 @@ class GuardedStore(Store):
         try:
             if self._store is None:
                 self._store = self._opener()
+                start = time.monotonic()  # Importing a client is slow, and happens only once.
             return action(self._store)
         except Exception as error:
             now = time.monotonic()
-            if now - start > _SLOW_FAULT and self._faults:
-                self._resting_until = now + _REST_FACTOR * (now - start)
-            self._faults += 1
-            message = f"the store {self._label} has a fault: {error}"
+            if isinstance(error, Unavailable) or now - start > _SLOW_FAULT:
+                self._resting_until = now + max(_REST_FACTOR * (now - start), _SHORTEST_REST)
+            message = f"the store {self._label} has a fault: {str(error).rstrip('.')}"
         _log.info("%s", message)
-        if self._faults == 1:
+        if next(self._faults) == 0:
             warn(f"{message}. Calls go on, but may be measured again")
         return miss

@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 # A ranked algorithm keeps its place unless a rival is faster by more than this factor.
 MARGIN = 1.05
+
+# What reading a malformed record's JSON may raise.
+MALFORMED = (ValueError, TypeError, KeyError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,7 @@ class Outcome:
     estimate: float | None = None
 
     def to_json(self) -> dict[str, Any]:
-        plain = asdict(Outcome("", "", "timed"))
-        fields = asdict(self).items()
+        plain, fields = vars(Outcome("", "", "timed")), vars(self).items()
         return {key: value for key, value in fields if key == "status" or value != plain[key]}
 
     @classmethod
@@ -86,7 +88,10 @@ class Record:
         while old and new:
             overtakes = _seconds(new[0]) * MARGIN < _seconds(old[0])
             merged.append((new if overtakes else old).pop(0))
-        return replace(self, outcomes=(*merged, *old, *new), spent=self.spent + older.spent)
+        # The same tuning may arrive twice, as when a plan is imported again.
+        again = self.updated == older.updated and self.updated > 0
+        spent = max(self.spent, older.spent) if again else self.spent + older.spent
+        return replace(self, outcomes=(*merged, *old, *new), spent=spent)
 
     def before(self, other: Record | None) -> Record:
         """Return this record, followed by what another knows of other candidates."""
@@ -107,12 +112,12 @@ class Record:
 
     @classmethod
     def from_body(cls, identity: str, operator: str, problem: str, body: Any) -> Record:
-        """Raises ValueError, TypeError or KeyError unless the body is well formed."""
+        """Raises one of `MALFORMED` unless the body is well formed."""
         sizes = tuple(map(float, body["sizes"]))
-        if not all(map(math.isfinite, sizes)):
-            raise ValueError("sizes must be finite")
         outcomes = tuple(map(Outcome.from_json, body["outcomes"]))
         spent, updated = float(body.get("spent", 0)), float(body.get("updated", 0))
+        if not all(map(math.isfinite, (*sizes, spent, updated))):
+            raise ValueError("sizes and times must be finite")
         return cls(
             identity, operator, problem, str(body["family"]), sizes, outcomes, spent, updated
         )

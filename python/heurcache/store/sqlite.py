@@ -13,15 +13,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from .base import Store, StoreError, Verdicts, verdicts_of
-from .record import Record
+from .base import MAX_RECORDS, Store, StoreError, Verdicts, verdicts_of
+from .record import MALFORMED, Record
 
 FORMAT = 1
-MAX_RECORDS = 250_000
 _APPLICATION_ID = int.from_bytes(b"heur")
 _BUSY_SECONDS = 5.0
 _MAX_CONNECTIONS = 8
@@ -50,11 +49,15 @@ _connected: list[weakref.ref[SqliteStore]] = []
 
 
 class SqliteStore(Store):
-    def __init__(self, path: str) -> None:
-        self.path = path
+    """While `path` does not exist, `seed` is read in its place; the first write copies it."""
+
+    def __init__(self, path: str, seed: str | None = None) -> None:
+        self.path = os.path.abspath(path)
+        self._seed = os.path.abspath(seed or path)
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
         self._ready = False
+        self._damaged: int | None = None  # The inode of a file in which a read has met damage.
 
     def __del__(self) -> None:
         self.close()
@@ -75,7 +78,7 @@ class SqliteStore(Store):
         rows = []
         for side in ("<= ? ORDER BY scale DESC", "> ? ORDER BY scale"):
             rows += self._read(f"{select} {side} LIMIT ?", identity, operator, family, scale, count)
-        return [_record(identity, operator, *row) for row in rows]
+        return [record for row in rows if (record := _record(identity, operator, *row))]
 
     def verdicts(self, identity: str, operator: str) -> Verdicts:
         query = f"SELECT name, version, passed FROM verdicts WHERE {_MINE}"
@@ -88,7 +91,7 @@ class SqliteStore(Store):
         last = 0
         while rows := self._read(query, last):  # In pages, so that writers are not kept waiting.
             last = rows[-1][0]
-            yield from (_record(*row[1:]) for row in rows)
+            yield from (record for row in rows if (record := _record(*row[1:])))
 
     def put(self, records: Iterable[Record]) -> None:
         listed = list(records)
@@ -100,19 +103,28 @@ class SqliteStore(Store):
         self._write(lambda connection: connection.executemany(statement, keys))
 
     def _read(self, query: str, *parameters: object) -> list[Any]:
-        with _lock:
+        with _exclusively():
             connection = self._connect(create=False)
-            if connection is None or not self._has_tables(connection):
-                return []
-            return connection.execute(query, parameters).fetchall()
+            try:
+                if connection is None or not self._has_tables(connection):
+                    return []
+                return connection.execute(query, parameters).fetchall()
+            except sqlite3.DatabaseError as error:
+                if not _is_damage(error):
+                    raise
+                self._damaged = self._inode  # A write may well not touch the damaged page.
+                raise StoreError(
+                    f"it is damaged ({error}); the next write will move it to {self.path}.damaged-*"
+                ) from error
 
     def _write(self, change: Callable[[sqlite3.Connection], object]) -> None:
-        with _lock:
+        with _exclusively():
+            if self._damaged is not None and self._damaged == self._inode:
+                self._set_aside()
             try:
                 self._transact(change)
             except sqlite3.DatabaseError as error:
-                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-                if code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                if not _is_damage(error):
                     raise
                 aside = self._set_aside()
                 self._transact(change)
@@ -134,8 +146,14 @@ class SqliteStore(Store):
             raise
 
     def _connect(self, *, create: bool) -> sqlite3.Connection | None:
+        path = self.path
+        if self._seed != path and not os.path.exists(path) and os.path.exists(self._seed):
+            if create:
+                _copy(self._seed, path)
+            else:
+                path = self._seed
         try:
-            inode = os.stat(self.path).st_ino
+            inode = os.stat(path).st_ino
         except FileNotFoundError:
             inode = None
         if self._connection is not None and inode == self._inode:
@@ -146,13 +164,13 @@ class SqliteStore(Store):
                 return None
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
         self._connection = sqlite3.connect(
-            f"{Path(self.path).absolute().as_uri()}?mode={'rwc' if create else 'rw'}",
+            f"{Path(path).as_uri()}?mode={'rwc' if create else 'rw'}",
             uri=True,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
         )
-        self._inode = inode or os.stat(self.path).st_ino
+        self._inode = inode or os.stat(path).st_ino
         _connected[:] = [other for other in _connected if other() not in (None, self)]
         _connected.append(weakref.ref(self))
         _close_all(_connected[:-_MAX_CONNECTIONS])
@@ -176,6 +194,7 @@ class SqliteStore(Store):
 
     def _set_aside(self) -> str:
         self.close()
+        self._damaged, self._seed = None, self.path
         aside = f"{self.path}.damaged-{time.time_ns()}"
         with suppress(FileNotFoundError):
             if os.stat(self.path).st_ino == self._inode:  # Else another process has seen to it.
@@ -184,8 +203,37 @@ class SqliteStore(Store):
         return aside
 
 
-def _record(identity: str, operator: str, problem: str, body: str) -> Record:
-    return Record.from_body(identity, operator, problem, json.loads(body))
+@contextmanager
+def _exclusively() -> Iterator[None]:
+    try:
+        with _lock:
+            yield
+    except (sqlite3.Error, OSError) as error:
+        raise StoreError(str(error)) from error
+
+
+def _copy(source: str, target: str) -> None:
+    """Of several processes that copy at once, the first wins, and none sees half a file."""
+    partial = Path(f"{target}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(Path(source).read_bytes())
+        with suppress(OSError):  # Where there are no links, the store starts empty.
+            os.link(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def _record(identity: str, operator: str, problem: str, body: str) -> Record | None:
+    """A malformed row is a miss, and the next measurement replaces it."""
+    try:
+        return Record.from_body(identity, operator, problem, json.loads(body))
+    except MALFORMED:
+        return None
 
 
 def _insert(connection: sqlite3.Connection, records: Sequence[Record]) -> None:
@@ -201,15 +249,18 @@ def _insert(connection: sqlite3.Connection, records: Sequence[Record]) -> None:
             [(machine, operator, *who, passed) for who, passed in verdicts_of(record).items()],
         )
         if older := execute(_GET, key).fetchone():
-            with suppress(ValueError, TypeError, KeyError):  # A malformed row is replaced.
-                record = record.over(_record(*key, older[0]))
+            record = record.over(_record(*key, older[0]))
         body = json.dumps(record.body(), separators=(",", ":"))
         execute(
             "REPLACE INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?)",
             (machine, operator, problem, record.family, record.scale, body),
         )
-    # A write gives a record the highest id, so this drops those not measured for longest.
-    execute("DELETE FROM records WHERE id <= (SELECT max(id) FROM records) - ?", [MAX_RECORDS])
+    # A write gives a record the highest id. Counting takes a scan, so the ids are tried first.
+    (span,) = execute("SELECT max(id) - (SELECT min(id) FROM records) FROM records").fetchone()
+    if span and span >= MAX_RECORDS:
+        (count,) = execute("SELECT count(*) FROM records").fetchone()
+        oldest = "SELECT id FROM records ORDER BY id LIMIT ?"
+        execute(f"DELETE FROM records WHERE id IN ({oldest})", [max(count - MAX_RECORDS, 0)])
 
 
 def _close_all(stores: Iterable[weakref.ref[SqliteStore]]) -> None:
