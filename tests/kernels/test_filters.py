@@ -1,11 +1,16 @@
 """The image filters, above all on pixels that a transform would spread."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import ndimage, signal
 
 import heurcache as hc
 from heurcache import _cpu
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "filter_image.py"
 
 rng = np.random.default_rng(0)
 
@@ -117,3 +122,17 @@ def test_strict_precision_rules_out_the_transform():
         names = hc.conv_bias.algorithms(image, kernel)
     assert "filter" in names
     assert not any(name.startswith("fft") for name in names)
+
+
+def test_the_example_blurs_around_holes(tmp_path, monkeypatch):
+    image = np.full((80, 90), 3.0)
+    image[40, 45] = np.nan
+    np.save(tmp_path / "image.npy", image)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["filter_image.py", "image.npy", "--save", "results.npz"])
+    with hc.settings(budget=0.05):
+        runpy.run_path(str(EXAMPLE), run_name="__main__")
+    with np.load("results.npz") as results:
+        assert np.isnan(results["blur"]).sum() == 5 * 5
+        assert np.isnan(results["psf"]).sum() == 41 * 41
+        np.testing.assert_allclose(results["psf_filled"], 3.0, rtol=1e-5)

@@ -187,8 +187,8 @@ Tiling tiling(const ConvProblem& p, Index height, Index width) {
   const double moves = (bytes > 2 << 20     ? 44
                         : bytes > 480 << 10 ? 36
                                             : 28) +
-                       (p.x.strides[3] == 1 ? 0 : 2.0 * kVectorBytes / word) +
-                       (p.out.strides[3] == 1 ? 0 : 2.0 * kVectorBytes / word);
+                       (p.x.strides[3] == 1 ? 0 : 4.0 * kVectorBytes / word) +
+                       (p.out.strides[3] == 1 ? 0 : 4.0 * kVectorBytes / word);
   return {height,
           width,
           across,

@@ -42,7 +42,9 @@ const char* check_integer_conv(const ConvProblem& p, const Options& options, Fin
 
 // Cycles for stage_band or write_sums to move one element of a tensor.
 HC_INLINE double image_cycles(const Tensor& t) {
-  return 2.0 / kLanes + move_cycles({nullptr, t.dtype, t.strides[3], t.strides[1]});
+  const bool scattered = t.dtype == DType::kInt32 && t.strides[1] != 1;
+  const double move = move_cycles({nullptr, t.dtype, t.strides[3], t.strides[1]});
+  return t.shape[1] < kLanes ? 2.5 : (scattered ? 6.0 : 2.0) / kLanes + move;
 }
 
 // Reads up to kLanes filters as `taps` vectors for each of `channels`, less their zero points. The

@@ -183,11 +183,15 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
 
   const Index word = size_of(sum_type(a.dtype)), lanes = kVectorBytes / word;
   const Index dense = rows ? p.k : p.m, lines = rows ? p.m : p.k;
-  const double line = double(dense / lanes) * 0.8 + (dense % lanes ? 10 : 0) + (rows ? 3 : 1);
+  const double line = double(dense / lanes) * 0.8 +
+                      (dense % lanes == 0           ? 0
+                       : a.dtype == DType::kFloat32 ? 4
+                                                    : 25) +
+                      (rows ? 5 : 1);
   // Beyond the second-level cache, it waits for memory.
   const double bytes = double(p.count) * double(p.m * p.k) * double(size_of(a.dtype));
   const double cycles =
-      max((line * double(lines) + 120) * double(p.count), bytes > 512 << 10 ? bytes / 18 : 0);
+      max((line * double(lines) + 150) * double(p.count), bytes > 512 << 10 ? bytes / 18 : 0);
   s.threads = useful_threads(cycles, options.threads);
   const Index parts = p.count >= 4 * s.threads ? 1 : s.threads;
   s.rows = even_part(p.m, min(kMaxRows, ceil_div(p.m, parts)), kLanes);

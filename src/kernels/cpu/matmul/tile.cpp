@@ -77,11 +77,15 @@ void multiply_rows(const Word* const* rows, Index row_count, const Walk& walk, c
   } else if (columns) {
     Word edge[kTileRows * kWidth];
     (columns > kWidth / 2 ? whole : half)(rows, walk, panels, edge, kWidth, false);
-    using Sum = Arithmetic<Word>;
-    for (Index r = 0; r < row_count; ++r, sums += pitch) {
-      for (Index j = 0; j < columns; ++j) {
-        const Word sum = edge[r * kWidth + j];
-        sums[j] = add ? Word(Sum(sums[j]) + Sum(sum)) : sum;
+    // Any word moves as so many floats.
+    using Sums = Vector<Arithmetic<Word>>;
+    for (Index j = 0; j < columns; j += kLanesOf<Word>) {
+      const int count = int(min<Index>(kLanesOf<Word>, columns - j) * sizeof(Word) / sizeof(float));
+      for (Index r = 0; r < row_count; ++r) {
+        float* target = reinterpret_cast<float*>(sums + r * pitch + j);
+        Sums value = Sums(load(edge + r * kWidth + j));
+        if (add) value = Sums(load_first(target, count)) + value;
+        store_first(target, Floats(value), count);
       }
     }
   }

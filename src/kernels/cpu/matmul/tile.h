@@ -39,14 +39,15 @@ HC_INLINE double tile_cycles(Index m, Index n, Index words) {
 #if defined(__aarch64__)
   constexpr double kPerVector = std::is_integral_v<Word> ? 1.5 : 0.52;
 #elif defined(__FMA__)
-  constexpr double kPerVector = std::is_integral_v<Word> ? 0.6 : 0.52;
+  constexpr double kPerVector = std::is_integral_v<Word> ? 0.66 : 0.52;
 #else
   constexpr double kPerVector = 0.8;
 #endif
   const double vectors = double(round_up(n, kPanel<Word> / 2) / kLanesOf<Word>);
   // Too few sums in flight leave the latency of an addition exposed.
-  const double rows = double(max<Index>(m, 4)) * (2 * n <= kPanel<Word> ? 1.35 : 1);
-  return rows * vectors * (double(words) * kPerVector + (n % (kPanel<Word> / 2) ? 3.5 : 2.5));
+  const double rows = double(max<Index>(m, 4)) * (2 * n <= kPanel<Word> ? 1.45 : 1);
+  const double per_row = n % (kPanel<Word> / 2) ? 14 : 4;
+  return rows * (vectors * (double(words) * kPerVector + 2.5) + per_row);
 }
 
 }  // namespace heurcache::HC_ISA

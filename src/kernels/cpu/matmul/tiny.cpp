@@ -164,6 +164,8 @@ const char* plan_tiny(const Products& p, const Options& options, Plan& plan) {
   const double sums = double(rows * shape.vectors);
   const double step = max(0.52 * sums + 0.2, p.k > 16 ? 4.0 : 2.2);
   double cycles = double(ceil_div(p.m, rows) * shape.blocks) * (double(p.k) * step + sums + 3);
+  // The compiler pairs up single lanes.
+  if (p.n * sizeof(T) < 16 && p.n > 1 && p.k <= 32) cycles *= 0.65;
   // Once `b` outgrows the first-level cache, or a column of `a` is spread over many lines.
   if (b_bytes > 24 << 10) cycles *= b_bytes > 96 << 10 ? 1.35 : 1.12;
   if (p.layout.a.column != 1 && p.m * p.k > 4096) cycles *= 1.3;
