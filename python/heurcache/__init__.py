@@ -82,11 +82,11 @@ _sys.modules[__name__].__class__ = _Package
 
 if not _TYPE_CHECKING:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'heurcache' has no attribute {name!r}")
         globals()[name] = value = getattr(_import_module(f".{_HOMES[name]}", __name__), name)
         return value
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -164,15 +164,13 @@ class _Method(functools.partial[Any]):
     """An operator bound to an instance, whose `tune`, `explain` and the like are bound too."""
 
     def __getattr__(self, name: str) -> Any:
-        attribute = getattr(self.func, name) if not name.startswith("_") else None
+        if name.startswith("_") and name not in ("__name__", "__qualname__"):
+            raise AttributeError(name)
+        attribute = getattr(self.func, name)
         if name in ("algorithms", "explain", "problem", "tune"):
             return types.MethodType(attribute, self.args[0])
         if name == "using":
             return lambda name: types.MethodType(attribute(name), self.args[0])
-        if name in ("__name__", "__qualname__"):
-            return getattr(self.func, name)
-        if attribute is None:
-            raise AttributeError(name)
         return attribute
 
     @property

@@ -25,7 +25,8 @@ _MODELLED_SLOPE, _MODELLED_LOCAL = 0.005, 0.1
 
 def position(sizes: Sequence[float]) -> _Array:
     values = np.asarray(sizes, np.float64)
-    return np.where(values < 0, -1, 1) * np.log2(2 * np.maximum(np.abs(values), 0.5))
+    doublings: _Array = np.log2(2 * np.maximum(np.abs(values), 0.5))
+    return np.where(values < 0, -doublings, doublings)
 
 
 class Model:

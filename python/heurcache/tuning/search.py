@@ -187,7 +187,8 @@ class Search:
                     self._run(entrant)
 
     def _cull(self, alive: Sequence[Entrant], room: int) -> list[Entrant]:
-        leader, kept = self._leader(), []
+        leader = self._leader()
+        kept: list[Entrant] = []
         for entrant in sorted(alive, key=lambda entrant: entrant.best):
             if entrant.status != "timed":
                 continue

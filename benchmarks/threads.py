@@ -1,0 +1,59 @@
+"""Warm calls on two threads against one. Run it on a free-threaded Python."""
+
+import statistics
+import sys
+import threading
+import time
+
+import harness
+import numpy as np
+
+import heurcache as hc
+
+CALLS = 200_000
+
+
+@hc.operator
+def nothing(a, b):
+    return None
+
+
+def call_nothing(a):
+    for _ in range(CALLS):
+        nothing(a, a)
+
+
+def call_matmul(a):
+    for _ in range(CALLS):
+        hc.matmul(a, a)
+
+
+def rate(loop, threads):
+    """Return calls per second. Every thread poses the same problem, on an array of its own."""
+    barrier = threading.Barrier(threads + 1)
+
+    def work():
+        a = np.ones((4, 4), np.float32)
+        barrier.wait()
+        loop(a)
+
+    workers = [threading.Thread(target=work) for _ in range(threads)]
+    for worker in workers:
+        worker.start()
+    start = time.perf_counter()
+    barrier.wait()
+    for worker in workers:
+        worker.join()
+    return threads * CALLS / (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    hc.configure(store="none", threads=1)
+    for operator, loop in [(nothing, call_nothing), (hc.matmul, call_matmul)]:
+        operator.tune(*np.ones((2, 4, 4), np.float32))
+        samples = [(rate(loop, 1), rate(loop, 2)) for _ in range(15)]
+        one, two = map(statistics.median, zip(*samples, strict=True))
+        print(f"{operator.__name__}: {one / 1e6:.2f} and {two / 1e6:.2f} million calls a second")
+        harness.at_least(f"{operator.__name__}, two threads / one", two / one, 1.6)
+    gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    print(f"Python {sys.version.split()[0]}, GIL {'on' if gil else 'off'}")
