@@ -1,4 +1,4 @@
-"""The tests in this folder need nothing of CUDA. Those below it run when `HEURCACHE_TEST_CUDA` is set.
+"""This folder's tests need nothing of CUDA. Those below it run if HEURCACHE_TEST_CUDA is set.
 
 compiled/  with the real nvcc and NVRTC
 device/    on any device: the emulator, or a GPU through benchmarks/gpu.py

@@ -17,7 +17,7 @@ TILES = [pytest.param(m, t, id=f"{m.product or m.dtype}-{t}") for m in MATHS for
 def pinned(operator, math, tile):
     name = NAMES.get(math.product, "tensor_core")
     name = "implicit_gemm" if operator is hc.conv_bias and name == "cuda_tiled" else name
-    return operator.using(name if tile == "128x128" else f"{name}[tile={tile}]")
+    return operator.using(name if tile == math.tiles[0] else f"{name}[tile={tile}]")
 
 
 def correlate(x, w, stride=1, padding=0, groups=1):

@@ -18,8 +18,8 @@ from ...backends.cuda.libraries import PYCUDA, ForeignLibrary
 from ...backends.cuda.pycuda_backend import CudaBackend
 from ...errors import DeviceError, bad_argument
 from ...problem import TensorSpec
-from .. import runner
 from ..algorithm import Bound
+from ..kinds import like
 from ..task import TensorTask
 from .program import DeviceKernel
 from .resident import Resident
@@ -218,7 +218,7 @@ def _round_trip(task: TensorTask, on_device: Call) -> Call:
         uploaded = [None if array is None else upload(name, array) for name, array in named]
         result = backend.to_host(on_device(*uploaded, None, scales))
         if out is None:
-            return runner.like(inputs[0], result)
+            return like(inputs[0], result)
         np.copyto(to_host(out), result)
         return out
 

@@ -47,15 +47,19 @@ class Math(NamedTuple):
             name = f"ScalarMath<{work.SOURCE_TYPES[self.dtype]}, {rows}, {cols}, {wide}>"
             threads = 256
         else:
-            # Four warps share the most fragments, but have registers for 128x128 only in the
-            # leanest loop.
-            lean = not unfold and self.dtype in ("float16", "bfloat16")
-            across = 2 if cols == 64 or (cols == 128 and lean) else 4
-            name = f"TensorMath<{self.product}, {rows}, {cols}, 2, {across}, {wide}>"
-            threads = 64 * across
+            down, across = self._warps(rows, cols, unfold)
+            name = f"TensorMath<{self.product}, {rows}, {cols}, {down}, {across}, {wide}>"
+            threads = 32 * down * across
         spilled = rows * (cols + _SPILL_PADDING) * (8 if self.dtype == "float64" else 4)
         shared_bytes = max(_STAGES * (rows + cols) * _TILE_BYTES, spilled)
         return Instance("tiled", f"{name}, {_STAGES}, {str(unfold).lower()}", threads, shared_bytes)
+
+    def _warps(self, rows: int, cols: int, unfold: bool) -> tuple[int, int]:
+        """Fewer warps reuse each fragment more, so take the fewest whose registers suffice."""
+        if self.product == "SplitTf32Product":
+            return rows // 32, cols // 32
+        lean = not unfold and self.dtype in ("float16", "bfloat16")
+        return 2, 2 if cols == 64 or (cols == 128 and lean) else 4
 
     def instances(self) -> Iterator[Instance]:
         for tile in self.tiles:
@@ -74,7 +78,7 @@ TENSOR = (
     Math("bfloat16", "BFloatProduct", 3e12, _FOUR_TILES),
     Math("int8", "Int8Product", 5e12, _TWO_TILES),
 )
-SPLIT_TF32 = (Math("float32", "SplitTf32Product", 3.3e11, _TWO_TILES),)
+SPLIT_TF32 = (Math("float32", "SplitTf32Product", 3.3e11, ("128x64", "64x64")),)
 TF32 = (Math("float32", "Tf32Product", 1.2e12, _TWO_TILES),)
 
 
