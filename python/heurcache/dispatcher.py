@@ -237,8 +237,9 @@ class Dispatcher(_core.Dispatcher):
         if _log.isEnabledFor(logging.DEBUG):
             _log.debug("%s: chose %s (%s)", choice.task.problem, path_of(choice), choice.origin)
         runner = self._runner(choice)
-        if settings.record is not None and not tuner.in_trial():
-            runner = import_module(".store.workload", __package__).recorded(runner, choice.task)
+        if settings.record is not None:
+            recorder = import_module(".store.recorder", __package__)
+            runner = recorder.recorded(runner, choice.task, tuner.in_trial)
         plan.start(runner)
 
     def _run(self, plan: Plan, arguments: Arguments) -> Any:

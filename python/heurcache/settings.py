@@ -9,7 +9,7 @@ import math
 import os
 import re
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from operator import index
 from typing import Any, NamedTuple
@@ -59,7 +59,7 @@ class Settings(_core.Snapshot):
 
 def configure(**settings: Any) -> None:
     """Change settings for the whole process. `None` stands for a setting's default."""
-    _configured.update(_parse_all("configure", settings))
+    _configured.update(parse_settings("configure", settings))
     _core.forget_settings()
     current()
 
@@ -69,13 +69,23 @@ def settings(**settings: Any) -> Iterator[None]:
     """Change settings for the current thread or task, until the block ends."""
     if "max_entries" in settings:
         raise ArgumentTypeError("settings: max_entries holds for the process; use configure()")
-    with Scope.nested(_parse_all("settings", settings)).entered():
+    with Scope.nested(parse_settings("settings", settings)).entered():
         yield
 
 
 def current() -> Settings:
     """Return the settings in force for this thread or task."""
     return _core.current_settings()  # type: ignore[return-value]
+
+
+def chosen_settings(settings: Settings, names: Iterable[str]) -> dict[str, Any]:
+    """Return those of the named settings that are not as they would be by default."""
+    defaults = {name: default for name, (default, _) in _SETTINGS.items()}
+    scope = _core.scope.get(None)
+    if not {**_process_values(), **(scope.changes if scope else {})}["threads"]:
+        defaults["threads"] = host.cpu_count()
+    values = vars(settings)
+    return {name: values[name] for name in names if values[name] != defaults[name]}
 
 
 class Scope(_core.Scope):
@@ -236,7 +246,7 @@ def _parse(caller: str, label: str, name: str, value: Any) -> Any:
         raise bad_argument(caller, label, value, kind.allowed) from None
 
 
-def _parse_all(caller: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def parse_settings(caller: str, values: Mapping[str, Any]) -> dict[str, Any]:
     for name in values.keys() - _SETTINGS.keys():
         raise _UnknownSetting(f"{caller}: no setting {name!r}; there are {', '.join(_SETTINGS)}")
     return {name: _parse(caller, name, name, value) for name, value in values.items()}

@@ -1,0 +1,164 @@
+"""Compares stored rankings with the algorithms and the workload of today."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..algorithm import Choice, Task
+from ..errors import Decline, DeviceError, Error
+from ..planner import tuner
+from ..planner.choose import Chooser
+from ..planner.memory import knowledge_of, walk
+from ..settings import current, settings
+from ..store import Outcome, Record, machines
+from ..store.plan import PlanFile
+from ..store.values import describe
+from ..store.workload import Entry
+from .problems import UnknownOperator, entry_of, on_gpu, operator_named, pose, stored_name
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`kind` is "stale", "incomplete" or "machine"."""
+
+    kind: str
+    subject: str
+    cause: str
+
+
+def subject(entry: Entry) -> Task:
+    """Return the task whose ranking decides an entry's calls, under the current settings.
+
+    Calls that must be reproducible read the same ranking as others, and only filter it.
+    """
+    problem, asked = pose(entry), current()
+    relaxed = asked.replace(reproducible=False, batch_invariant=False)
+    task = tuner.subject_of(problem.owner.analyse(problem, relaxed))
+    stand_in: Task | None = task.problem.owner.without_batch(task) if asked.batch_invariant else None
+    return stand_in or task
+
+
+def rehearse(choice: Choice, arguments: Sequence[Any]) -> None:
+    with suppress(Decline):
+        choice.runner(*arguments)
+
+
+def stale_outcomes(record: Record) -> dict[Outcome, str]:
+    """Return the outcomes of algorithms that have changed or gone. Raises UnknownOperator."""
+    definition = operator_named(record.operator)._definition
+    try:
+        definition.load("cpu" if machines.is_cpu(record.identity) else "cuda")
+    except (ImportError, DeviceError):
+        return {}
+    basis = f"+{definition.basis}" if definition.basis else ""
+    versions: dict[str, set[str]] = {}
+    for algorithm in definition.kernels.keys:
+        for candidate in algorithm.candidates:
+            versions.setdefault(candidate.name, set()).add(algorithm.version + basis)
+    return {
+        outcome: "has changed" if outcome.name in versions else "no longer exists"
+        for outcome in record.outcomes
+        if outcome.version not in versions.get(outcome.name, ())
+    }
+
+
+def without_stale(record: Record) -> Record:
+    """Drop the stale outcomes. Nothing can be said of an operator that has not been imported."""
+    with suppress(UnknownOperator):
+        stale = stale_outcomes(record)
+        return replace(record, outcomes=tuple(o for o in record.outcomes if o not in stale))
+    return record
+
+
+def check(
+    path: str, plan: PlanFile, workload: Sequence[Entry] | None, *, here: bool
+) -> Iterator[Finding]:
+    """Yield what is wrong with a plan: on this machine if `here`, else on each that it lists."""
+    local = {identity for identity in plan.identities if machines.is_here(identity)}
+    if not plan.identities or (here and not local):
+        yield Finding("machine", path, str(machines.mismatch(machines.cpu_identity(), plan.identities)))
+        return
+    sound = []
+    for record in plan.records():
+        causes = _staleness(record)
+        yield from (Finding("stale", _label(record, plan), cause) for cause in causes)
+        sound += [] if causes else [record]
+    if not here:
+        for entry in workload or ():
+            yield from _absences(entry, plan)
+    elif workload is not None:
+        for entry in workload:
+            yield from _gaps(entry, path, plan, whole=True)
+    else:
+        for record in sound:
+            facts = json.loads(record.identity)
+            chosen = {key: facts[key] for key in ("threads", "isa") if key in facts}
+            if record.identity in local:
+                entry = replace(entry_of(record), settings=chosen or {"device": "cuda"})
+                yield from _gaps(entry, path, plan, whole=False)
+
+
+def _label(record: Record, plan: PlanFile) -> str:
+    machine = f" on {machines.describe(record.identity)}" if len(plan.identities) > 1 else ""
+    return describe(record.operator, record.problem) + machine
+
+
+def _staleness(record: Record) -> list[str]:
+    try:
+        stale = stale_outcomes(record)
+        posed = pose(entry_of(record)).to_json()
+    except Error as error:
+        return [str(error)]
+    if posed != json.loads(record.problem):
+        return ["the operator's parameters have changed"]
+    return list({f"{o.name.partition('[')[0]} {what}": None for o, what in stale.items()})
+
+
+def _gaps(entry: Entry, path: str, plan: PlanFile, *, whole: bool) -> Iterator[Finding]:
+    """Yield what a frozen call of this entry would find unmeasured, in sub-operators if `whole`."""
+    try:
+        with settings(**entry.settings, mode="frozen", plan=path, max_searches=None):
+            task = subject(entry)
+            nodes = walk(Chooser().choose(task)) if whole and not task.empty else ()
+            for part in {task: None} | {tuner.subject_of(node.task): None for node in nodes}:
+                if part.empty:
+                    continue
+                which = "it" if part is task else f"its sub-problem {part.problem}"
+                name = knowledge_of(part).identity, part.problem.operator, part.problem.text
+                if (record := plan.get(*name)) is None:
+                    if whole:
+                        yield Finding("incomplete", str(entry), f"{which} is not in the plan")
+                        return
+                elif not stale_outcomes(record) and (new := tuner.unmeasured(part)):
+                    names = ", ".join({candidate.algorithm.name: None for candidate in new})
+                    yield Finding("stale", str(entry), f"{which} was never measured with {names}")
+    except Error as error:
+        yield Finding("incomplete", str(entry), str(error))
+
+
+def _absences(entry: Entry, plan: PlanFile) -> Iterator[Finding]:
+    """Yield the machines that lack an entry, as far as that can be told from another machine."""
+    name, cpu = stored_name(entry), not on_gpu(entry)
+    if cpu:
+        with settings(**entry.settings):
+            if (task := subject(entry)).empty:
+                return
+            name = task.problem.operator, task.problem.text
+    # Identities that differ only in these are one machine under different settings.
+    wanted = {key: str(entry.settings[key]) for key in ("threads",) if cpu and key in entry.settings}
+    found: dict[str, bool] = {}
+    for identity in sorted(plan.identities):
+        if machines.is_cpu(identity) == cpu:
+            facts = json.loads(identity)
+            has = wanted.items() <= facts.items() and plan.get(identity, *name) is not None
+            machine = json.dumps({k: v for k, v in facts.items() if k not in ("threads", "isa")})
+            found[machine] = has or found.get(machine, False)
+    if not found:
+        yield Finding("incomplete", str(entry), f"the plan has no {'CPU' if cpu else 'GPU'}")
+    for machine in (machine for machine, has in found.items() if not has):
+        cause = f"it is not in the plan for {machines.describe(machine)}"
+        yield Finding("incomplete", str(entry), cause)

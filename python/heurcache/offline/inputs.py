@@ -1,0 +1,162 @@
+"""Arguments for the trials of a user's operator, when there is no real call to take them from."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Mapping
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from ..algorithm import Untunable
+from ..backends import for_device
+from ..problem import (
+    NUMPY,
+    Opaque,
+    Problem,
+    QuantSpec,
+    TensorSpec,
+    show,
+    to_json,
+    type_name,
+    visible,
+)
+from ..report import format_bytes
+from ..store.workload import Entry
+from .problems import Unmade, decoded, loaded, operator_named
+
+ADVICE = "give the operator a generator with inputs="
+_NUMBER = 0.75
+
+
+def arguments_for(entry: Entry, problem: Problem) -> tuple[Any, ...]:
+    """Return one argument for each parameter, such that a call with them poses this problem."""
+    operator, random = operator_named(entry.operator), np.random.default_rng(0)
+    definition = problem.owner
+    supplied = _supplied(problem, random)
+    arguments = []
+    for name, parameter in definition.signature.parameters.items():
+        value = problem.values[name]
+        if name in supplied:
+            arguments.append(_placed(supplied[name], value))
+            continue
+        if name in definition.modes and definition.modes[name] is None:
+            value = _unkeyed(entry, parameter)
+        elif _default_fits(problem, parameter):
+            arguments.append(parameter.default)
+            continue
+        arguments.append(_generated(name, value, random))
+
+    try:
+        posed = operator._problem(operator._key(tuple(arguments)))
+    except Exception as error:
+        raise Untunable(f"its key= fails on generated arguments ({error}); {ADVICE}") from error
+    for name, wanted in problem.values.items():
+        if to_json(found := posed.values[name]) != to_json(wanted):
+            source = "inputs= gave" if name in supplied else f"{ADVICE}: heurcache could make"
+            raise Untunable(f"{source} {show(found)} for {name!r}, not {show(wanted)}")
+    return tuple(arguments)
+
+
+def _supplied(problem: Problem, random: np.random.Generator) -> Mapping[str, Any]:
+    names = list(problem.values)
+    try:
+        made = problem.owner.generate({"rng": random, **visible(dict(problem.values))})
+    except Exception as error:
+        raise Untunable(f"inputs= raised {type(error).__name__}: {error}") from error
+    if isinstance(made, tuple) and len(made) <= len(names):
+        return dict(zip(names, made, strict=False))
+    if isinstance(made, Mapping) and made.keys() <= set(names):
+        return made
+    raise Untunable(f"inputs= must return a tuple of arguments, or a dict with keys from {names}")
+
+
+def _unkeyed(entry: Entry, parameter: Parameter) -> Any:
+    """Return a value for an argument that the key leaves out: a typed one, else its default."""
+    if (typed := entry.arguments.get(parameter.name)) is not None:
+        return decoded(typed)
+    return None if parameter.default is parameter.empty else parameter.default
+
+
+def _default_fits(problem: Problem, parameter: Parameter) -> bool:
+    if parameter.default is parameter.empty:
+        return False
+    mode = problem.owner.modes.get(parameter.name)
+    try:
+        counted = mode(parameter.default) if mode else parameter.default
+        (value,) = _core.key_of((counted,), None, bool(mode)).values()
+    except Exception:
+        return False
+    return bool(to_json(value) == to_json(problem.values[parameter.name]))
+
+
+def _generated(name: str, value: Any, random: np.random.Generator) -> Any:
+    kind = type(value)
+    if kind is TensorSpec:
+        return _array(value, random)
+    if kind is QuantSpec:
+        return _quant_type(value, 1)
+    if kind is Opaque and value.type in (float, complex, *np.sctypeDict.values()):
+        return value.type(_NUMBER)
+    if kind is Opaque:
+        raise Untunable(f"cannot make a {type_name(value.type)} for {name!r}; {ADVICE}")
+    if isinstance(value, Unmade):
+        raise Untunable(f"cannot make {value} for {name!r}; {ADVICE}")
+    if kind is dict:
+        return {key: _generated(name, item, random) for key, item in value.items()}
+    if isinstance(value, tuple | list) and not isinstance(value, enum.Enum):
+        return kind(_generated(name, item, random) for item in value)
+    return value
+
+
+def _array(spec: TensorSpec, random: np.random.Generator) -> Any:
+    needed = max(spec.extent[1] - spec.extent[0], spec.nbytes)
+    if 3 * needed > for_device("cpu").free_memory():
+        raise Untunable(f"there is no memory for an array of {format_bytes(needed)}")
+    kind = spec.dtype.kind
+    if kind in "biu":  # Small, so that they serve as indices and sums do not overflow.
+        values = random.integers(0, 2 if kind == "b" else 8, spec.shape, np.uint8)
+    elif kind in "fc" or "float" in spec.dtype.name:
+        precision = np.float32 if spec.dtype.itemsize <= 4 else np.float64
+        values = random.standard_normal(spec.shape, precision)  # type: ignore[arg-type]
+        if kind == "c":
+            values = values + 1j * random.standard_normal(spec.shape)
+    else:
+        raise Untunable(f"cannot make an array of {spec.dtype}; {ADVICE}")
+    array = _placed(np.asarray(values), spec)
+    if not spec.quant:
+        return array
+    from ..ops import Quantized
+
+    channels = spec.shape[0 if spec.ndim == 4 else -1] if spec.ndim else 1
+    return Quantized(array, _quant_type(spec.quant, channels))
+
+
+def _placed(value: Any, spec: Any) -> Any:
+    """Give a NumPy array of the right shape the dtype, strides, kind and device of its spec."""
+    if type(value) in (tuple, list) and type(spec) in (tuple, list) and len(value) == len(spec):
+        return type(spec)(map(_placed, value, spec))
+    if type(value) is not np.ndarray or type(spec) is not TensorSpec or value.shape != spec.shape:
+        return value
+    if spec.dtype.hasobject:
+        return value
+    backend = for_device(spec.device)
+    array = backend.empty(spec)
+    if math.prod(spec.shape):
+        backend.assign(array, value.astype(spec.dtype, copy=False))
+    kind = loaded(spec.kind) if spec.kind != NUMPY else None
+    if isinstance(kind, type) and issubclass(kind, np.ndarray):
+        return array.view(kind)
+    if spec.kind == "torch.nn.parameter.Parameter" and kind:
+        return kind(array, requires_grad=False)
+    return array
+
+
+def _quant_type(spec: QuantSpec, channels: int) -> Any:
+    from ..ops import QuantType
+
+    scale = np.full(channels, 0.125) if spec.per_channel else 0.125
+    return QuantType(spec.storage, scale, 0 if spec.symmetric else 3)

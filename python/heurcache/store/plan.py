@@ -1,0 +1,198 @@
+"""Plan files: rankings for several kinds of machine, as JSON that people can read and diff."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from ..errors import FileFormatError, PlanError
+from . import machines, text
+from .base import Source, Verdicts, add_verdicts, verdicts_of
+from .record import Outcome, Record, identity_text
+from .text import Malformed, inside
+from .values import clean_arguments, problem_text, unordered
+
+FORMAT = 1
+MAX_BYTES = 256 << 20
+
+Name = tuple[str, str, str]
+
+
+def name_of(record: Record) -> Name:
+    return record.identity, record.operator, unordered(record.problem)
+
+
+class PlanFile(Source):
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._records = dict(sorted((name_of(record), record) for record in records))
+        self.identities = {record.identity for record in self._records.values()}
+        self._verdicts: dict[tuple[str, str], Verdicts] = {}
+        self._families: dict[tuple[str, str, str], list[Record]] = {}
+        for record in sorted(self._records.values(), key=lambda record: record.scale):
+            owner = record.identity, record.operator
+            add_verdicts(self._verdicts.setdefault(owner, {}), verdicts_of(record))
+            self._families.setdefault((*owner, record.family), []).append(record)
+
+    def get(self, identity: str, operator: str, problem: str) -> Record | None:
+        return self._records.get((identity, operator, unordered(problem)))
+
+    def near(
+        self, identity: str, operator: str, family: str, scale: float, count: int
+    ) -> list[Record]:
+        records = self._families.get((identity, operator, family), [])
+        middle = bisect_right(records, scale, key=lambda record: record.scale)
+        return records[max(middle - count, 0) : middle + count]
+
+    def verdicts(self, identity: str, operator: str) -> Verdicts:
+        return dict(self._verdicts.get((identity, operator), {}))
+
+    def records(self) -> Iterator[Record]:
+        return iter(self._records.values())
+
+
+def open_plan(path: str, identity: str) -> Source:
+    """Return the plan that a setting names, or raise if it has nothing for this machine."""
+    try:
+        status = os.stat(path)
+        plan = _cached(path, status.st_ino, status.st_size, status.st_mtime_ns)
+    except OSError as error:
+        raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
+    if mismatch := machines.mismatch(identity, plan.identities):
+        raise PlanError(
+            f"the plan {path} has nothing for this machine: {mismatch}."
+            " Run `heurcache tune` here, with the same plan as its output"
+        )
+    return plan
+
+
+@lru_cache(maxsize=4)
+def _cached(path: str, *status: int) -> PlanFile:
+    return PlanFile(read_plan(path))
+
+
+def read_plan(path: str | os.PathLike[str]) -> list[Record]:
+    path = os.fspath(path)
+    content = text.read_text(path, MAX_BYTES)
+    try:
+        return _records(text.parse(content))
+    except json.JSONDecodeError as error:
+        where = f"{path}, line {error.lineno}, column {error.colno}"
+        hint = "; is this a workload, not a plan?" if error.msg == "Extra data" else ""
+        raise FileFormatError(f"{where}: not JSON: {error.msg}{hint}") from None
+    except Malformed as error:
+        raise FileFormatError(f"{path}, line {text.line_of(content, error.path)}: {error}") from None
+
+
+def write_plan(path: str | os.PathLike[str], records: Iterable[Record]) -> None:
+    """Write in a fixed order, with one line for each argument and each outcome."""
+    grouped: dict[str, list[Any]] = {}
+    for _, record in sorted({name_of(record): record for record in records}.items()):
+        problem = {"operator": record.operator, "arguments": json.loads(record.problem)}
+        grouped.setdefault(record.identity, []).append(problem | _rounded(record).body())
+    listed = [{"identity": json.loads(key), "problems": value} for key, value in grouped.items()]
+    data = (_layout({"format": FORMAT, "machines": listed}, 0) + "\n").encode()
+    if len(data) > MAX_BYTES:
+        raise PlanError(f"{path}: the plan would exceed the limit of {MAX_BYTES >> 20} MiB")
+    text.write_atomically(os.fspath(path), data)
+
+
+def _rounded(record: Record) -> Record:
+    def short(seconds: float | None) -> Any:
+        return seconds and float(f"{seconds:.4g}")
+
+    outcomes = tuple(
+        Outcome(**vars(o) | {"seconds": short(o.seconds), "estimate": short(o.estimate)})
+        for o in record.outcomes
+    )
+    times = {"spent": short(record.spent), "updated": round(record.updated, 3)}
+    return Record(**vars(record) | {"outcomes": outcomes} | times)
+
+
+def _layout(value: Any, depth: int) -> str:
+    """Spread out the containers above arguments and outcomes, but not lists of numbers."""
+    if isinstance(value, dict) and value and depth < 6:
+        items = [f"{json.dumps(key)}: {_layout(item, depth + 1)}" for key, item in value.items()]
+    elif isinstance(value, list) and value and depth < 6 and isinstance(value[0], dict):
+        items = [_layout(item, depth + 1) for item in value]
+    else:
+        return json.dumps(value)
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    margin = "\n" + "  " * depth
+    return f"{opening}{margin}  {f',{margin}  '.join(items)}{margin}{closing}"
+
+
+def _records(data: Any) -> list[Record]:
+    text.check_format(data, FORMAT)
+    listed = text.array(text.fields(data, ("format", "machines"))["machines"], "machines")
+    records: dict[Name, Record] = {}
+    for place, machine in enumerate(listed):
+        with inside("machines", place):
+            members = text.fields(machine, ("identity", "problems"))
+            with inside("identity"):
+                identity = _identity(members["identity"])
+            for position, problem in enumerate(text.array(members["problems"], "problems")):
+                with inside("problems", position):
+                    record = _record(identity, problem)
+                    if records.setdefault(name_of(record), record) is not record:
+                        raise Malformed("this machine has the same problem twice")
+    return list(records.values())
+
+
+def _identity(data: Any) -> str:
+    return identity_text(
+        {
+            name.strip().lower(): str(value) if type(value) is int else text.string(value, name)
+            for name, value in text.mapping(data).items()
+        }
+    )
+
+
+def _record(identity: str, data: Any) -> Record:
+    required = ("operator", "arguments", "family", "sizes", "outcomes")
+    members = text.fields(data, required, ("spent", "updated"))
+    with inside("arguments"):
+        problem = problem_text(clean_arguments(members["arguments"]))
+    outcomes: dict[str, Outcome] = {}
+    for place, listed in enumerate(text.array(members["outcomes"], "outcomes")):
+        with inside("outcomes", place):
+            outcome = _outcome(listed)
+            if outcomes.setdefault(outcome.name, outcome) is not outcome:
+                raise Malformed(f"{outcome.name} is listed twice")
+    sizes = text.array(members["sizes"], "sizes")
+    return Record(
+        identity,
+        text.string(members["operator"], "operator"),
+        problem,
+        text.string(members["family"], "family"),
+        tuple(text.number(size, "sizes", least=-math.inf) for size in sizes),
+        tuple(outcomes.values()),
+        text.number(members.get("spent", 0), "spent"),
+        text.number(members.get("updated", 0), "updated"),
+    )
+
+
+_OUTCOME: dict[str, Any] = {
+    **dict.fromkeys(("name", "status", "version", "reason"), text.string),
+    **dict.fromkeys(("seconds", "estimate"), text.number),
+    **{"workspace": text.integer, "reproducible": text.boolean},
+}
+
+
+def _outcome(data: Any) -> Outcome:
+    members = text.fields(data, ("name", "status"), list(_OUTCOME)[2:])
+    values = {
+        name: _OUTCOME[name](value, name)
+        for name, value in members.items()
+        if value is not None or name in ("name", "status")
+    }
+    values["status"] = status = values["status"].lower()
+    if status not in ("timed", "failed", "skipped"):
+        raise text.wrong(members["status"], "timed, failed or skipped", "status")
+    if (status == "timed") != ("seconds" in values):
+        raise Malformed('an outcome has "seconds" exactly when its status is "timed"')
+    return Outcome(**{"version": ""} | values)

@@ -1,0 +1,182 @@
+"""Counts a program's calls into a workload file, which many processes may share.
+
+A problem is appended at its first call, and again whenever its count has grown by a quarter, so a
+process that is killed loses little. Lines of one problem are folded into one when a process ends,
+and whenever it has appended much. Each change is made under a lock on the file.
+"""
+
+from __future__ import annotations
+
+import atexit
+import fcntl
+import math
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from ..algorithm import Runner, Task
+from ..errors import warn
+from ..settings import chosen_settings
+from .text import write_atomically
+from .workload import MAX_BYTES, MAX_LINE, SETTINGS, Entry, is_cut_short
+
+_PATIENCE = 5.0
+_FOLD_AFTER = 1 << 20
+_RECORDED = re.compile(rb'(\{"format": 1, .*, "calls": )(\d+)(?:, "seconds": (\d[\d.e+-]*))?\}')
+
+_files: dict[str, _File] = {}
+_lock = threading.RLock()
+
+
+def recorded(runner: Runner, task: Task, in_trial: Callable[[], bool]) -> Runner:
+    """Return a runner that counts its calls, except those that trials make."""
+    path, problem = task.settings.record, task.problem
+    if path is None or task.empty:
+        return runner
+    settings = chosen_settings(task.settings, SETTINGS)
+    tally = _Tally(Entry(problem.operator, problem.to_json(), settings=settings))
+    timed = task.backend.name == "cpu"  # A GPU's work goes on after the call.
+
+    def run(*arguments: Any) -> Any:
+        if in_trial():
+            return runner(*arguments)
+        start = time.perf_counter()
+        try:
+            return runner(*arguments)
+        finally:
+            if timed:
+                tally.seconds = min(tally.seconds, time.perf_counter() - start)
+            (_files.get(path) or _files.setdefault(path, _File(path))).count(tally)
+
+    return run
+
+
+def flush() -> None:
+    """Write every count that is still in memory, and fold the files."""
+    for file in list(_files.values()):
+        file.write(list(file.pending), fold=True)
+
+
+class _Tally:
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.calls = self.written = 0
+        self.seconds = math.inf
+
+    def take(self) -> str:
+        """Return a line for the calls that have not been written, if there are any."""
+        calls = self.calls - self.written
+        self.written += calls
+        seconds = self.seconds if self.seconds < math.inf else None
+        line = replace(self.entry, calls=calls, seconds=seconds).line()
+        return line if calls and len(line) <= MAX_LINE else ""
+
+
+class _File:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.pending: set[_Tally] = set()
+        self._broken = False
+        self._until_fold = _FOLD_AFTER
+        if util := sys.modules.get("multiprocessing.util"):  # Its children skip `atexit`.
+            util.Finalize(None, flush, exitpriority=0)
+
+    def count(self, tally: _Tally) -> None:
+        tally.calls += 1
+        if 4 * tally.calls > 5 * tally.written:
+            self.write([tally])
+        elif not self._broken:
+            self.pending.add(tally)
+
+    def write(self, tallies: Iterable[_Tally], *, fold: bool = False) -> None:
+        with _lock:
+            self.pending.difference_update(tallies)
+            data = "".join(tally.take() for tally in tallies).encode()
+            if self._broken:
+                return
+            try:
+                with _locked(self.path) as descriptor:
+                    _append(descriptor, data)
+                    self._until_fold -= len(data)
+                    if fold or self._until_fold < 0:
+                        self._until_fold = max(_fold(self.path, descriptor), _FOLD_AFTER)
+                return
+            except OSError as error:
+                self._broken, cause = True, error.strerror or error
+        warn(f"cannot record to {self.path}: {cause}. Calls go on, but are not recorded")
+
+
+@contextmanager
+def _locked(path: str) -> Iterator[int]:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.002)
+                continue
+            # Whoever held the lock may have replaced the file.
+            if os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                yield descriptor
+                return
+        finally:
+            os.close(descriptor)
+    raise TimeoutError("another process keeps it locked")
+
+
+def _append(descriptor: int, data: bytes) -> None:
+    if size := os.fstat(descriptor).st_size:
+        head = os.pread(descriptor, 256, 0).removeprefix(b"\xef\xbb\xbf").lstrip()
+        if b"\0" in head or head[:1] not in b"{" or re.match(rb"\{\s*\n", head):
+            raise OSError("it is not a workload in UTF-8")
+        if os.pread(descriptor, 1, size - 1) != b"\n":
+            last = os.pread(descriptor, MAX_LINE, max(size - MAX_LINE, 0)).rpartition(b"\n")[2]
+            if is_cut_short(last.decode(errors="replace").rstrip("\0")) or not last.strip(b"\0"):
+                os.ftruncate(descriptor, size - len(last))  # Its writer died.
+            else:
+                data = b"\n" + data
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def _fold(path: str, descriptor: int) -> int:
+    """Add up the recorded lines of each problem, leave typed ones be, and return the new size."""
+    size = os.fstat(descriptor).st_size
+    if not 0 < size <= MAX_BYTES:
+        return size
+    lines = os.pread(descriptor, size, 0).splitlines()
+    kept: dict[bytes | int, bytes] = {}
+    for number, line in enumerate(lines):
+        match = _RECORDED.fullmatch(line)
+        if match and (earlier := _RECORDED.fullmatch(kept.get(match[1], b""))):
+            line = b"%s%d" % (match[1], int(match[2]) + int(earlier[2]))
+            times = [seconds for seconds in (match[3], earlier[3]) if seconds]
+            line += b', "seconds": %s}' % min(times, key=float) if times else b"}"
+        kept[match[1] if match else number] = line
+    data = b"".join(line + b"\n" for line in kept.values())
+    if len(kept) < len(lines):
+        with suppress(OSError):  # As in a read-only folder. The longer file says the same.
+            write_atomically(path, data)
+    return len(data)
+
+
+def _after_fork() -> None:
+    """The parent will write the calls that were counted before the fork."""
+    for file in _files.values():
+        for tally in file.pending:
+            tally.calls = tally.written = 0
+    _files.clear()
+    _lock.release()
+
+
+atexit.register(flush)
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork)

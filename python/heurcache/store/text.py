@@ -1,0 +1,201 @@
+"""Reading and writing the JSON text of workloads and plans, with errors that say where."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import math
+import os
+import re
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ..errors import FileFormatError, brief
+
+MAX_DEPTH = 100
+_SPACE = re.compile(r"[\s,:]*")
+
+
+class Malformed(ValueError):
+    """Something wrong in a JSON value. `path` leads to it, by keys and positions."""
+
+    def __init__(self, cause: str, *path: str | int) -> None:
+        super().__init__(cause)
+        self.path = list(path)
+
+    def __str__(self) -> str:
+        steps = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:40]}" for s in self.path[-6:])
+        return f"{steps.lstrip('.')}: {self.args[0]}" if steps else str(self.args[0])
+
+
+def wrong(value: Any, allowed: str, *path: str | int) -> Malformed:
+    return Malformed(f"found {brief(value)}; expected {allowed}", *path)
+
+
+@contextmanager
+def inside(*path: str | int) -> Iterator[None]:
+    try:
+        yield
+    except Malformed as error:
+        error.path[:0] = path
+        raise
+
+
+def read_text(path: str, limit: int) -> str:
+    """Return a file's text, less a last character that is cut short."""
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        # A pipe has no size, and asking any other file for `limit` bytes would allocate them.
+        data = b"" if size > limit else file.read() if size else file.read(limit + 1)
+    if max(size, len(data)) > limit:
+        raise FileFormatError(f"{path}: the file is larger than the limit of {limit >> 20} MiB")
+    encoding = json.detect_encoding(data)
+    try:
+        return codecs.getincrementaldecoder(encoding)().decode(data)
+    except UnicodeError as error:
+        before = data[: getattr(error, "start", 0)].decode(encoding, "replace")
+        line = before.count("\n") + 1
+        raise FileFormatError(f"{path}, line {line}: not text in UTF-8 or UTF-16") from None
+
+
+def parse(text: str) -> Any:
+    """Return JSON data. Raises JSONDecodeError, or Malformed for what JSON itself allows."""
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise too_deep() from None
+    except (json.JSONDecodeError, Malformed):
+        raise
+    except ValueError:
+        raise Malformed("a number has too many digits") from None
+
+
+def too_deep() -> Malformed:
+    return Malformed(f"values are nested deeper than the limit of {MAX_DEPTH}")
+
+
+def line_of(text: str, path: Sequence[str | int]) -> int:
+    """Return the line of the value that a path leads to, or of the nearest one around it."""
+    decode = json.JSONDecoder().raw_decode
+
+    def skip(at: int) -> int:
+        return _SPACE.match(text, at).end()  # type: ignore[union-attr]
+
+    found = skip(0)
+    with suppress(ValueError, IndexError, RecursionError):
+        for step in path:
+            if text[found] not in "[{":
+                break
+            at, place = skip(found + 1), 0
+            while True:
+                key: Any = place
+                if text[found] == "{":
+                    key, at = decode(text, at)
+                    at = skip(at)
+                if str(key).strip().lower() == str(step).lower():
+                    break
+                at, place = skip(decode(text, at)[1]), place + 1
+            found = at
+    return text.count("\n", 0, found) + 1
+
+
+def fields(value: Any, required: Collection[str], optional: Collection[str] = ()) -> dict[str, Any]:
+    """Return an object's members, having checked their names."""
+    members = {name.strip().lower(): item for name, item in mapping(value).items()}
+    if len(members) < len(value):
+        raise Malformed("two keys differ only in case or spaces")
+    for name in members:
+        if name not in required and name not in optional:
+            known = ", ".join([*required, *optional])
+            raise Malformed(f"no such key; there are {known}", name)
+    for name in required:
+        if name not in members:
+            raise Malformed(f'"{name}" is missing')
+    return members
+
+
+def check_format(data: Any, newest: int) -> None:
+    """Refuse a later format before anything else in it is found wrong."""
+    for name, value in mapping(data).items():
+        if name.strip().lower() == "format" and integer(value, name, least=1) > newest:
+            cause = f"it is {value}, and this version reads up to {newest}; upgrade heurcache"
+            raise Malformed(cause, name)
+
+
+def mapping(value: Any, *path: str | int) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise wrong(value, "an object {...}", *path)
+    return value
+
+
+def array(value: Any, *path: str | int) -> list[Any]:
+    if not isinstance(value, list):
+        raise wrong(value, "an array [...]", *path)
+    return value
+
+
+def string(value: Any, *path: str | int) -> str:
+    if not isinstance(value, str):
+        raise wrong(value, "a string", *path)
+    return value.strip()
+
+
+def boolean(value: Any, *path: str | int) -> bool:
+    spelt = str(value).strip().lower() if isinstance(value, bool | str) else None
+    if spelt not in ("true", "false"):
+        raise wrong(value, "true or false", *path)
+    return spelt == "true"
+
+
+def number(value: Any, *path: str | int, least: float = 0) -> float:
+    with suppress(ValueError, OverflowError):
+        if type(value) in (int, float, str) and math.isfinite(n := float(value)) and n >= least:
+            return n
+    raise wrong(value, "a finite number" + (" from 0 up" if least == 0 else ""), *path)
+
+
+def integer(value: Any, *path: str | int, least: int = 0) -> int:
+    """Accept a whole number, however it is spelt: 100, 100.0, 1e2 or "100"."""
+    whole = value
+    with suppress(ValueError, OverflowError):
+        if type(value) is str or (type(value) is float and value.is_integer()):
+            whole = int(value)
+    if type(whole) is not int or not least <= whole < 2**63:
+        raise wrong(value, "a whole number" + (f" from {least} up" if least >= 0 else ""), *path)
+    return whole
+
+
+def write_atomically(path: str, data: bytes) -> None:
+    """Replace a file, so that a reader or a crash finds all of the old one or all of the new."""
+    if os.path.exists(path) and not os.path.isfile(path):  # Such as /dev/stdout.
+        with open(path, "wb") as file:
+            file.write(data)
+        return
+    target = os.path.realpath(path)
+    temporary = f"{target}.{os.urandom(4).hex()}.tmp"
+    try:
+        with open(temporary, "xb") as file:
+            with suppress(FileNotFoundError):
+                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        seen: set[str] = set()
+        for name, _ in pairs:
+            if name in seen:
+                raise Malformed(f"the key {brief(name)} appears twice in one object")
+            seen.add(name)
+    return members
