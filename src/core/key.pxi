@@ -31,7 +31,7 @@ cdef inline int add_common(Words* words, PyObject* value) except -1:
             return 0
         words_add(words, INT_TAG | <uint64_t>number << 8)
     elif kind == <PyObject*>bool_type:
-        words_add(words, TRUE_TAG if value == <PyObject*>True else FALSE_TAG)
+        words_add(words, TRUE_TAG if <object>value is True else FALSE_TAG)
     elif kind == <PyObject*>str:
         return add_text(words, value)
     else:
