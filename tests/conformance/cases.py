@@ -71,6 +71,8 @@ class Generator:
             extremes = np.where(values % 4 == 0, dtype.type(least), dtype.type(most))
             return extremes if self.chance(0.15) else values
         values = self.random.standard_normal(shape)
+        if dtype.itemsize > 2 and self.chance(0.2):  # Like pixels, or tiny or large.
+            values = self.pick([128 + 40 * values, 1e-9 * values, 1e6 * values])
         return (
             values + 1j * self.random.standard_normal(shape) if dtype.kind == "c" else values
         ).astype(dtype)
@@ -92,11 +94,17 @@ class Generator:
             second = self.quantised(second_shape, channels=channels if self.chance(0.5) else None)
             return zip(self.quantised(first_shape), second, strict=True)
         first, second = map(self.values, (first_shape, second_shape), TYPES[self.kind])
-        return (first, second), (None, None)
+        return (self.repeat(first), self.repeat(second)), (None, None)
+
+    def repeat(self, array):
+        """Broadcast some arrays along one axis."""
+        if not (self.awkward and self.chance(0.15)):
+            return array
+        return np.broadcast_to(array.take([0], self.random.integers(array.ndim)), array.shape)
 
     def spoil(self, array):
         """Put a few NaNs and infinities into some float arrays."""
-        if array.dtype.kind == "f" and self.chance(0.12):
+        if array.dtype.kind == "f" and array.flags.writeable and self.chance(0.12):
             for _ in range(self.size(3)):
                 array.flat[self.random.integers(array.size)] = self.pick([np.nan, np.inf, -np.inf])
 
@@ -113,6 +121,8 @@ class Generator:
 
     def store(self, array, order=None, qtype=None, written=False):
         """Return the same values in memory of the given order, or in some awkward way."""
+        if self.awkward and not array.flags.writeable and 0 in array.strides and not qtype:
+            return array
         order = list(range(array.ndim)) if order is None else order
         how = self.pick(["dense", "permuted", "reversed", "sliced", "unaligned", "swapped"])
         how = how if self.awkward and array.ndim else "dense"
@@ -223,7 +233,11 @@ def conv_bias(draw):
     bias = bias_shape and draw.values(bias_shape, "i2" if x_type else promoted).astype(promoted)
     z, z_type, bias_type = None, None, None
     if draw.chance(0.3):
-        z, z_type = draw.quantised(shape, 0.05) if x_type else (draw.values(shape, promoted), None)
+        z, z_type = (
+            draw.quantised(shape, 0.05)
+            if x_type
+            else (draw.repeat(draw.values(shape, promoted)), None)
+        )
     out_dtype, result = draw.out_dtype(0.05 * terms**0.5)
     turned = w[..., ::-1, ::-1] if flip else w
     if x_type:
@@ -250,6 +264,11 @@ def conv_bias(draw):
     order = {4: [0, 2, 3, 1], 3: [1, 2, 0]}.get(rank) if layout == "channels_last" else None
     expected.values, expected.direct = spell(expected.values), spell(expected.direct)
     if bias is not None:
+        bias = (
+            oracle.widen(bias)
+            if promoted.kind != "b" and draw.awkward and draw.chance(0.3)
+            else bias
+        )
         bias = draw.store(bias.ravel() if bias.ndim == 3 else spell(bias), None, bias_type)
     arguments = {
         "x": draw.store(spell(x), order, x_type),

@@ -106,3 +106,10 @@ def test_batch_invariant_bits_depend_on_neither_the_batch_nor_the_rows(normal, k
             whole = run(a, b)
             for part in np.s_[7:8], np.s_[7], np.s_[7, 2:5], np.s_[7, 3:4], np.s_[7, 3]:
                 assert_array_equal(run(a[part], b), whole[part], err_msg=repr(run))
+
+
+def test_each_transpose_is_a_problem_of_its_own(normal):
+    a, b = normal(3, 3), normal(3, 3)
+    for transpose_a, transpose_b in [(False, False), (False, True), (True, False), (True, True)]:
+        found = hc.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+        assert_allclose(found, (a.T if transpose_a else a) @ (b.T if transpose_b else b), atol=1e-5)

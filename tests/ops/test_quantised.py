@@ -73,6 +73,17 @@ def test_a_bias_at_another_scale_is_an_error_on_a_warm_call_too():
         hc.conv2d(x, w, filled(1, 3, "int32", 0.5))
 
 
+def test_a_stated_axis_must_be_that_of_the_output_channels():
+    a, b = (
+        filled((2, 2), 1, "int8", 1),
+        Quantized(np.ones((2, 2), int), QuantType("int8", [1, 2]), axis=0),
+    )
+    assert b.dequantize().tolist() == [[1, 1], [2, 2]]
+    assert hc.matmul(a, b, transpose_b=True).dequantize().tolist() == [[2, 4], [2, 4]]
+    with pytest.raises(hc.ArgumentError, match="b's axis is 0; expected 1"):
+        hc.matmul(a, b)
+
+
 A, B = filled((2, 3), 1, "int8", 1), filled((3, 4), 1, "int8", 1)
 
 

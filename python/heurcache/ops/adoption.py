@@ -74,8 +74,8 @@ def _quantised(task: TensorTask, values: Mapping[str, Any], scales: Any) -> dict
     wrapped = {"out_dtype": scales.result} if task.types.requantised else {}
     for name in task.operands:
         if qtype := qtypes[name]:
-            leading = name in ("w", "bias") and getattr(task, name).shape != task.out.shape
-            axis = 0 if leading or name == "w" else task.channel_axis % task.out.ndim
+            leading = name == "w" or getattr(task, name).ndim == 1
+            axis = 0 if leading else task.channel_axis % task.out.ndim
             wrapped[name] = Quantized._unchecked(
                 values[name], qtype, axis if qtype._channels() else None
             )

@@ -117,7 +117,8 @@ class Quantized:
             raise bad_argument("Quantized", "qtype", qtype, "a QuantType", wrong_type=True)
         self._values = _stored(as_array("Quantized", "values", values), qtype.storage)
         self._qtype = qtype
-        self._axis = _channel_axis(self.shape, qtype._channels(), axis)
+        found = _channel_axis(self.shape, qtype._channels(), axis)
+        self._axis = None if axis is None else found
         self._described: tuple[Any, TensorSpec] | None = None
 
     @classmethod
@@ -145,7 +146,8 @@ class Quantized:
         """Return the real numbers, as a float32 array of the same kind as `values`."""
         spec = self._spec()
         backend = for_device(spec.device)
-        shape = [-1 if axis == self._axis else 1 for axis in range(spec.ndim)]
+        along = _channel_axis(spec.shape, self._qtype._channels(), self._axis)
+        shape = [-1 if axis == along else 1 for axis in range(spec.ndim)]
         scale, zero = (np.reshape(v, shape) for v in (self._qtype.scale, self._qtype.zero_point))
         real = np.asarray((backend.to_host(self._values).astype(np.float64) - zero) * scale, "f4")
         if isinstance(self._values, np.ndarray):

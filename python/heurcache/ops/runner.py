@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..algorithm import Choice, Runner
+from ..errors import bad_argument
 from ..problem import NUMPY
 from . import devices
 from .host import HostCall, Weights
@@ -63,12 +64,16 @@ def _unwrapping(
 
     latest: tuple[list[Any], Scales] | None = None
     dequantised, axis = task.types.dequantised, task.result_channel_axis
+    allowed_axes = None, task.weight_channel_axis
 
     def run(*arguments: Any) -> Any:
         nonlocal latest
         *operands, out_dtype = gather(arguments + tail)
         qtypes = [item._qtype if isinstance(item, Quantized) else None for item in operands]
         qtypes.append(out_dtype if task.types.requantised else None)
+        if operands[1]._axis not in allowed_axes:
+            allowed = f"{task.weight_channel_axis}, that of the output channels"
+            raise bad_argument(operator, f"{names[1]}'s axis", operands[1]._axis, allowed)
         known = latest
         if known is None or not all(map(is_, qtypes, known[0])):  # A QuantType is immutable.
             known = latest = qtypes, Scales(operator, task, dict(zip(names, qtypes, strict=True)))

@@ -43,7 +43,8 @@ class TensorTask(Task, ABC):
     activation: str | None
     # The number of terms in one sum.
     terms: int
-    # The axis of the result, as the caller sees it, that has the channels.
+    # The axes that have the channels in the second operand and the result, as the caller sees them.
+    weight_channel_axis: int
     result_channel_axis: int | None
     # Whether the second operand belongs to a layer, which stages and packs it ahead of the calls.
     packed: bool

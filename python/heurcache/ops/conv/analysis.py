@@ -119,6 +119,7 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> ConvTask:
         out=_normal(result, axes),
         activation=given.activation,
         terms=w.shape[1] * w.shape[2] * w.shape[3],
+        weight_channel_axis=0,
         result_channel_axis=axes[1],
         packed=bool(values.get("packed")),
         batch=batch,

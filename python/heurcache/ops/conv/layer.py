@@ -32,7 +32,7 @@ _POSITIONS = {name: place for place, name in enumerate(_SIGNATURE.parameters)}
 class Conv2d(Dispatcher):
     """A convolution layer: `layer(x, z=None, out=None)` is `conv_bias` with these arguments.
 
-    It keeps a detached copy of `w` and `bias`, and packs the filters once for each algorithm in use.
+    It keeps a detached copy of `w` and `bias`, and packs `w` once for each algorithm in use.
     """
 
     def __init__(

@@ -35,7 +35,7 @@ class ConvReference(Reference[ConvTask]):
         )
         unfolding = n * groups * k * rows * (8e-9 + columns * dtype.itemsize * 0.08e-9)
         count = math.prod(map(ceil_div, whole, tile))
-        return count * (5e-5 + unfolding + product) + task.out.size * 1e-9 + epilogue.seconds(task)
+        return count * (7e-5 + unfolding + product) + task.out.size * 2e-9 + epilogue.seconds(task)
 
     def make(self, task: ConvTask, config: Config, children: Sequence[Choice]) -> Kernel:
         whole, sizes = _extents(task), _tile(task)

@@ -62,6 +62,7 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> MatmulTask:
         z=None,
         activation=None,
         terms=k,
+        weight_channel_axis=b.ndim - 1 - transposes[1],
         result_channel_axis=len(shape) - 1 if b.ndim > 1 else None,
         packed=False,
         batch=batch,

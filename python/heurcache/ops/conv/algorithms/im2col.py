@@ -51,7 +51,9 @@ class Im2col(BuiltinAlgorithm[ConvTask]):
         positions = task.batch * task.out_height * task.out_width
         unfolded = positions * task.groups * task.terms
         last = prefers_channels_last(task)
-        run = task.channels // task.groups if last else task.out_width
+        # NumPy pays for each run of neighbouring elements that it copies.
+        depth = task.channels // task.groups * (task.kernel[1] if task.groups == 1 else 1)
+        run = depth if last else task.out_width
         copying = unfolded * (task.x.dtype.itemsize * 0.06e-9 + 6e-9 / run)
         copying += unfolded * 0.4e-9 if task.stride[1] > 1 and not last else 0
         product = sums.product_seconds(
