@@ -12,12 +12,12 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from . import _core
 from .backends import Backend
+from .lazy import lazy
 from .problem import Problem, TensorSpec
 from .settings import Settings
 
@@ -91,7 +91,7 @@ class Algorithm(ABC):
     def __repr__(self) -> str:
         return f"<algorithm {self.name}>"
 
-    @cached_property
+    @lazy
     def candidates(self) -> tuple[Candidate, ...]:
         """One candidate for each point of the space."""
         found: list[Candidate] = []
@@ -130,11 +130,11 @@ class Choice:
     workspace: int
     origin: str
 
-    @cached_property
+    @lazy
     def kernel(self) -> Any:
         return self.candidate.algorithm.bind(self.task, self.candidate.config, self.children)
 
-    @cached_property
+    @lazy
     def runner(self) -> Runner:
         definition: Definition = self.task.problem.owner
         return definition.runner(self)

@@ -7,7 +7,6 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from operator import index
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .errors import bad_argument
+from .lazy import lazy
 
 NUMPY = "numpy.ndarray"
 MAX_ALIGNMENT = 16
@@ -158,7 +158,7 @@ class Problem:
     owner: Any = None
     key: Any = None
 
-    @cached_property
+    @lazy
     def text(self) -> str:
         """The problem's name in stores and plan files: the same in every process."""
         return json.dumps(self.to_json(), separators=(",", ":"))
