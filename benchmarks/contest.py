@@ -39,11 +39,13 @@ def session(description: str | None) -> Iterator[int]:
         yield threads
 
 
-def timings(contenders: Mapping[str, Callable[[], object]], threads: int) -> dict[str, float]:
+def timings(
+    contenders: Mapping[str, Callable[[], object]], threads: int, pause: float = 0.02
+) -> dict[str, float]:
+    """With several threads, `pause` lets one contender's workers stop spinning before the next."""
     if threads == 1:
         return interleaved(contenders)
-    # OpenBLAS's workers spin for about 0.1 s after a call.
-    return interleaved(contenders, rounds=3, pause=0.12)
+    return interleaved(contenders, rounds=3 if pause > 0.05 else 7, pause=pause)
 
 
 def contest(
@@ -53,6 +55,7 @@ def contest(
     check: Callable[[Any], None],
     peers: Mapping[str, Callable[[], object]],
     threads: int,
+    pause: float = 0.02,
 ) -> Result:
     """`call(f)` applies `f` to the problem's arguments, and `check` raises for a wrong result.
 
@@ -67,7 +70,7 @@ def contest(
         ours["heuristic"] = lambda: call(pinned)
     for contender in ours.values():
         check(contender())
-    times = timings({**ours, **peers}, threads)
+    times = timings({**ours, **peers}, threads, pause)
     return Result(
         label,
         times["tuned"],

@@ -67,7 +67,11 @@ def run(label: str, a: Any, b: Any, threads: int) -> Result:
         assert error <= float(tolerance) * np.abs(expected).max(), (label, error)
 
     label = f"{label} {a.dtype} {'×'.join(map(str, a.shape))} @ {'×'.join(map(str, b.shape))}"
-    return contest(label.strip(), hc.matmul, lambda f: f(a, b, out=out), check, peers, threads)
+    # OpenBLAS's workers spin for about 0.1 s after a call, but tiny matrices never wake them.
+    pause = 0.12 if a.shape[-1] > 16 else 0.02
+    return contest(
+        label.strip(), hc.matmul, lambda f: f(a, b, out=out), check, peers, threads, pause
+    )
 
 
 def main(threads: int) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..algorithm import Config
+from ..backends.cpu import CpuBackend
 from ..problem import TensorSpec, dtype_name
 from .algorithm import NativeAlgorithm, T
 from .task import cast
@@ -23,6 +24,7 @@ class CompiledAlgorithm(NativeAlgorithm[T]):
 
     def native(self, task: T, config: Config) -> Any:
         options = {**config, "highest": 15} if task.types.requantised == "uint4" else config
+        assert isinstance(task.backend, CpuBackend)
         return self.plan(task, task.backend.isa(task.settings), options)
 
     def objection(self, task: T, config: Config) -> str | None:
