@@ -152,11 +152,12 @@ void check_convolutions() {
   const auto seldom = [&](Index high) { return one_in(3) ? upto(high) : 1; };
   for (int i = 0; i < 36; ++i) {
     const DType dtype = i % 3 ? DType::kFloat32 : DType::kInt32;
-    const Index odd = pick<Index>({3, 5, 7});
+    const Index odd = pick<Index>({3, 5, 7}), few = pick<Index>({2, 4, 8});
     const Shape layers[] = {
         {seldom(2), 1, upto(70), upto(70), upto(10), upto(12), 1, 1, seldom(2)},
         {seldom(2), 1, upto(36), upto(36), upto(12), upto(14), 3, 3},
-        {1, 1, upto(20), upto(20), upto(10), upto(12), 5, 5},
+        {1, 1, upto(20), upto(20), upto(10), upto(12), odd, odd, upto(2)},
+        {seldom(2), 1 + upto(6), few, few, upto(10), upto(14), 3, 3, seldom(2)},
         {1, 1, upto(4), upto(24), upto(14), upto(40), odd, odd, upto(2)},
         {seldom(2), 1 + upto(40), 1, 1, upto(12), upto(22), odd, odd, upto(2)},
         {seldom(2), upto(3), upto(10), upto(20), upto(12), upto(12), upto(4), upto(4), seldom(3),

@@ -16,6 +16,11 @@ struct Tally {
 
 std::map<std::string, Tally> tallies;
 
+// Options that reach other variants, or make small problems span several blocks. A kernel ignores
+// those that it does not know.
+constexpr const char* kOptionNames[] = {"cache_kib", "points", "tile", "tiles"};
+constexpr Index kOptionValues[] = {2, 8, 32, 6};
+
 std::int32_t zero_point(DType dtype) {
   if (dtype == DType::kInt32) return 0;
   return std::int32_t(random_between(0, 255) - (dtype == DType::kInt8 ? 128 : 0));
@@ -75,12 +80,13 @@ double tolerance_for(DType dtype, double largest_sum) {
 
 void check(const std::string& kernel, const Planner& planner, const Caller& caller, Operand& out,
            const Expected& expected) {
+  const int option_count = one_in(3) ? int(std::size(kOptionNames)) : 0;
   for (int i = 0; const char* isa = instruction_set(i); ++i) {
     Tally& tally = tallies[std::string(isa) + " " + kernel];
     double last_cost = 0;
     for (int threads : {1, 3}) {
       Plan plan;
-      if (planner(isa, Options{threads, 0, nullptr, nullptr}, plan)) continue;
+      if (planner(isa, Options{threads, option_count, kOptionNames, kOptionValues}, plan)) continue;
       // An equal estimate means that the problem is too small to be shared.
       if (threads > 1 && plan.cost == last_cost) continue;
       last_cost = plan.cost;
@@ -89,8 +95,8 @@ void check(const std::string& kernel, const Planner& planner, const Caller& call
       tally.runs += status == kDone;
       const std::string wrong = fault(status, out, expected);
       if (wrong.empty() || ++tally.failures > 3) continue;
-      std::printf("%s %s, %d threads: %s\n  %s\n", isa, kernel.c_str(), threads, wrong.c_str(),
-                  expected.problem.c_str());
+      std::printf("%s %s, %d threads%s: %s\n  %s\n", isa, kernel.c_str(), threads,
+                  option_count ? ", with options" : "", wrong.c_str(), expected.problem.c_str());
       std::fflush(stdout);
     }
   }
