@@ -92,6 +92,12 @@ def test_matmul_errors_name_the_argument(a, b, options, message):
         hc.matmul(np.ones(a), np.ones(b), **options)
 
 
+def test_a_spec_in_place_of_an_array_is_refused():
+    hc.conv2d(X, W)
+    with pytest.raises(hc.ArgumentTypeError, match="conv2d: a call needs arrays"):
+        hc.conv2d(hc.TensorSpec(X.shape), W)
+
+
 def test_arrays_on_two_devices_are_refused():
     with pytest.raises(hc.ArgumentError, match="b's device is 'cuda:0'; expected 'cpu'"):
         hc.matmul.explain(hc.TensorSpec((2, 2)), hc.TensorSpec((2, 2), device="cuda:0"))

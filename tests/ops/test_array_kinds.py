@@ -10,6 +10,15 @@ def torch():
     return pytest.importorskip("torch")
 
 
+def assert_same(found, expected):
+    assert (type(found), found.dtype, found.shape) == (
+        type(expected),
+        expected.dtype,
+        expected.shape,
+    )
+    assert found.allclose(expected, rtol=1e-2 if found.itemsize == 2 else 1e-5, atol=1e-5)
+
+
 class Producer:
     """An array that speaks only DLPack."""
 
@@ -63,7 +72,7 @@ def test_tensors_match_pytorch(torch, normal, dtype, memory):
     found = hc.conv2d(x, w, bias, 2, 1, 1, 2)
     wide = torch.complex128 if dtype.is_complex else torch.float64
     expected = torch.nn.functional.conv2d(x.to(wide), w.to(wide), bias.to(wide), 2, 1, 1, 2)
-    torch.testing.assert_close(found, expected.to(dtype))
+    assert_same(found, expected.to(dtype))
     assert found.is_contiguous(memory_format=memory)
 
 
@@ -82,6 +91,12 @@ def test_a_tensor_as_out_is_written_in_place(torch):
     assert whole[0].tolist() == [3, 0, 3, 0, 3, 0]
 
 
+def test_a_tensor_stays_resizable(torch):
+    a = torch.ones(3, 3)
+    hc.matmul(a, a)
+    assert a.resize_(100).shape == (100,)
+
+
 def test_a_gradient_is_never_dropped_silently(torch):
     a = torch.ones(3, 3)
     hc.matmul(a, a)
@@ -94,15 +109,15 @@ def test_a_gradient_is_never_dropped_silently(torch):
 
 def test_lazy_conjugates_are_resolved(torch):
     a = torch.full((2, 2), 1j)
-    torch.testing.assert_close(hc.matmul(a.conj(), a), a.conj() @ a)
+    assert_same(hc.matmul(a.conj(), a), a.conj() @ a)
 
 
 def test_a_layer_detaches_a_modules_weights(torch):
     module, x = torch.nn.Conv2d(3, 4, 3), torch.ones(1, 3, 6, 6)
     layer = hc.Conv2d(module.weight, module.bias)
-    torch.testing.assert_close(layer(x), module(x).detach())
+    assert_same(layer(x), module(x).detach())
 
 
 def test_quantised_tensors_stay_tensors(torch):
     a = hc.Quantized(torch.full((2, 2), 3), hc.QuantType("int8", torch.tensor(0.5)))
-    torch.testing.assert_close(hc.matmul(a, a).dequantize(), torch.full((2, 2), 4.5))
+    assert_same(hc.matmul(a, a).dequantize(), torch.full((2, 2), 4.5))

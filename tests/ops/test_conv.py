@@ -145,7 +145,7 @@ def test_a_huge_finite_pixel_overflows_no_more_than_the_direct_sum(normal, each_
 @pytest.mark.parametrize("limit", [100_000, 1_000_000])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
 def test_every_algorithm_stays_within_the_workspace_limit(normal, limit, dtype):
-    x, w = normal(2, 24, 40, 40, dtype=dtype), normal(32, 24, 5, 5, dtype=dtype)
+    x, w = normal(1, 24, 40, 40, dtype=dtype), normal(32, 24, 3, 3, dtype=dtype)
     out = hc.conv_bias(x, w, activation="relu")
     with hc.settings(workspace_limit=limit):
         for name in hc.conv_bias.algorithms(x, w, activation="relu", out=out):

@@ -153,12 +153,8 @@ class BuiltinAlgorithm(Algorithm, Generic[T]):
         return seconds
 
     def _staged(self, task: T, config: Config) -> T | str:
-        """Return the staged task or the refusal. The planner asks several times for each."""
-        key = (self, *config.values())
-        if key not in task.memo:
-            staged = self._examine(task, config)
-            task.memo[key] = None if staged is task else staged
-        return task.memo[key] or task
+        """Return the staged task or the refusal."""
+        return task.once((self, *config.values()), lambda: self._examine(task, config))
 
     def _examine(self, task: T, config: Config) -> T | str:
         types = task.types
@@ -171,9 +167,7 @@ class BuiltinAlgorithm(Algorithm, Generic[T]):
             return "needs zero points of 0"
         fuses = self.requantises if types.quantised else self.fuses
         if not fuses or (task.bias and task.bias.ndim > 1):
-            if "unfused" not in task.memo and task.has_epilogue:
-                task.memo["unfused"] = task.unfused()
-            task = task.memo.get("unfused", task)
+            task = task.once("unfused", task.unfused)
         staged = self.stage(task, config)
         return self.objection(staged, config) or staged
 
@@ -188,10 +182,7 @@ class NativeAlgorithm(BuiltinAlgorithm[T]):
 
     def planned(self, task: T, config: Config) -> Any:
         """Return what `native` did, for use in `objection` and `seconds`."""
-        key = ("native", self, *config.values())
-        if key not in task.memo:
-            task.memo[key] = self.native(task, config)
-        return task.memo[key]
+        return task.once(("native", self, *config.values()), lambda: self.native(task, config))
 
     def scratch(self, task: T, config: Config) -> int:
         return int(self.planned(task, config).workspace)

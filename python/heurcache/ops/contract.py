@@ -31,6 +31,15 @@ def epsilon(dtype: DType) -> float:
     return float(np.finfo(dtype).eps) if dtype.kind in "fc" else 0.0
 
 
+def memory(task: TensorTask) -> int:
+    """Return roughly the bytes that a `Check` needs: it holds each sampled term several times."""
+    return 48 * _samples(task) * task.terms + task.out.size
+
+
+def _samples(task: TensorTask) -> int:
+    return min(max(_SAMPLED_TERMS // task.terms, _FEWEST), _MOST, task.out.size)
+
+
 def poison(spec: TensorSpec) -> Array:
     """Return a value that right results seldom have."""
     kind = kind_of(spec.dtype)
@@ -67,7 +76,7 @@ class Check:
         self, task: TensorTask, inputs: Mapping[str, Array], scales: Scales | None
     ) -> None:
         self._task, self._inputs, self._scales = task, inputs, scales
-        self._count = min(max(_SAMPLED_TERMS // task.terms, _FEWEST), _MOST, task.out.size)
+        self._count = _samples(task)
         random = np.random.default_rng(0)
         # Faults gather at edges, so each index is at one end of its axis half of the time.
         self._index = tuple(
@@ -76,7 +85,7 @@ class Check:
         )
         for axis, size in zip(self._index, task.out.shape, strict=True):
             axis[0], axis[-1] = 0, size - 1
-        self._samples = self._exact(self._index)
+        self._sampled = self._exact(self._index)
 
     def fault(self, out: Array) -> str | None:
         """Return what is wrong with the task's view of a result that was poisoned beforehand."""
@@ -91,11 +100,11 @@ class Check:
                 first = tuple(int(axis[0]) for axis in index)
                 return f"left outputs unwritten or not a number, as at {first}"
         found = out[self._index]
-        wrong = _wrong(found, *self._samples)
+        wrong = _wrong(found, *self._sampled)
         if not wrong.any():
             return None
         at = wrong.argmax()
-        return _mismatch([axis[at] for axis in self._index], found[at], self._samples[0][at])
+        return _mismatch([axis[at] for axis in self._index], found[at], self._sampled[0][at])
 
     @np.errstate(all="ignore")
     def _exact(self, index: tuple[Array, ...]) -> tuple[Array, Any]:

@@ -9,7 +9,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from .. import _core
-from ..errors import bad_argument
+from ..errors import ArgumentTypeError, bad_argument
+from ..problem import TensorSpec
 from . import epilogue
 from .algorithm import Bound
 from .memory import Transform, allocator, copier, operand_viewer, unchanged
@@ -74,6 +75,10 @@ class HostCall:
 
         def call(*arguments: Any) -> Array:
             *inputs, out, scales = arguments
+            if TensorSpec in map(type, arguments):
+                raise ArgumentTypeError(
+                    f"{operator}: a call needs arrays; a TensorSpec has no data"
+                )
             if out is None:
                 out = allocate()
             elif not out.flags.writeable:

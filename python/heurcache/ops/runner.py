@@ -31,6 +31,8 @@ def build(
         return _unwrapping(operator, task, on_device, positions, fixed)
 
     host = HostCall(operator, task, choice.kernel, weights)
+    task.forget()
+    choice.kernel.task.forget()
     kinds = {source.given.kind for name, source in task.sources.items() if name not in fixed}
     if kinds == {NUMPY} and task.result.shape:
         slow = _unwrapping(operator, task, host, positions, fixed)

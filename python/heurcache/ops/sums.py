@@ -47,7 +47,7 @@ def bytes_per_sum(task: TensorTask) -> int:
 def by_rows(a: Array, b: Array, out: Array | None = None) -> Array:
     """Return `a @ b` with one call of BLAS for each row, whose bits then depend on no other."""
     target = None if out is None else out[..., None, :]
-    return np.matmul(a[..., None, :], b[..., None, :, :], target)[..., 0, :]  # type: ignore[no-any-return]
+    return np.matmul(a[..., None, :], b[..., None, :, :], target)[..., 0, :]
 
 
 def product_seconds(count: int, m: int, k: int, n: int, dtype: DType, threads: int) -> float:

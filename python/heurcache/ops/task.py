@@ -8,13 +8,17 @@ replaced. The front end then copies it in (or out) on each call, and counts the 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from ..algorithm import Task
 from ..problem import TensorSpec, contiguous_strides
 from .types import Array, DType, Types, is_byte, native
+
+V = TypeVar("V")
+
+_ITSELF = object()
 
 
 class Source(NamedTuple):
@@ -90,6 +94,18 @@ class TensorTask(Task, ABC):
     ) -> tuple[Array, Array]:
         """Return both factors of each term of the outputs at `index`, one row for each output."""
 
+    def once(self, key: Hashable, make: Callable[[], V]) -> V:
+        """Return `make()`, remembered under `key`. The planner asks many things several times."""
+        memo = self.memo
+        if key not in memo:
+            value = make()
+            memo[key] = _ITSELF if value is self else value  # A cycle would outlive the plan.
+        return self if memo[key] is _ITSELF else memo[key]  # type: ignore[return-value]
+
+    def forget(self) -> None:
+        """Drop what `once` holds. A plan keeps its task, and has no use for the losers' staging."""
+        self.memo = {}
+
     def replace(self, **changes: Any) -> Self:
         """Return a task with other fields. An operand that is replaced gets staged."""
         if all(getattr(self, name) is value for name, value in changes.items()):
@@ -101,18 +117,17 @@ class TensorTask(Task, ABC):
     def plain(self) -> Self:
         """Return the task with each operand aligned, in native byte order and in the accumulator's
         type. 8-bit factors, and a quantised `z` and `out`, keep their type. Strides may be any."""
-        if "plain" not in self.memo:
-            types, changes = self.types, {}
-            for position, name in enumerate(self.operands):
-                if spec := getattr(self, name):
-                    keeps = self.eight_bit if position < 2 else spec.quant
-                    changes[name] = cast(spec, native(spec.dtype) if keeps else types.accumulator)
-            task = self
-            if types.dequantised:
-                task, changes = self.unfused(), {name: changes[name] for name in self.operands[:2]}
-            task = task.replace(**changes)
-            self.memo["plain"] = None if task is self else task  # No cycle for the collector.
-        return self.memo["plain"] or self
+        return self.once("plain", self._plain)
+
+    def _plain(self) -> Self:
+        types, changes = self.types, {}
+        for position, name in enumerate(self.operands):
+            if spec := getattr(self, name):
+                keeps = self.eight_bit if position < 2 else spec.quant
+                changes[name] = cast(spec, native(spec.dtype) if keeps else types.accumulator)
+        if types.dequantised:
+            return self.unfused().replace(**{name: changes[name] for name in self.operands[:2]})
+        return self.replace(**changes)
 
     def unfused(self) -> Self:
         """Return the task of the sums alone. `out` gets them in the accumulator's type."""
@@ -121,6 +136,11 @@ class TensorTask(Task, ABC):
         types = self.types._replace(result=self.types.accumulator, requantised=None)
         out = cast(self.out, types.accumulator)
         return self.replace(bias=None, z=None, activation=None, out=out, types=types, fused=False)
+
+
+def remembered(function: Callable[[Any], V]) -> Callable[[TensorTask], V]:
+    """Make a function of a task run once for each."""
+    return lambda task: task.once(function, lambda: function(task))
 
 
 def aligned(spec: TensorSpec) -> bool:

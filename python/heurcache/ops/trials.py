@@ -15,7 +15,7 @@ from ..backends import for_device
 from ..problem import QuantSpec, TensorSpec
 from . import contract, devices, runner
 from .host import Weights
-from .memory import allocate_exactly, distinct, operand_viewer
+from .memory import allocate_exactly, copier, distinct, operand_viewer
 from .quantised import STORAGES, Quantized, QuantType, values_of
 from .scales import Scales
 from .task import TensorTask, footprint, memory_order
@@ -35,8 +35,8 @@ class GeneratedTrials(Trials):
         self._definition, self._task = definition, task
         self._home = for_device(task.result.device)
         given = {name: source.given for name, source in task.sources.items()}
-        # As much again is left for the candidates' own memory, and for the check.
-        needed = 2 * sum(max(footprint(spec), 0) for spec in given.values())
+        # As much again is left for the candidates' own memory.
+        needed = 2 * sum(map(footprint, given.values())) + contract.memory(task)
         if needed > 1 << 24 and needed > min(b.free_memory() for b in {self._home, task.backend}):
             raise Untunable(f"trials need {needed >> 20} MiB, more memory than is free")
 
@@ -68,6 +68,8 @@ class GeneratedTrials(Trials):
             run = choice.runner
         call = partial(run, *map(values.get, definition.positions))
         foreign = not algorithm.builtin
+        if foreign:
+            self._set_inputs_apart()
 
         def trial() -> Any:
             self._foreign = foreign
@@ -132,14 +134,18 @@ class GeneratedTrials(Trials):
         return self._expected
 
     def _placed(self, spec: TensorSpec, values: Array) -> Any:
-        """Return the array that runs get. Host values are kept apart, to restore it from."""
+        """Return the array that runs get."""
         if self._home.name == "cpu":
-            array = allocate_exactly(spec)
-            array[distinct(spec)] = values[distinct(spec)]
-            return array
+            return values
         array = self._home.empty(spec)
         self._home.assign(array, values)
         return array
+
+    def _set_inputs_apart(self) -> None:
+        """Keep copies that a user's algorithm cannot reach, to check and restore its inputs by."""
+        for name, array in self._arrays.items():
+            if array is self._inputs[name]:
+                self._inputs[name] = copier(self._task.sources[name].given)(array)
 
     def _generate(self, name: str, spec: TensorSpec) -> Array:
         array = allocate_exactly(spec)

@@ -19,6 +19,8 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 INT32: DType = np.dtype(np.int32)
 
+_NO_BFLOAT16 = "a type that NumPy has; for bfloat16, install ml_dtypes"
+
 
 class Types(NamedTuple):
     """All are in native byte order."""
@@ -55,6 +57,8 @@ def is_byte(dtype: DType) -> bool:
 def check_numeric(operator: str, name: str, dtype: DType) -> None:
     if kind_of(dtype) not in "biufc":
         allowed = "a bool, integer, float or complex type"
+        if dtype.names == ("bfloat16",):  # How a key describes it when NumPy has no such type.
+            raise bad_argument(operator, name, "bfloat16", _NO_BFLOAT16, wrong_type=True)
         raise bad_argument(operator, name, dtype_name(dtype), allowed, wrong_type=True)
 
 
@@ -71,7 +75,7 @@ def derive(operator: str, operands: dict[str, TensorSpec], out_dtype: Any) -> Ty
     if type(out_dtype) is QuantSpec:
         allowed = f"a dtype, since {first_name} and {second_name} are not Quantized"
         raise bad_argument(operator, "out_dtype", out_dtype, allowed, wrong_type=True)
-    result = _dtype(operator, out_dtype)
+    result = read_dtype(operator, out_dtype)
     if promoted.kind == "c" and result.kind != "c":
         allowed = "a complex type, as the operands are complex"
         raise bad_argument(operator, "out_dtype", dtype_name(result), allowed, wrong_type=True)
@@ -131,17 +135,21 @@ def _quantised(operator: str, operands: dict[str, TensorSpec], out_dtype: Any) -
             allowed = "one scale and zero point for the whole result"
             raise bad_argument(operator, "out_dtype", out_dtype, allowed)
         return Types(INT32, INT32, STORAGES[out_dtype.storage][0], True, out_dtype.storage)
-    result = _dtype(operator, out_dtype)
+    result = read_dtype(operator, out_dtype)
     if kind_of(result) != "f":
         allowed = "a QuantType or a float type, as the operands are Quantized"
         raise bad_argument(operator, "out_dtype", dtype_name(result), allowed, wrong_type=True)
     return Types(INT32, INT32, result, True, None)
 
 
-def _dtype(operator: str, value: Any) -> DType:
+def read_dtype(operator: str, value: Any) -> DType:
     spelling = str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value
     try:
+        if type(value) is TensorSpec:  # NumPy would take the array's dtype.
+            raise TypeError
         dtype = native(dtype_of(spelling))
+    except ImportError:
+        raise bad_argument(operator, "out_dtype", value, _NO_BFLOAT16, wrong_type=True) from None
     except (TypeError, ValueError, SyntaxError):
         allowed = "a dtype or a QuantType"
         raise bad_argument(operator, "out_dtype", value, allowed, wrong_type=True) from None

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...errors import bad_argument
-from ...problem import Problem, TensorSpec, visible
+from ...problem import Problem, QuantSpec, TensorSpec, visible
 from ...settings import Settings
 from .. import arguments, types
 from ..arguments import is_integer
@@ -70,6 +70,8 @@ def check_layer(operator: str, values: Mapping[str, Any]) -> None:
     """Raise for a layer's arguments if no input could go with them."""
     w, bias = parameters(operator, values).w, values["bias"]
     types.check_numeric(operator, "w.dtype", w.dtype)
+    if values["out_dtype"] is not None and type(values["out_dtype"]) is not QuantSpec:
+        types.read_dtype(operator, values["out_dtype"])
     if bias and bias.ndim == 1 and w.ndim == 4 and bias.size not in (1, w.shape[0]):
         allowed = f"({w.shape[0]},), one for each output channel, or the result's shape"
         raise bad_argument(operator, "bias.shape", bias.shape, allowed)

@@ -13,6 +13,7 @@ from ...backends.cpu import blas
 from .. import epilogue, sums
 from ..algorithm import Kernel, Reference
 from ..scales import Scales
+from ..task import remembered
 from ..tiling import Tile, ceil_div, tile_shape, tiles
 from ..types import Array
 from .task import ConvTask
@@ -90,15 +91,14 @@ def _bytes(task: ConvTask, tile: Sequence[int]) -> int:
     return groups * (inputs * sums.working_type(task).itemsize + outputs * sums.bytes_per_sum(task))
 
 
+@remembered
 def _tile(task: ConvTask) -> tuple[int, ...]:
-    if "reference" not in task.memo:
-        budget, whole = sums.tile_budget(task.settings), _extents(task)
-        # Weights get a third of the budget, so that large ones still leave room for many outputs.
-        room = budget // (3 * sums.working_type(task).itemsize)
-        some = tile_shape(whole, (5, 2, 6, 7), lambda s: s[2] * math.prod(s[5:]) <= room)
-        if some[2] < whole[2]:
-            some = (some[0], 1, *some[2:])
-        # Images go first, so that each one's arithmetic is the same whatever the batch.
-        order = (0, 1, 3, 4, 5, 6, 7, 2)
-        task.memo["reference"] = tile_shape(some, order, lambda s: _bytes(task, s) <= budget)
-    return task.memo["reference"]  # type: ignore[no-any-return]
+    budget, whole = sums.tile_budget(task.settings), _extents(task)
+    # Weights get a third of the budget, so that large ones still leave room for many outputs.
+    room = budget // (3 * sums.working_type(task).itemsize)
+    some = tile_shape(whole, (5, 2, 6, 7), lambda s: s[2] * math.prod(s[5:]) <= room)
+    if some[2] < whole[2]:
+        some = (some[0], 1, *some[2:])
+    # Images go first, so that each one's arithmetic is the same whatever the batch.
+    order = (0, 1, 3, 4, 5, 6, 7, 2)
+    return tile_shape(some, order, lambda s: _bytes(task, s) <= budget)

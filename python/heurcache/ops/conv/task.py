@@ -79,15 +79,12 @@ class ConvTask(TensorTask):
 
     def channels_last(self) -> Self:
         """Return the task with `x`, `z` and `out` dense, and their channels the fastest axis."""
-        return self._ordered(CHANNELS_LAST)
+        return self.once("channels_last", lambda: self._ordered(CHANNELS_LAST))
 
     def channels_first(self) -> Self:
         """Return the task with `x`, `z` and `out` in C order."""
-        return self._ordered((0, 1, 2, 3))
+        return self.once("channels_first", lambda: self._ordered((0, 1, 2, 3)))
 
     def _ordered(self, order: tuple[int, ...]) -> Self:
-        if order not in self.memo:
-            z = self.z and dense(self.z, order)
-            task = self.replace(x=dense(self.x, order), z=z, out=dense(self.out, order))
-            self.memo[order] = None if task is self else task
-        return self.memo[order] or self
+        z = self.z and dense(self.z, order)
+        return self.replace(x=dense(self.x, order), z=z, out=dense(self.out, order))

@@ -12,6 +12,7 @@ from ...backends.cpu import blas
 from .. import epilogue, sums
 from ..algorithm import Kernel, Reference
 from ..scales import Scales
+from ..task import remembered
 from ..tiling import ceil_div, spans, tile_shape, tiles
 from ..types import Array
 from .task import MatmulTask
@@ -65,16 +66,15 @@ def _bytes(task: MatmulTask, tile: Sequence[int]) -> int:
     return math.prod(batch) * (factors + m * n * sums.bytes_per_sum(task))
 
 
+@remembered
 def _tile(task: MatmulTask) -> tuple[int, ...]:
-    if "reference" not in task.memo:
-        budget, rank = sums.tile_budget(task.settings), len(task.batch)
-        # Halving the longest side keeps a tile near a cube, which has the most work for its size.
-        apart = task.settings.batch_invariant  # Rows are then cut like a batch, and no other side.
-        sides = [max(side, 1) for side in (1 if apart else task.m, task.n, task.k)]
-        while _bytes(task, sides) > budget:
-            longest = sides.index(max(sides))
-            sides[longest] = ceil_div(sides[longest], 2)
-        whole = (*task.batch, task.m if apart else sides[0], *sides[1:])
-        order = range(rank + 1)
-        task.memo["reference"] = tile_shape(whole, order, lambda s: _bytes(task, s) <= budget)
-    return task.memo["reference"]  # type: ignore[no-any-return]
+    budget, rank = sums.tile_budget(task.settings), len(task.batch)
+    # Halving the longest side keeps a tile near a cube, which has the most work for its size.
+    apart = task.settings.batch_invariant  # Rows are then cut like a batch, and no other side.
+    sides = [max(side, 1) for side in (1 if apart else task.m, task.n, task.k)]
+    while _bytes(task, sides) > budget:
+        longest = sides.index(max(sides))
+        sides[longest] = ceil_div(sides[longest], 2)
+    whole = (*task.batch, task.m if apart else sides[0], *sides[1:])
+    order = range(rank + 1)
+    return tile_shape(whole, order, lambda s: _bytes(task, s) <= budget)

@@ -11,7 +11,7 @@ from ....algorithm import Choice, Config
 from ....problem import Problem
 from ... import sums
 from ...algorithm import BuiltinAlgorithm, Kernel
-from ...task import dense
+from ...task import dense, remembered
 from ...tiling import ceil_div, tile_shape, tiles
 from ...types import Array
 from ..product import Product, prefers_channels_last
@@ -95,14 +95,13 @@ def _bytes(task: ConvTask, images: int, rows: int) -> int:
     return images * elements * task.x.dtype.itemsize
 
 
+@remembered
 def _tile(task: ConvTask) -> tuple[int, ...]:
     """Return how many images and rows of outputs are unfolded at a time."""
-    if "im2col" not in task.memo:
-        enough = _bytes(task, 1, ceil_div(_FEWEST_OUTPUTS, task.out_width))
-        budget = min(max(_CACHE_BYTES, enough), _MOST_BYTES)
-        shape = task.batch, task.out_height
-        task.memo["im2col"] = tile_shape(shape, (0, 1), lambda s: _bytes(task, *s) <= budget)
-    return task.memo["im2col"]  # type: ignore[no-any-return]
+    enough = _bytes(task, 1, ceil_div(_FEWEST_OUTPUTS, task.out_width))
+    budget = min(max(_CACHE_BYTES, enough), _MOST_BYTES)
+    shape = task.batch, task.out_height
+    return tile_shape(shape, (0, 1), lambda s: _bytes(task, *s) <= budget)
 
 
 def _products(task: ConvTask) -> dict[tuple[int, int], Product]:
