@@ -194,6 +194,7 @@ def operator(
     rtol: float | None = None,
     atol: float | None = None,
     check: Callable[[Any, Any], object] | None = None,
+    inputs: Callable[..., tuple[Any, ...] | Mapping[str, Any]] | None = None,
 ) -> Callable[[Callable[P, R]], Operator[P, R]]: ...
 
 

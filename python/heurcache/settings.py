@@ -256,14 +256,19 @@ class _UnknownSetting(ArgumentTypeError, ValueError):
     pass
 
 
+def from_environment() -> dict[str, Any]:
+    """Return every setting as the environment alone has it."""
+    variables = {name: f"HEURCACHE_{name.upper()}" for name in _SETTINGS}
+    return {
+        name: _parse("heurcache", variable, name, os.environ.get(variable, "").strip() or None)
+        for name, variable in variables.items()
+    }
+
+
 def _process_values() -> dict[str, Any]:
     global _environment
     if _environment is None:
-        variables = {name: f"HEURCACHE_{name.upper()}" for name in _SETTINGS}
-        _environment = {
-            name: _parse("heurcache", variable, name, os.environ.get(variable, "").strip() or None)
-            for name, variable in variables.items()
-        }
+        _environment = from_environment()
     return {**_environment, **_configured}
 
 

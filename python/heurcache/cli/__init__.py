@@ -23,7 +23,18 @@ from ..offline.modules import import_modules
 from ..settings import configure
 from . import common
 
-COMMANDS = []
+COMMANDS = [
+    "tune",
+    "check",
+    "bench",
+    "show",
+    "export",
+    "import_",
+    "merge",
+    "prune",
+    "kernels",
+    "info",
+]
 
 _EXAMPLES = """
 HEURCACHE_RECORD=work.jsonl python app.py

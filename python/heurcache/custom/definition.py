@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from .trials import CopiedTrials
 from .version import version_of
 
 _DEFAULTS: dict[str, Any] = dict.fromkeys(
-    ("name", "mutates", "outputs", "key", "rtol", "atol", "check")
+    ("name", "mutates", "outputs", "key", "rtol", "atol", "check", "inputs")
 )
 
 # A problem with more numbers than this has no near neighbours; the rest only name its family.
@@ -69,6 +70,7 @@ class FunctionDefinition(Definition):
             raise bad_argument(name, "check", check, "a function of (result, expected)")
         self.tolerance = Tolerance(rtol, atol or 0.0, check)
         self.function = function
+        self.generate = self._generator(options["inputs"])
         self.basis = version_of(function, rtol, atol, check, self.mutates, self.written)[:6]
 
     def analyse(self, problem: Problem, settings: Settings) -> Task:
@@ -130,6 +132,18 @@ class FunctionDefinition(Definition):
         inputs = [p.name for p in rest if p.default is p.empty or p.name in self.mutates]
         attributes = [p.name for p in rest if p.name not in inputs]
         return {"inputs": inputs, "outputs": list(self.outputs), "attributes": attributes}
+
+    def _generator(self, inputs: Any) -> Callable[[Mapping[str, Any]], Any]:
+        """Return a call of `inputs` with those of a problem's values, and `rng`, that it names."""
+        if inputs is None:
+            return lambda values: {}
+        if not callable(inputs):
+            raise bad_argument(self.name, "inputs", inputs, "a function that returns arguments")
+        try:
+            extras = [] if "rng" in self.signature.parameters else ["rng"]
+            return partial(Call(inputs, self.signature, extras).with_values, inputs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{self.name}: inputs: {error}") from None
 
     def _parameters(self, option: str, names: Any) -> tuple[str, ...]:
         known = list(self.signature.parameters)

@@ -6,10 +6,9 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
-from ..algorithm import Choice, Task
-from ..errors import Decline, DeviceError, Error
+from ..algorithm import Task
+from ..errors import DeviceError, Error
 from ..planner import tuner
 from ..planner.choose import Chooser
 from ..planner.memory import knowledge_of, walk
@@ -38,13 +37,10 @@ def subject(entry: Entry) -> Task:
     problem, asked = pose(entry), current()
     relaxed = asked.replace(reproducible=False, batch_invariant=False)
     task = tuner.subject_of(problem.owner.analyse(problem, relaxed))
-    stand_in: Task | None = task.problem.owner.without_batch(task) if asked.batch_invariant else None
+    stand_in: Task | None = (
+        task.problem.owner.without_batch(task) if asked.batch_invariant else None
+    )
     return stand_in or task
-
-
-def rehearse(choice: Choice, arguments: Sequence[Any]) -> None:
-    with suppress(Decline):
-        choice.runner(*arguments)
 
 
 def stale_outcomes(record: Record) -> dict[Outcome, str]:
@@ -80,7 +76,9 @@ def check(
     """Yield what is wrong with a plan: on this machine if `here`, else on each that it lists."""
     local = {identity for identity in plan.identities if machines.is_here(identity)}
     if not plan.identities or (here and not local):
-        yield Finding("machine", path, str(machines.mismatch(machines.cpu_identity(), plan.identities)))
+        yield Finding(
+            "machine", path, str(machines.mismatch(machines.cpu_identity(), plan.identities))
+        )
         return
     sound = []
     for record in plan.records():
@@ -133,7 +131,7 @@ def _gaps(entry: Entry, path: str, plan: PlanFile, *, whole: bool) -> Iterator[F
                     if whole:
                         yield Finding("incomplete", str(entry), f"{which} is not in the plan")
                         return
-                elif not stale_outcomes(record) and (new := tuner.unmeasured(part)):
+                elif not stale_outcomes(record) and (new := tuner.pending(part)):
                     names = ", ".join({candidate.algorithm.name: None for candidate in new})
                     yield Finding("stale", str(entry), f"{which} was never measured with {names}")
     except Error as error:
@@ -149,7 +147,9 @@ def _absences(entry: Entry, plan: PlanFile) -> Iterator[Finding]:
                 return
             name = task.problem.operator, task.problem.text
     # Identities that differ only in these are one machine under different settings.
-    wanted = {key: str(entry.settings[key]) for key in ("threads",) if cpu and key in entry.settings}
+    wanted = {
+        key: str(entry.settings[key]) for key in ("threads",) if cpu and key in entry.settings
+    }
     found: dict[str, bool] = {}
     for identity in sorted(plan.identities):
         if machines.is_cpu(identity) == cpu:

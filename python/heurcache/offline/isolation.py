@@ -26,7 +26,7 @@ SETUP_FACTOR = 10
 
 @dataclass(frozen=True)
 class Job:
-    """How to tune. What `store` and `plan` hold is not measured again, unless under `force`.
+    """How to tune. What `store`, `plan` and `known` hold is measured again only under `force`.
 
     `budget` is the seconds for one problem; with 0, it is only looked up. `timeout` is the seconds
     for one run of one candidate. `environment` is added to the worker's.
@@ -39,6 +39,7 @@ class Job:
     plan: str | None = None
     force: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
+    known: tuple[Record, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,11 @@ class Worker:
             else:
                 if result.status == "failed":  # A fault on a GPU can spoil its context for good.
                     self.close()
-                return replace(result, status="tuned") if blamed and result.status == "known" else result
+                return (
+                    replace(result, status="tuned")
+                    if blamed and result.status == "known"
+                    else result
+                )
             if culprit is None:
                 return Result(entry, "failed", reason=f"the worker {cause} outside any candidate")
             name, (outcome,) = _name(culprit), culprit.outcomes

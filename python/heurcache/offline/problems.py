@@ -8,10 +8,11 @@ from __future__ import annotations
 import ast
 import enum
 import json
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from inspect import Parameter
 from typing import Any
@@ -83,7 +84,7 @@ def pose(entry: Entry) -> Problem:
 def stored_name(entry: Entry) -> tuple[str, str]:
     """Return the operator and the problem text under which an entry's ranking is filed."""
     problem = pose(entry)
-    if problem.operator == "conv2d":
+    if problem.operator == "conv2d" and len(problem.owner.kernels.keys) == 1:
         problem = pose(Entry("conv_bias", problem.to_json()))
     return problem.operator, problem.text
 
@@ -116,14 +117,11 @@ def default_of(operator: str, parameter: Parameter) -> Any:
     return parameter.default
 
 
-@dataclass(frozen=True, repr=False)
-class Unmade:
-    """Stands for a value of which a file has only the repr."""
-
-    text: str
+class Unmade(str):
+    """Stands for a value of which a file has only the repr. As a string, it is keyed by value."""
 
     def __repr__(self) -> str:
-        return self.text
+        return str(self)
 
 
 def decoded(data: Any) -> Any:
@@ -199,7 +197,7 @@ def _type(name: str) -> type:
 def _stand_in(name: str) -> type:
     """Return a class that has only the name of one that is not to be found."""
     module, _, local = name.rpartition(".")
-    return type("Unknown", (Unmade,), {"__module__": module or "builtins", "__qualname__": local})
+    return type("Unknown", (), {"__module__": module or "builtins", "__qualname__": local})
 
 
 def _member(name: str) -> Any:
@@ -221,14 +219,9 @@ def _from_repr(text: str) -> Any:
 
             if isinstance(dtype := vars(torch).get(text[6:]), torch.dtype):
                 return dtype
-    return _Spelt(text)
-
-
-class _Spelt(Unmade, str):
-    """It is a string so that the key takes it by value."""
-
-    def __new__(cls, text: str) -> _Spelt:
-        return str.__new__(cls, text)
+    if spelt := re.fullmatch(r"np\.str_\('(\w*)'\)", text):
+        return np.str_(spelt[1])
+    return Unmade(text)
 
 
 _DECODERS: Mapping[str, Any] = {

@@ -14,7 +14,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
@@ -47,7 +47,7 @@ class _Relay(Store):
         self._news, self._parent = news, parent
         self._sources: list[Source] = []
         if not job.force:
-            self._sources += [PlanFile(read_plan(job.plan))] if job.plan else []
+            self._sources.append(PlanFile([*(read_plan(job.plan) if job.plan else ()), *job.known]))
             self._sources += filter(None, [store.guarded_store(job.store)])
 
     def get(self, identity: str, operator: str, problem: str) -> Record | None:
@@ -143,16 +143,20 @@ def _tune(entry: Entry, budget: float, relay: _Relay, watch: _Watch) -> Result:
         raise Untunable(f"{case.obstacle}; {ADVICE}" if custom else case.obstacle)
     # Generated values would be declined again, so these count as settled.
     for candidate in Chooser().eligible(task):
-        if reason := (case.declined or {}).get((candidate.name, constraints.stamp(task, candidate))):
+        if reason := (case.declined or {}).get(
+            (candidate.name, constraints.stamp(task, candidate))
+        ):
             relay.put([_verdict(task, candidate, "skipped", reason)])
 
     choice = Chooser().choose(task)
-    if custom and not due and choice.candidate.name != task.problem.owner.reference:
-        arguments = arguments_for(entry, task.problem) if budget else None
+    if custom and budget and not due:
+        with suppress(Untunable):  # It was measured on the arguments of a real call.
+            arguments = arguments_for(entry, task.problem)
     if arguments is not None:
         # Running the winner finds the operators that it calls, whether it declares them or not.
-        with watch.running(task, choice.candidate):
-            audit.rehearse(choice, arguments)
+        # Generated values may not suit a winner that was measured on real ones.
+        with watch.running(task, choice.candidate), suppress(Exception):
+            choice.runner(*arguments)
     for node in walk(choice):
         child = tuner.subject_of(node.task)
         if budget and node is not choice and not child.problem.owner.needs_arguments:

@@ -7,10 +7,11 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .. import _core
@@ -34,6 +35,9 @@ _FIRST_SETUP = 0.002
 _LEASED = "another host is measuring it"
 
 Arguments = Sequence[Any] | None
+
+# Entered around each run of a candidate. A worker process sets it, to learn what has killed it.
+watch: Callable[[Task, Candidate], AbstractContextManager[object]] = lambda *_: nullcontext()  # noqa: E731
 
 _claims: dict[Case, threading.Event] = {}
 _in_trial: ContextVar[bool] = ContextVar("heurcache.in_trial", default=False)
@@ -74,6 +78,11 @@ def is_due(task: Task) -> bool:
         _drop_guesses(task)
     alone = [candidate.name for candidate in unmeasured] == [task.problem.owner.reference]
     return bool(unmeasured) and not (alone and task.settings.mode == "auto")
+
+
+def pending(task: Task) -> list[Candidate]:
+    """Return the candidates that accept the task and have no current outcome."""
+    return list(_field(task, everything=False)[0])
 
 
 def _drop_guesses(task: Task) -> None:
@@ -262,7 +271,7 @@ def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -
     definition: Definition = task.problem.owner
     search, start = progress.search, time.perf_counter()
     trials = definition.trials(task, arguments)
-    search.bench = Bench(trials, task.backend, lambda candidate: _for_trial(task, candidate))
+    search.bench = Bench(trials, task.backend, partial(_for_trial, task), partial(watch, task))
     before = time.perf_counter()
     progress.setup = before - start
     try:

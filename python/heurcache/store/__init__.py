@@ -17,7 +17,10 @@ __all__ = [
     "guarded_store",
     "label_of",
     "open_store",
+    "substitute",
 ]
+
+_substitutes: list[Store] = []
 
 
 def open_store(location: str | None) -> Store:
@@ -31,9 +34,17 @@ def open_store(location: str | None) -> Store:
     return SqliteStore(for_this_host(path), seed=path)
 
 
+def substitute(store: Store) -> None:
+    """Make this the store of every call that uses one, for the rest of the process."""
+    _substitutes[:] = [store]
+    guarded_store.cache_clear()
+
+
 @lru_cache(maxsize=64)
 def guarded_store(location: str | None) -> Store | None:
     """Return the store for use within calls, which none of its faults may break."""
     if location == "none":
         return None
+    if _substitutes:
+        return _substitutes[0]
     return GuardedStore(label_of(location), lambda: open_store(location))

@@ -38,7 +38,7 @@ def is_here(identity: str) -> bool:
 def mismatch(identity: str, planned: Collection[str]) -> str | None:
     """Return why a plan is not for the machine that has a device of this identity, else None.
 
-    A plan may leave out a machine's CPU or its GPU. It may not have them only as they are elsewhere.
+    A plan may leave out a machine's CPU, or its GPU, as long as it has the other.
     """
     if identity in planned:
         return None

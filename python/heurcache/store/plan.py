@@ -85,7 +85,9 @@ def read_plan(path: str | os.PathLike[str]) -> list[Record]:
         hint = "; is this a workload, not a plan?" if error.msg == "Extra data" else ""
         raise FileFormatError(f"{where}: not JSON: {error.msg}{hint}") from None
     except Malformed as error:
-        raise FileFormatError(f"{path}, line {text.line_of(content, error.path)}: {error}") from None
+        raise FileFormatError(
+            f"{path}, line {text.line_of(content, error.path)}: {error}"
+        ) from None
 
 
 def write_plan(path: str | os.PathLike[str], records: Iterable[Record]) -> None:

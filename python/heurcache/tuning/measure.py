@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ..algorithm import Candidate, Choice, Trials
@@ -21,9 +22,15 @@ class Wrong(Exception):
 
 class Bench:
     def __init__(
-        self, trials: Trials, backend: Backend, choose: Callable[[Candidate], Choice]
+        self,
+        trials: Trials,
+        backend: Backend,
+        choose: Callable[[Candidate], Choice],
+        watch: Callable[[Candidate], AbstractContextManager[object]] = nullcontext,
     ) -> None:
+        """`watch` is entered around all that is done for a candidate, outside the timing."""
         self.trials = trials
+        self.watch = watch
         self.irreproducible: set[str] = set()
         self._backend = backend
         self._choose = choose

@@ -235,11 +235,12 @@ class Search:
 
     def _run(self, entrant: Entrant) -> None:
         try:
-            if entrant.first is None:
-                entrant.first = self.bench.check(entrant.candidate)
-                entrant.status, entrant.reason = "timed", None
-            else:
-                entrant.samples.append(self.bench.sample(entrant.candidate))
+            with self.bench.watch(entrant.candidate):
+                if entrant.first is None:
+                    entrant.first = self.bench.check(entrant.candidate)
+                    entrant.status, entrant.reason = "timed", None
+                else:
+                    entrant.samples.append(self.bench.sample(entrant.candidate))
         except Wrong as fault:
             entrant.status, entrant.reason = "failed", f"wrong result: {fault}"
         except (Decline, MemoryError) as error:

@@ -1,0 +1,23 @@
+"""Write what the store holds to a plan file, which it replaces."""
+
+from argparse import ArgumentParser, Namespace
+
+from . import common, records
+
+EXAMPLES = """
+heurcache export -o plan.json
+heurcache export --store redis://cache:6379 --this-machine -o plan.json
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="PLAN", required=True)
+    records.add_filters(parser)
+
+
+def run(options: Namespace) -> int:
+    if found := records.filtered(options, records.load([])):
+        return records.save(options, found)
+    data = {"output": None, "problems": 0, "machines": 0}
+    common.print_result(options, data, "the store has nothing to export")
+    return common.FAILED

@@ -1,0 +1,90 @@
+"""What the commands that read or write records share."""
+
+from __future__ import annotations
+
+import json
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..errors import ArgumentError
+from ..report import format_bytes, format_seconds
+from ..settings import current
+from ..store import Outcome, Record, Store, machines, open_store
+from ..store.plan import write_plan
+from ..store.transfer import combined, load_records
+from . import common
+
+
+def the_store() -> Store:
+    location = current().store
+    if location == "none":
+        raise ArgumentError("the store is 'none'; name one with --store")
+    return open_store(location)
+
+
+def load(sources: Sequence[str]) -> list[Record]:
+    """Return the records of plans and stores as one set; with none named, those of the store."""
+    locations = sources or [current().store]
+    return combined(record for location in locations for record in load_records(location))
+
+
+def add_filters(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--operator", action="append", metavar="NAME", help="only this operator; may be repeated"
+    )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--this-machine", action="store_true", help="only this kind of machine")
+    where.add_argument("--other-machines", action="store_true", help="only other kinds of machine")
+
+
+def filtered(options: Namespace, records: Iterable[Record]) -> list[Record]:
+    names = {"conv_bias" if name == "conv2d" else name for name in options.operator or ()}
+    kept = [record for record in records if not names or record.operator in names]
+    if options.this_machine or options.other_machines:
+        here = set(filter(machines.is_here, {record.identity for record in kept}))
+        kept = [record for record in kept if (record.identity in here) == options.this_machine]
+    return sorted(kept, key=lambda record: (record.identity, record.operator, record.scale))
+
+
+def save(options: Namespace, records: Sequence[Record]) -> int:
+    """Write the plan that --output names, and say so."""
+    write_plan(options.output, records)
+    count = len({record.identity for record in records})
+    summary = f"{common.counted(len(records), 'problem')} on {common.counted(count, 'machine')}"
+    data = {"output": options.output, "problems": len(records), "machines": count}
+    if os.path.isfile(options.output):
+        common.print_result(options, data, f"wrote {summary} to {options.output}")
+    return common.OK
+
+
+def winner(record: Record) -> Outcome | None:
+    return next((outcome for outcome in record.outcomes if outcome.status == "timed"), None)
+
+
+def as_json(record: Record) -> dict[str, Any]:
+    best = winner(record)
+    return {
+        "machine": json.loads(record.identity),
+        "operator": record.operator,
+        "arguments": json.loads(record.problem),
+        "chosen": best and best.name,
+        "seconds": best and best.seconds,
+        **record.body(),
+    }
+
+
+def print_outcomes(options: Namespace, record: Record) -> None:
+    best = winner(record)
+    rows = [
+        (
+            "*" if outcome is best else "",
+            outcome.name,
+            format_seconds(outcome.seconds),
+            format_bytes(outcome.workspace),
+            ("rejected: " if outcome.status == "failed" else "") + (outcome.reason or ""),
+        )
+        for outcome in record.outcomes
+    ]
+    common.print_table(options, ("", "algorithm", "time", "workspace", "remark"), rows)
