@@ -30,16 +30,14 @@ arrays = st.builds(
     st.booleans(),
     st.sampled_from([0, 4, 16, 32]),
 )
-scalars = st.sampled_from(
-    [
+SCALARS = [
         *(None, True, False, 0, 1, -1, 2**55, 2**55 - 1, -(2**55), 2**64, 2**64 + 1),
         *(0.5, 1.5, "", "a", "a\0", "b" * 300, "b" * 299 + "c", "\ud800", b"a", b"b", {}, {1: 2}),
         *(Colour.RED, Colour.BLUE, np.int32(1), np.int64(1), np.int64(2), np.True_, np.float32(1)),
         *(np.dtype("f4"), np.dtype("f8"), np.float32, np.float64, float),
-    ]
-)
+]
 values = st.recursive(
-    scalars | arrays, lambda inner: st.lists(inner, max_size=2) | st.tuples(inner), max_leaves=3
+    st.sampled_from(SCALARS) | arrays, lambda inner: st.lists(inner, max_size=2) | st.tuples(inner), max_leaves=3
 )
 
 
@@ -65,6 +63,15 @@ def test_keys_are_equal_exactly_when_problems_are_on_hits_and_misses_alike(calls
             key = hc.make_key("keyed", *call)
             assert keys.setdefault(model(call), key) == key
     assert len(set(keys.values())) == len(keys) == op.cache_info().misses
+
+
+def test_every_kind_of_scalar_has_its_own_key_and_plan():
+    op = hc.operator(name="scalars")(lambda value: None)
+    for value in SCALARS * 2:
+        op(value)
+    distinct = len(set(map(model, SCALARS)))
+    assert len({hc.make_key("scalars", value) for value in SCALARS}) == distinct
+    assert op.cache_info().misses == distinct
 
 
 def test_shapes_that_collide_under_a_hash_combine_stay_apart():
