@@ -1,7 +1,7 @@
 """Classify a photograph with ResNet-18, computed by heurcache and NumPy alone.
 
-    pip install safetensors huggingface_hub scikit-image
-    python examples/resnet18.py [photo.jpg] [--model FOLDER]
+pip install safetensors huggingface_hub scikit-image
+python examples/resnet18.py [photo.jpg] [--model FOLDER]
 """
 
 import argparse

@@ -1,0 +1,69 @@
+"""Notices when something that a trace or a packed layer was built from has changed."""
+
+from __future__ import annotations
+
+from itertools import repeat
+from operator import is_
+from typing import Any
+
+import torch
+from torch import nn
+
+_ABSENT = object()
+
+
+class Watch:
+    """Holds what has been read. Checking it takes no Python step for each entry."""
+
+    def __init__(self) -> None:
+        self._seen: set[tuple[int, str]] = set()
+        self._tables: list[dict[str, Any]] = []
+        self._names: list[str] = []
+        self._values: list[Any] = []
+        self._sized: list[Any] = []
+        self._lengths: list[int] = []
+        self._tensors: list[torch.Tensor] = []
+        self._aliases: list[torch.Tensor] = []
+        self._states: list[tuple[int, int]] = []
+
+    def entry(self, table: dict[str, Any], name: str) -> Any:
+        """Return a dictionary's entry, or None, and watch that it stays the same object."""
+        if (id(table), name) not in self._seen:
+            self._seen.add((id(table), name))
+            self._tables.append(table)
+            self._names.append(name)
+            self._values.append(table.get(name, _ABSENT))
+        return table.get(name)
+
+    def length(self, sized: Any) -> int:
+        self._sized.append(sized)
+        self._lengths.append(len(sized))
+        return len(sized)
+
+    def options(self, module: nn.Module) -> None:
+        """Watch a module's public attributes."""
+        for name in vars(module):
+            if not name.startswith("_"):
+                self.entry(vars(module), name)
+
+    def tensors(self, module: nn.Module) -> None:
+        """Watch a module's own parameters and buffers, and their contents."""
+        for table in (module._parameters, module._buffers):
+            self.length(table)
+            for name in table:
+                if (tensor := self.entry(table, name)) is not None:
+                    self._tensors.append(tensor)
+                    self._aliases.append(tensor.detach())  # So that its address is not reused.
+                    self._states.append(_state(tensor))
+
+    def holds(self) -> bool:
+        values = map(dict.get, self._tables, self._names, repeat(_ABSENT))
+        return (
+            all(map(is_, values, self._values))
+            and list(map(len, self._sized)) == self._lengths
+            and list(map(_state, self._tensors)) == self._states
+        )
+
+
+def _state(tensor: torch.Tensor) -> tuple[int, int]:
+    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
