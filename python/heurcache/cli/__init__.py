@@ -24,6 +24,7 @@ from ..settings import configure
 from . import common
 
 COMMANDS = [
+    "demo",
     "tune",
     "check",
     "bench",
