@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import heurcache as hc
+from support import python
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +81,17 @@ def test_a_returned_array_of_the_wrong_shape_is_an_error(normal):
     hc.matmul.algorithm(name="short")(lambda a, b: a[:1] @ b)
     with pytest.raises(hc.ArgumentError, match=r"returned an array of shape \(1, 4\)"):
         hc.matmul.using("short")(normal(4, 4), normal(4, 4))
+
+
+def test_a_built_in_name_is_refused_before_the_first_call_too():
+    code = """
+import heurcache as hc
+try:
+    hc.matmul.algorithm(name="blas")(lambda a, b: a @ b)
+except hc.ArgumentError as error:
+    print(error)
+"""
+    assert "not built in" in python(code)
 
 
 def test_quantised_operands_arrive_with_their_types():

@@ -174,12 +174,17 @@ def test_a_large_filter_is_planned_within_the_limit():
     assert all(candidate.workspace <= 256e6 for candidate in usable)
 
 
-def test_an_input_of_more_than_2_to_the_31_elements_is_indexed_rightly(normal):
-    row = normal(1 << 16)
-    x = np.broadcast_to(row, (1, 1, 1 << 16, 1 << 16))
+@pytest.mark.parametrize("dtype", [np.int8, np.float16])
+def test_an_input_of_more_than_2_to_the_31_elements_is_indexed_rightly(each_algorithm, dtype):
+    try:
+        x = np.zeros((1, 1, 1 << 16, (1 << 15) + 8), dtype)  # Only the pages touched take memory.
+    except MemoryError:
+        pytest.skip("needs 4 GiB of address space")
+    stride = x.shape[2] - 1, x.shape[3] - 1
+    x[0, 0, :: stride[0], :: stride[1]] = [[1, 2], [3, 4]]
     with hc.settings(workspace_limit="16MB"):
-        y = hc.conv2d(x, np.ones((1, 1, 1, 1), np.float32), stride=(1 << 15, 1 << 14))
-    assert_array_equal(y[0, 0], [row[:: 1 << 14]] * 2)
+        for y in each_algorithm(hc.conv_bias, x, np.ones((1, 1, 1, 1), dtype), stride=stride):
+            assert y.tolist() == [[[[1, 2], [3, 4]]]]
 
 
 @pytest.mark.parametrize("store", [np.copy, channels_last])

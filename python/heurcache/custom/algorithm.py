@@ -50,6 +50,7 @@ class FunctionAlgorithm(Algorithm):
         self.name = name = options["name"] or getattr(function, "__name__", None)  # type: ignore[assignment]
         plain = isinstance(name, str) and name == name.strip() and not set(name) & set("/[](),")
         self._require(plain, "name", name, "a string with none of / [ ] ( ) and commas")
+        definition.load("cpu")
         taken = any(other.builtin for other in definition.kernels.named(self.name))
         self._require(not taken, "name", name, "one that is not built in")
         version = options["version"]

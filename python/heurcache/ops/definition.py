@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -53,7 +54,8 @@ class BuiltinDefinition(Definition, Generic[T]):
         self.operator = Operator(self, function)
         self._package = algorithms
         self._loaded: set[str] = set()
-        self._loading = threading.RLock()
+        self._reset_lock()
+        os.register_at_fork(after_in_child=self._reset_lock)
         if algorithms:
             self.operator._register(reference)
 
@@ -80,7 +82,7 @@ class BuiltinDefinition(Definition, Generic[T]):
             with contextlib.suppress(ImportError, DeviceError):
                 self.load("cuda")
         elif self._package and backend not in self._loaded:
-            # Imports come first: the lock is then never held for long, as a fork might find it.
+            # Imports come first, since they take locks of their own.
             found = list(
                 _defined_in(import_module(self._package))
                 if backend == "cpu"
@@ -88,8 +90,13 @@ class BuiltinDefinition(Definition, Generic[T]):
             )
             with self._loading:
                 for algorithm in () if backend in self._loaded else found:
-                    self.operator._register(algorithm)
+                    # A user may have taken the name of a device's algorithm before it was loaded.
+                    if all(other.builtin for other in self.kernels.named(algorithm.name)):
+                        self.operator._register(algorithm)
                 self._loaded.add(backend)
+
+    def _reset_lock(self) -> None:
+        self._loading = threading.RLock()
 
     def runner(self, choice: Choice) -> Runner:
         return runner.build(self.name, choice, self.positions)
