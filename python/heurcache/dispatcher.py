@@ -161,7 +161,7 @@ class Dispatcher(_core.Dispatcher):
             return self._serve(*self._task(arguments), arguments, plan.interval)
         calls = plan.interval + 1
         plan.review_after(calls)  # Other threads go on while this one measures.
-        task = tuner.subject_of(plan.choice.task)
+        task = tuner.subject_in(plan.choice)
         if task.backend.busy([value for value in arguments if _core.is_array(value)]):
             return self._run(plan, arguments)
         # The slice comes first: the call may change its arguments.
@@ -211,7 +211,7 @@ class Dispatcher(_core.Dispatcher):
         learning = acting_mode(task) in ("auto", "tune") and core.origin != "pinned"
         review = -1
         if learning:
-            subject = tuner.subject_of(task)
+            subject = tuner.subject_in(plan.choice)
             at_once = self._measures_at_once(task)
             if at_once:
                 self._tunings += tuner.measure(subject, arguments)

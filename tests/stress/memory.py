@@ -52,15 +52,18 @@ def distinct(problems):
                 a = np.lib.stride_tricks.as_strided(base, (1, 1), (4 * number, 4))
                 assert hc.matmul(a, a).item() == 1
 
-    sizes = []
+    sizes, blocks = [], []
     with ThreadPoolExecutor(THREADS) as pool:
         for start in range(0, problems, problems // 4):
             stop = start + problems // 4
             list(pool.map(pose, [range(start + i, stop, THREADS) for i in range(THREADS)]))
             sizes.append(resident_megabytes())
+            blocks.append(sys.getallocatedblocks())
     assert sys.getrefcount(base) == references
-    # Keeping even 100 bytes for each problem would break this.
-    assert sizes[-1] - sizes[1] < 100e-6 * problems / 2, sizes
+    # One object kept for every fifth problem would break the first. The allocator's arenas, one for
+    # each thread, take some 10⁵ problems to settle; after that, 100 bytes each break the second.
+    assert blocks[-1] - blocks[1] < problems / 2 / 5, blocks
+    assert problems < 10**6 or sizes[-1] - sizes[1] < 100e-6 * problems / 2, sizes
     return f"{problems} problems: {', '.join(f'{size:.0f}' for size in sizes)} MB at each quarter"
 
 

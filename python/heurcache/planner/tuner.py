@@ -62,11 +62,22 @@ def in_trial() -> bool:
 
 def subject_of(task: Task) -> Task:
     """Return the task whose measurement decides this one: its child's, if it only forwards."""
-    algorithms = constraints.matching(task)
-    if task.empty or len(algorithms) != 1 or not algorithms[0].transparent:
+    if not _only_forwards(task):
         return task
-    (problem,) = algorithms[0].children(task, {})
+    (problem,) = constraints.matching(task)[0].children(task, {})
     return subject_of(problem.owner.analyse(problem, task.settings))
+
+
+def subject_in(choice: Choice) -> Task:
+    """Return what `subject_of` does, from a choice that has analysed the child already."""
+    while choice.candidate.algorithm.transparent and _only_forwards(choice.task):
+        choice = choice.children[0]
+    return choice.task  # type: ignore[no-any-return]
+
+
+def _only_forwards(task: Task) -> bool:
+    algorithms = constraints.matching(task)
+    return not task.empty and len(algorithms) == 1 and algorithms[0].transparent
 
 
 def is_due(task: Task) -> bool:
@@ -256,7 +267,11 @@ def _slice(task: Task, case: Case, arguments: Arguments, credit: float, everythi
             return True
         case.paused = progress
     except Untunable as reason:
-        _log.info("%s is not tuned: %s", task.problem, reason)
+        warned = memory_of(task.problem.owner).warned
+        level = logging.INFO if reason.retry or Untunable in warned else logging.WARNING
+        _log.log(level, "%s is not tuned: %s", task.problem, reason)
+        if not reason.retry:
+            warned.add(Untunable)
         case.obstacle, case.hopeless = str(reason), not reason.retry
         case.paused = progress if reason.retry and credit < math.inf else None
     finally:
@@ -293,7 +308,7 @@ def _for_trial(task: Task, candidate: Candidate) -> Choice:
     A child that needs real arguments is measured when the candidate's first run calls it.
     """
     choice = Chooser().admit(task, candidate, "measured")
-    tasks = [subject_of(child.task) for child in choice.children]
+    tasks = [subject_in(child) for child in choice.children]
     for child in tasks:
         if not child.problem.owner.needs_arguments:
             measure(child, None)
