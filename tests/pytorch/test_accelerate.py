@@ -458,9 +458,26 @@ def test_pytorchs_own_transforms_see_the_convolutions():
     fast = checked(model)
     with warnings.catch_warnings(action="ignore"):
         assert_same(model, torch.jit.trace(fast, image()), x)
+        assert_same(model, torch.export.export(fast, (image(),)).module(), x)
     assert_same(model, lambda x: torch.vmap(fast)(x[:, None])[:, 0].contiguous(), x)
     with torch.autocast("cpu"):
         assert_same(model, fast, x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_scripted_and_graph_modules_keep_their_results():
+    checked(torch.jit.trace(block(), image()))
+    checked(torch.fx.symbolic_trace(block()).eval())
+
+
+def test_a_child_that_counts_its_calls_leaves_its_parent_fused():
+    def count(m, x):
+        m.calls += 1
+        return x
+
+    fast = accelerate(model_of(lambda m, x: m.a(m.child(x)).relu(), child=model_of(count, calls=0)))
+    assert not any(left_to_pytorch(fast, image()) for _ in range(6))
+    assert fast.child.calls == 12
 
 
 def saved_and_loaded(model):

@@ -32,7 +32,7 @@ def accelerate(model: _Model) -> _Model:
     if not isinstance(model, nn.Module):
         raise bad_argument("accelerate", "model", model, "a torch.nn.Module", wrong_type=True)
     # Tensors made in inference mode do not count their changes.
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), torch.no_grad():
         result = copy.deepcopy(model, _computed_tensors(model))
     if getattr(result, "training", False):
         result.eval()

@@ -42,6 +42,11 @@ class Forward:
         """The class's `forward`. Under this name, `inspect.signature` finds it."""
         return MethodType(type(self._module).forward, self._module)
 
+    @property
+    def __code__(self) -> Any:
+        """`torch.export` reads this."""
+        return self.__wrapped__.__code__
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_eager() and not kwargs and _are_ordinary(args) and (run := self._program(len(args))):
             return run(*args)

@@ -91,7 +91,6 @@ class Tracer:
 
     def _call(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         watch = self._watch
-        watch.options(module)
         forward = watch.entry(vars(module), "forward")
         plain = (
             not watch.length(module._forward_hooks) + watch.length(module._forward_pre_hooks)
@@ -100,8 +99,10 @@ class Tracer:
         )
         if plain and len(args) == 1 and not kwargs and type(args[0]) is Symbol:
             if _kinds.is_identity(module):
+                watch.options(module)
                 return args[0]
             if kind := _kinds.of_module(module):
+                watch.options(module)
                 for table in (module._parameters, module._buffers):
                     for name in table:
                         watch.entry(table, name)
