@@ -1,6 +1,7 @@
 """The layout and address of any array: NumPy, PyTorch, CuPy, PyCUDA or another DLPack producer."""
 
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -66,14 +67,24 @@ def overlapping(arrays: Sequence[Any]) -> list[tuple[int, int, list[int]]]:
 
 
 def _cuda_layout(array: Any, interface: dict[str, Any], kind: str) -> tuple[TensorSpec, int]:
+    address, shape, strides = interface["data"][0], interface["shape"], interface.get("strides")
     ordinal = getattr(getattr(array, "device", None), "id", None)
     if ordinal is None:
-        ordinal = import_module(".cuda", __package__).device_of(array)
+        ordinal = _cuda().device_of(address)
     # The interface spells bfloat16 as two raw bytes, so prefer the array's own dtype.
     dtype = getattr(array, "dtype", None)
     dtype = dtype if isinstance(dtype, np.dtype) else interface["typestr"]
-    address, shape, strides = interface["data"][0], interface["shape"], interface.get("strides")
-    return TensorSpec(shape, dtype, strides, f"cuda:{ordinal}", _alignment(address), kind), address
+    layout = tuple(shape), dtype, None if strides is None else tuple(strides)
+    return _recent_spec(*layout, f"cuda:{ordinal}", _alignment(address), kind), address
+
+
+# These arrays are described on every call, and building a spec takes as long as a kernel's launch.
+_recent_spec = lru_cache(maxsize=1024)(TensorSpec)
+
+
+@cache
+def _cuda() -> Any:
+    return import_module(".cuda", __package__)
 
 
 def _alignment(address: int) -> int:

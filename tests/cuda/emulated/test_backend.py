@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import threading
 
 import numpy as np
 import pytest
+from pycuda import gpuarray
 
 import heurcache as hc
 from cuda.emulated.stand_ins import libcuda
@@ -75,6 +77,31 @@ def test_a_call_runs_on_its_arrays_device_whichever_is_current():
     np.testing.assert_array_equal(get(result, 1), A @ B)
     with pytest.raises(ValueError, match="b's device is 'cuda:1'; expected 'cuda:0'"):
         hc.matmul(put(A), b)
+
+
+def test_an_array_of_a_context_that_is_not_primary_is_an_error():
+    context = cuda.Device(0).make_context()
+    try:
+        a = gpuarray.to_gpu(A)
+        with pytest.raises(hc.Error, match="autoprimaryctx"):
+            hc.matmul(a, a.T)
+        del a
+    finally:
+        context.pop()
+
+
+def test_an_unmeasured_problem_gets_the_vendor():
+    assert hc.matmul.explain(put(A), put(B)).chosen == "blas"
+    with hc.settings(reproducible=True):
+        assert hc.matmul.explain(put(A), put(B)).chosen not in ("blas", "reference")
+
+
+@pytest.mark.parametrize("section", ["compilers", "host_time"])
+def test_the_gpu_benchmark_runs_checks_but_times_no_emulator(request, tmp_path, section):
+    script, output = request.config.rootpath / "benchmarks" / "gpu.py", tmp_path / "gpu.json"
+    subprocess.run([sys.executable, script, "--output", output, section], check=True)
+    status = json.loads(output.read_text())["sections"][section]["status"]
+    assert status.startswith("passed" if section == "compilers" else "not run")
 
 
 def test_a_warm_call_with_out_is_one_launch_and_no_allocation():

@@ -73,6 +73,15 @@ def test_a_foreign_array_is_ordered_with_the_stream_that_it_names():
         hc.matmul(a, put(B), out=out)
 
 
+def test_a_foreign_arrays_stream_is_kept_when_a_sub_operator_gets_views():
+    w = np.ascontiguousarray(W[..., :1, :1])
+    with new_stream() as stream:
+        x = Foreign.of(X)
+        x.stream = stream
+        found = hc.conv_bias.using("cuda_pointwise")(x, put(w), activation="relu")
+    np.testing.assert_array_equal(get(found), np.maximum(hc.conv2d(X, w), 0))
+
+
 def test_tuning_works_on_the_callers_stream(kind):
     with hc.settings(mode="tune", budget=60), new_stream():
         a, b = kind.of(A[1:]), kind.of(B)

@@ -29,7 +29,7 @@ CUresult check_context() {
   return context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
 }
 
-CUdevice current_device() { return context_stack.back()->device; }
+CUcontext current_context() { return context_stack.back(); }
 
 }  // namespace emu
 
@@ -99,7 +99,12 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 
-CUresult cuCtxDetach(CUcontext) { return CUDA_SUCCESS; }
+CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
+  *context = new CUctx_st{device};
+  return cuCtxPushCurrent(*context);
+}
+
+CUresult cuCtxDetach(CUcontext) { return cuCtxPopCurrent(nullptr); }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
   if (initialised_by != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
@@ -121,7 +126,7 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 
 CUresult cuCtxGetDevice(CUdevice* device) {
   EMU_TRY(emu::check_context());
-  *device = emu::current_device();
+  *device = emu::current_context()->device;
   return CUDA_SUCCESS;
 }
 

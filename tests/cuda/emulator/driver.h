@@ -17,7 +17,7 @@ std::recursive_mutex& driver_mutex();
 
 // CUDA_SUCCESS if this process initialised the driver and this thread has a context.
 CUresult check_context();
-CUdevice current_device();
+CUcontext current_context();
 
 // Queues work. It runs only when something waits for it, so a missing wait gives a wrong result.
 CUresult enqueue(CUstream stream, std::function<void()> work);

@@ -12,7 +12,7 @@ namespace {
 
 struct Allocation {
   size_t bytes;
-  CUdevice device;
+  CUcontext context;
   void* mapping;
   size_t mapped_bytes;
 };
@@ -61,7 +61,7 @@ CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
   memset(start, 0xff, open);
   // A real driver aligns to 256 bytes. With 16, a shorter overrun reaches the guard page.
   *pointer = reinterpret_cast<CUdeviceptr>(start + open - round_up(bytes, 16));
-  allocations[*pointer] = {bytes, emu::current_device(), mapping, mapped};
+  allocations[*pointer] = {bytes, emu::current_context(), mapping, mapped};
   used_bytes += bytes;
   return CUDA_SUCCESS;
 }
@@ -82,11 +82,12 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
   const Allocation* allocation = find(pointer, 1);
   if (!allocation) return CUDA_ERROR_INVALID_VALUE;
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
-    *static_cast<int*>(value) = allocation->device;
+    *static_cast<int*>(value) = allocation->context->device;
     return CUDA_SUCCESS;
   }
   if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) {
-    return cuDevicePrimaryCtxRetain(static_cast<CUcontext*>(value), allocation->device);
+    *static_cast<CUcontext*>(value) = allocation->context;
+    return CUDA_SUCCESS;
   }
   return CUDA_ERROR_NOT_SUPPORTED;
 }

@@ -9,7 +9,7 @@
 
 struct CUfunc_st {
   emu::Kernel kernel;
-  CUdevice device;
+  CUcontext context;
   size_t max_shared_bytes = 48 * 1024;
 };
 
@@ -50,7 +50,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   EMU_ENTER();
   void* describe = dlsym(module, (std::string("emu_describe_") + name).c_str());
   if (!describe) return CUDA_ERROR_NOT_FOUND;
-  *function = new CUfunc_st{{}, emu::current_device()};
+  *function = new CUfunc_st{{}, emu::current_context()};
   reinterpret_cast<void (*)(emu::Kernel*)>(describe)(&(*function)->kernel);
   return CUDA_SUCCESS;
 }
@@ -70,7 +70,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         CUstream stream, void** parameter_list, void** extra) {
   EMU_ENTER();
   if (parameter_list || !extra) return CUDA_ERROR_NOT_SUPPORTED;  // PyCUDA passes one buffer
-  if (function->device != emu::current_device()) return CUDA_ERROR_INVALID_HANDLE;
+  if (function->context != emu::current_context()) return CUDA_ERROR_INVALID_HANDLE;
   const char* buffer = nullptr;
   size_t bytes = 0;
   for (; *extra != CU_LAUNCH_PARAM_END; extra += 2) {

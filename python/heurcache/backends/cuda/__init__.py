@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import sys
 from functools import cache
-from typing import Any
 
 from ...errors import DeviceError
 from . import driver
@@ -40,6 +39,6 @@ def _backend(ordinal: int) -> GpuBackend:
     return CudaBackend(ordinal)
 
 
-def device_of(array: Any) -> int:
-    """Return the ordinal of the device that holds an array with a `__cuda_array_interface__`."""
-    return driver.load().device_of(array.__cuda_array_interface__["data"][0])
+def device_of(address: int) -> int:
+    """Return the ordinal of the device that holds an address."""
+    return driver.load().device_of(address)

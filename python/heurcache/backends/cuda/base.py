@@ -72,7 +72,7 @@ class GpuBackend(Backend):
             if any(self.library(type(arrays[i])) is not library for i in members):
                 raise TypeError("arrays of different libraries share memory")
             skew = start % MAX_ALIGNMENT
-            padded = library.allocate(bytes_spec(skew + stop - start))
+            padded = library.allocate_bytes(skew + stop - start)
             block = library.view(padded, bytes_spec(stop - start), skew)
             self._copy(first, start - library.address(first), block)
             for i in members:

@@ -118,10 +118,14 @@ class Driver:
             current = c_int()
             self.functions["cuCtxGetDevice"](byref(current))  # Without a context it stays 0.
             return current.value
-        ordinal: int = self.get(c_int, "cuPointerGetAttribute", _POINTER_ORDINAL, address)
+        context = c_void_p()
+        self.call("cuPointerGetAttribute", byref(context), _POINTER_CONTEXT, address)
+        for ordinal, primary in tuple(self._primary_contexts.items()):
+            if primary == context.value:
+                return ordinal
+        ordinal = int(self.get(c_int, "cuPointerGetAttribute", _POINTER_ORDINAL, address))
         # Memory from a stream-ordered pool belongs to no context.
-        context = self.get(c_void_p, "cuPointerGetAttribute", _POINTER_CONTEXT, address)
-        if context and context != self.primary_context(ordinal):
+        if context.value not in (None, self.primary_context(ordinal)):
             raise DeviceError(
                 "an array belongs to a CUDA context other than its device's primary one; "
                 "with PyCUDA, import pycuda.autoprimaryctx in place of pycuda.autoinit"

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache, lru_cache
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -19,7 +18,6 @@ from ...problem import MAX_ALIGNMENT, TensorSpec, dtype_name, type_name
 from ..arrays import address_of
 from .device import Device
 from .driver import DEFAULT_STREAM
-from .memory import Memory
 
 TORCH, CUPY, PYCUDA = "torch.Tensor", "cupy.ndarray", "pycuda.gpuarray.GPUArray"
 
@@ -34,7 +32,12 @@ def family(kind: str | type) -> str | None:
             return kind
         module, _, name = kind.rpartition(".")
         found = getattr(sys.modules.get(module), name, None)
-    names = map(type_name, getattr(found, "__mro__", ()))
+    return _family_of_type(found)
+
+
+@lru_cache(maxsize=256)
+def _family_of_type(kind: Any) -> str | None:
+    names = map(type_name, getattr(kind, "__mro__", ()))
     return next((name for name in names if name in (TORCH, CUPY, PYCUDA)), None)
 
 
@@ -57,8 +60,11 @@ class Library(ABC):
         return self.current_stream()
 
     @abstractmethod
-    def allocate(self, spec: TensorSpec) -> Any:
-        """Return a new array, for a spec with full alignment and no negative stride."""
+    def aligned_allocator(self, spec: TensorSpec) -> Callable[[], Any]:
+        """Return a maker of arrays, for a spec with full alignment and no negative stride."""
+
+    def allocate_bytes(self, size: int) -> Any:
+        return _bytes_allocator(self, size)()
 
     @abstractmethod
     def view(self, array: Any, spec: TensorSpec, offset: int) -> Any:
@@ -68,18 +74,25 @@ class Library(ABC):
         """Return a maker of uninitialised arrays to any spec."""
         low, high = spec.extent
         if not low and spec.alignment == MAX_ALIGNMENT:
-            return partial(self.allocate, spec)
+            return self.aligned_allocator(spec)
         first = (spec.alignment + low) % MAX_ALIGNMENT - low
-        return lambda: self.view(self.allocate(bytes_spec(first + high)), spec, first)
+        return lambda: self.view(self.allocate_bytes(first + high), spec, first)
 
-    @contextmanager
-    def workspace(self, size: int, limit: int | None) -> Iterator[int]:
-        """Lend the address of scratch memory to work that is ordered on the current stream.
+    def borrow(self, size: int) -> tuple[Any, int]:
+        """Return scratch memory and its address, for work that is ordered on the current stream.
 
         A library's own pool knows its streams and graph captures, and holds most free memory.
         """
-        memory = self.allocate(bytes_spec(size))
-        yield self.address(memory)
+        memory = self.allocate_bytes(size)
+        return memory, self.address(memory)
+
+    def give_back(self, memory: Any, limit: int | None) -> None:  # noqa: B027
+        """End a loan once its work is queued. Where the pool is a library's, dropping it does."""
+
+
+@lru_cache(maxsize=256)
+def _bytes_allocator(library: Library, size: int) -> Callable[[], Any]:
+    return library.aligned_allocator(bytes_spec(size))
 
 
 class TorchLibrary(Library):
@@ -95,13 +108,17 @@ class TorchLibrary(Library):
     def current_stream(self) -> int:
         return self._raw_stream(self._device.index)  # type: ignore[no-any-return]
 
-    def allocate(self, spec: TensorSpec) -> Any:
-        try:
-            return self._torch.empty_strided(
-                spec.shape, _element_strides(spec), dtype=self.dtype(spec), device=self._device
-            )
-        except self._torch.cuda.OutOfMemoryError as error:
-            raise MemoryError(str(error)) from None
+    def aligned_allocator(self, spec: TensorSpec) -> Callable[[], Any]:
+        torch, shape, strides = self._torch, spec.shape, _element_strides(spec)
+        dtype, device = self.dtype(spec), self._device
+
+        def allocate() -> Any:
+            try:
+                return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            except torch.cuda.OutOfMemoryError as error:
+                raise MemoryError(str(error)) from None
+
+        return allocate
 
     def view(self, array: Any, spec: TensorSpec, offset: int) -> Any:
         """A tensor cannot have a negative stride, so a view that needs one is a flipped copy."""
@@ -133,9 +150,14 @@ class CupyLibrary(Library):
         stream: int = self._cupy.cuda.get_current_stream(self._ordinal).ptr
         return DEFAULT_STREAM if stream == _LEGACY_STREAM else stream
 
-    def allocate(self, spec: TensorSpec) -> Any:
-        with self._cupy.cuda.Device(self._ordinal):
-            return self._over(self._cupy.cuda.alloc(spec.extent[1]), spec)
+    def aligned_allocator(self, spec: TensorSpec) -> Callable[[], Any]:
+        cuda, size = self._cupy.cuda, spec.extent[1]
+
+        def allocate() -> Any:
+            with cuda.Device(self._ordinal):
+                return self._over(cuda.alloc(size), spec)
+
+        return allocate
 
     def view(self, array: Any, spec: TensorSpec, offset: int) -> Any:
         return self._over(array.data + offset, spec)
@@ -151,22 +173,26 @@ class PycudaLibrary(Library):
         self._device = device
         self.address = lambda array: int(array.gpudata or 0)
 
-    def allocate(self, spec: TensorSpec) -> Any:
-        memory = self._device.pool.allocate(spec.extent[1])
-        return self.array_at(memory.address, spec, memory)
+    def aligned_allocator(self, spec: TensorSpec) -> Callable[[], Any]:
+        size = spec.extent[1]
+
+        def allocate() -> Any:
+            memory = self._device.pool.allocate(size)
+            return self.array_at(memory.address, spec, memory)
+
+        return allocate
 
     def view(self, array: Any, spec: TensorSpec, offset: int) -> Any:
         return self.array_at(self.address(array) + offset, spec, array)
 
-    @contextmanager
-    def workspace(self, size: int, limit: int | None) -> Iterator[int]:
+    def borrow(self, size: int) -> tuple[Any, int]:
         block = self._device.pool.take(size)
-        try:
-            yield block.address
-        finally:
-            self._device.pool.give_back(block, limit)
+        return block, block.address
 
-    def array_at(self, address: int, spec: TensorSpec, owner: Memory | Any) -> Any:
+    def give_back(self, memory: Any, limit: int | None) -> None:
+        self._device.pool.give_back(memory, limit)
+
+    def array_at(self, address: int, spec: TensorSpec, owner: Any) -> Any:
         from pycuda.gpuarray import GPUArray
 
         pointer = _pointer_type()(address, owner)

@@ -117,7 +117,7 @@ class CudaBackend(GpuBackend):
 
     def _scratch(self, library: Library, size: int, stack: ExitStack) -> Any:
         if not isinstance(library, PycudaLibrary):
-            return library.allocate(bytes_spec(size))
+            return library.allocate_bytes(size)
         block = self.device.pool.take(size)
         stack.callback(self.device.pool.give_back, block, current().workspace_limit)
         return library.array_at(block.address, bytes_spec(size), block)

@@ -75,7 +75,7 @@ class TorchBackend(GpuBackend):
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if scratch is not None:
-                kwargs["scratch"] = self._library.allocate(bytes_spec(scratch))
+                kwargs["scratch"] = self._library.allocate_bytes(scratch)
             with self._cuda.device(self.ordinal), plain_memory_errors():
                 return function(*args, **kwargs)
 

@@ -17,7 +17,8 @@ from ...problem import dtype_name
 from ..algorithm import T
 from ..definition import _defined_in
 from ..types import native
-from .calls import call, gpu
+from .calls import call
+from .operands import gpu
 from .work import KERNEL_TYPES, TYPE_CODES
 
 __all__ = ["adapt", "algorithms", "call"]

@@ -18,6 +18,10 @@ from ..types import kind_of
 from .program import BYTES_PER_SECOND, LAUNCH_SECONDS, Program
 from .work import WORKSPACE
 
+# Until a problem is measured it gets the vendor's algorithm: that is what the user had before, and
+# needs no compiling. It is then also timed first, whatever the budget. A user's 1 still beats it.
+VENDOR_PRIORITY = 0.1
+
 
 class ProgramAlgorithm(Algorithm, Generic[T]):
     backend: str | None = "cuda"
@@ -101,6 +105,7 @@ class TorchAlgorithm(Algorithm, Generic[T]):
     # These libraries choose their own algorithms, transforms and atomic additions among them.
     precision = "default"
     reproducible = False
+    priority = 2 * VENDOR_PRIORITY
 
     @property
     def version(self) -> str:  # type: ignore[override]

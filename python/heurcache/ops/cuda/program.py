@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
+from operator import add, itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from ...backends.cuda.compiler import Instance
@@ -181,22 +182,16 @@ def _step(device: Device, launch: Launch) -> Callable[[Sequence[int], Any], None
     rows_fastest = product.out.rows_fastest if launch.rows_fastest is None else launch.rows_fastest
     fixed = product.parameters(rows_fastest, launch.fastest)
     operands = product.a, product.b, product.out, epilogue.bias, epilogue.z
-    a, b, out, bias, z = (operand.slot if operand else NULL for operand in operands)
-    at_a, at_b, at_out, at_bias, at_z = (operand.offset if operand else 0 for operand in operands)
-    quant = QUANT if epilogue.quantised else NULL
+    slots = [operand.slot if operand else NULL for operand in operands]
+    gather = itemgetter(*slots, QUANT if epilogue.quantised else NULL)
+    offsets = [*(operand.offset if operand else 0 for operand in operands), 0]
+    shifted = any(offsets)
     grid, block, shared_bytes, pack = launch.grid, launch.block, launch.shared_bytes, _BUFFERS.pack
     # PyCUDA's public calls pack every argument again, which takes several times as long as this.
     start = device.kernel(launch.instance)._launch_kernel
 
-    def step(at: Sequence[int], stream: Any) -> None:
-        buffers = pack(
-            at[a] + at_a,
-            at[b] + at_b,
-            at[out] + at_out,
-            at[bias] + at_bias,
-            at[z] + at_z,
-            at[quant],
-        )
-        start(grid, block, buffers + fixed, shared_bytes, stream)
+    def step(addresses: Sequence[int], stream: Any) -> None:
+        buffers = map(add, gather(addresses), offsets) if shifted else gather(addresses)
+        start(grid, block, pack(*buffers) + fixed, shared_bytes, stream)
 
     return step

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import Any
 
 from ...backends.cuda.libraries import PYCUDA
@@ -13,42 +12,47 @@ from ...problem import TensorSpec
 from ..scales import Scales
 from ..task import TensorTask
 from .program import DeviceKernel
-from .work import RESIDENT
+from .work import QUANT, RESIDENT
 
 # A graph may be replayed long after the plan that it was captured from has gone.
 _captured: dict[int, Any] = {}
 
 
 class Resident:
-    """Each is complete before it is kept, so any stream may read it. The context is current."""
+    """Each is complete before it is kept, so any stream may read it. The context is current.
+
+    Both methods fill in one of a call's addresses. They return the memory, which the caller holds
+    until its work is queued, as another thread may replace it here meanwhile.
+    """
 
     def __init__(self, task: TensorTask, kernel: DeviceKernel) -> None:
         assert isinstance(task.backend, CudaBackend)
         self._task, self._kernel, self._backend = task, kernel, task.backend
         self._driver = task.backend.device.driver
         self._weights: Memory | None = None
-        self._scales: tuple[Scales, Any] | None = None
+        self._scales: tuple[Scales, Any, int] | None = None
 
-    def weights(self, addresses: list[int], stream: int, stack: ExitStack) -> int:
-        kernel, capturing = self._kernel, self._driver.capturing(stream)
+    def weights(self, addresses: list[int], stream: int) -> Any:
+        kernel, memory, capturing = self._kernel, self._weights, self._driver.capturing(stream)
         assert kernel.setup
-        memory = self._weights
         if memory is None and capturing:
             # Captured work does not run, so this packing serves the graph alone.
             library = self._backend.library(self._task.factors[0].kind)
-            addresses[RESIDENT] = stack.enter_context(library.workspace(kernel.resident, None))
+            borrowed, addresses[RESIDENT] = library.borrow(kernel.resident)
             kernel.setup(addresses, stream)
-            return addresses[RESIDENT]
+            return borrowed
         if memory is None:
             memory = self._backend.device.pool.allocate(kernel.resident)
             addresses[RESIDENT] = memory.address
             kernel.setup(addresses, stream)
             self._driver.call("cuStreamSynchronize", stream)
             self._weights = memory
-        _hold(memory, capturing, stack)
-        return memory.address
+        if capturing:
+            _captured[id(memory)] = memory
+        addresses[RESIDENT] = memory.address
+        return memory
 
-    def scales(self, scales: Scales, stream: int, stack: ExitStack) -> int:
+    def scales(self, addresses: list[int], stream: int, scales: Scales) -> Any:
         known, capturing = self._scales, self._driver.capturing(stream)
         if known is None or known[0] is not scales:
             if capturing:
@@ -58,13 +62,8 @@ class Resident:
                 )
             block = self._backend.empty(TensorSpec(scales.block.shape, "i4", kind=PYCUDA))
             self._backend.assign(block, scales.block)
-            known = self._scales = scales, block
-        _hold(known[1], capturing, stack)
-        return int(known[1].gpudata)
-
-
-def _hold(memory: Any, capturing: bool, stack: ExitStack) -> None:
-    """Keep memory until the call is queued, as another thread may replace it meanwhile."""
-    stack.callback(lambda: memory)
-    if capturing:
-        _captured[id(memory)] = memory
+            known = self._scales = scales, block, int(block.gpudata)
+        _, block, addresses[QUANT] = known
+        if capturing:
+            _captured[id(block)] = block
+        return block

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from ....algorithm import Choice, Config
 from ....problem import Problem, TensorSpec, contiguous_strides
 from ...cuda.algorithm import ProgramAlgorithm, vendor_seconds
-from ...cuda.calls import ArrayKernel, by_address, gpu, result_allocator, viewer
+from ...cuda.calls import ArrayKernel, by_address
+from ...cuda.operands import gpu, result_allocator, viewer
 from ...cuda.program import LAUNCH_SECONDS, Program
 from ...cuda.work import CHUNK, merged_stride, strides_of
 from ...matmul.operator import matmul

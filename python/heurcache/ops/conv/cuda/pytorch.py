@@ -10,7 +10,8 @@ from typing import Any
 from ....algorithm import Choice, Config
 from ....backends.cuda.base import plain_memory_errors
 from ...cuda.algorithm import TorchAlgorithm, vendor_seconds
-from ...cuda.calls import ArrayKernel, result_allocator, viewer
+from ...cuda.calls import ArrayKernel
+from ...cuda.operands import result_allocator, viewer
 from ...cuda.work import strides_of
 from ..task import ConvTask
 

@@ -9,7 +9,7 @@ from ....algorithm import Algorithm, Choice, Config
 from ....backends.cuda import cublas
 from ....backends.cuda.pycuda_backend import CudaBackend
 from ....problem import TensorSpec, dtype_name
-from ...cuda.algorithm import layout_objection, vendor_seconds
+from ...cuda.algorithm import VENDOR_PRIORITY, layout_objection, vendor_seconds
 from ...cuda.program import INDEX_LIMIT, DeviceKernel
 from ..task import MatmulTask
 
@@ -19,6 +19,9 @@ _Matrices = tuple[bool, cublas.Matrix, cublas.Matrix, cublas.Matrix]
 class Blas(Algorithm):
     name = "blas"
     backend = "cuda_vendor"
+    priority = VENDOR_PRIORITY
+    # cuBLAS promises the same bits only while a single stream is in use.
+    reproducible = False
 
     def refusal(self, task: MatmulTask, config: Config) -> str | None:
         if not isinstance(task.backend, CudaBackend):

@@ -9,7 +9,8 @@ from typing import Any
 from ....algorithm import Choice, Config
 from ....errors import Decline
 from ...cuda.algorithm import TorchAlgorithm, vendor_seconds
-from ...cuda.calls import ArrayKernel, result_allocator, viewer
+from ...cuda.calls import ArrayKernel
+from ...cuda.operands import result_allocator, viewer
 from ...task import dense
 from ..task import MatmulTask
 
