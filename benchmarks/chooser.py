@@ -18,6 +18,7 @@ import scipy.signal
 import threadpoolctl
 
 import heurcache as hc
+from heurcache.cli import demo
 
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
@@ -175,13 +176,12 @@ def large_space():
 def tuning_cost():
     """Tuning ResNet-18's layers, against one pass over them on the NumPy path."""
     start_afresh()
-    from heurcache.cli.demo import LAYERS
-
-    layers = [layer.build(rng) for layer in LAYERS]
+    shapes = demo._resnet18(224)
+    layers = [pair for shape in shapes for pair in [demo._layer_and_input(shape, 1)] * shape.layers]
 
     def one_pass():
-        with hc.settings(mode="off"):
-            return [layer(x) for layer, x in layers]
+        with hc.settings(mode="heuristic"):
+            return [layer.using("im2col/blas")(x) for layer, x in layers]
 
     with hc.settings(mode="tune"):
         tuning = seconds(lambda: [layer(x) for layer, x in layers])

@@ -83,6 +83,8 @@ _sys.modules[__name__].__class__ = _Package
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "torch":
+            return _import_module(".torch", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module 'heurcache' has no attribute {name!r}")
         globals()[name] = value = getattr(_import_module(f".{_HOMES[name]}", __name__), name)
