@@ -75,6 +75,27 @@ HC_INLINE Vector<T> splat(T value) {
   return value - Vector<T>{};
 }
 
+// a * b + c. Compilers leave some chains of these unfused, which would make a sum's last bits
+// depend on which form of a loop computed it.
+HC_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+#if defined(__AVX512F__) && HC_VECTOR_BYTES == 64
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__) && HC_VECTOR_BYTES == 32
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__) && HC_VECTOR_BYTES == 16
+  return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
+#else
+  return a * b + c;
+#endif
+}
+
+// Stops the compiler from loading a value again for each instruction that uses it.
+HC_INLINE void keep_in_register([[maybe_unused]] Floats& value) {
+#if (defined(__AVX2__) && HC_VECTOR_BYTES == 32) || defined(__AVX512F__)
+  asm("" : "+v"(value));
+#endif
+}
+
 HC_INLINE Ints lane_numbers() {
   Ints numbers{};
   HC_UNROLL

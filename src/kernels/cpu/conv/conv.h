@@ -1,0 +1,84 @@
+// Multi-channel convolution in float32.
+//
+// Most kernels here put channels in the lanes of a vector. They read and write channels-last
+// operands in place; any other layout passes through a small buffer, by staging.h on the way in and
+// epilogue.h on the way out. So every kernel takes any strides.
+#pragma once
+
+#include "simd/simd.h"
+
+namespace heurcache::HC_ISA::conv {
+
+constexpr Index kFloatBytes = sizeof(float);
+constexpr Index kLineFloats = 64 / kFloatBytes;
+
+struct Strides {
+  Index image, channel, row, column;
+
+  HC_INLINE Index at(Index n, Index c, Index y, Index x) const {
+    return n * image + c * channel + y * row + x * column;
+  }
+};
+
+// One spatial axis.
+struct Axis {
+  Index in, out, taps, stride, dilation, pad;
+
+  // How many input positions `outputs` neighbouring outputs reach.
+  HC_INLINE Index span(Index outputs) const {
+    return (outputs - 1) * stride + (taps - 1) * dilation + 1;
+  }
+  HC_INLINE bool reads_padding() const { return pad > 0 || span(out) > in; }
+};
+
+struct Conv {
+  Index batch, channels, filters, groups;
+  Axis rows, columns;
+  Strides x, w, bias, z, out;
+  Index w_origin;  // The first tap's offset; a flip is folded into this and the strides.
+  Activation activation;
+  bool has_bias, has_z, packed;
+  int threads;
+
+  HC_INLINE Index group_channels() const { return channels / groups; }
+  HC_INLINE Index group_filters() const { return filters / groups; }
+  HC_INLINE Index taps() const { return rows.taps * columns.taps; }
+  HC_INLINE Index pixels() const { return batch * rows.out * columns.out; }
+};
+
+struct Operands {
+  const float *x, *w, *bias, *z;
+  float* out;
+
+  HC_INLINE explicit Operands(void* const* operands)
+      : x(static_cast<const float*>(operands[kConvX])),
+        w(static_cast<const float*>(operands[kConvW])),
+        bias(static_cast<const float*>(operands[kConvBias])),
+        z(static_cast<const float*>(operands[kConvZ])),
+        out(static_cast<float*>(operands[kConvOut])) {}
+};
+
+// Fills `conv`, or returns why no kernel here takes the problem.
+const char* describe(const ConvProblem& problem, const Options& options, Conv& conv);
+
+// The index-th of `parts` nearly equal parts of [0, total).
+struct Share {
+  Index begin, size;
+
+  HC_INLINE Share(Index total, Index parts, Index index)
+      : begin(index * (total / parts) + min(index, total % parts)),
+        size(total / parts + (index < total % parts)) {}
+};
+
+// Lays out a workspace as parts that each start on a cache line.
+struct Arena {
+  Index floats = 0;
+
+  HC_INLINE Index take(Index count) {
+    const Index offset = floats;
+    floats += round_up(count, kLineFloats);
+    return offset;
+  }
+};
+
+}  // namespace heurcache::HC_ISA::conv

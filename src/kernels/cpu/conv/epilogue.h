@@ -1,0 +1,64 @@
+// Turns sums into results: activation(sum + bias + z).
+//
+// A kernel does this in registers, through a Sink, when the operands are channels-last and the
+// activation is at most a ReLU. Otherwise it points the Sink at a buffer, and calls `finish`.
+#pragma once
+
+#include "conv/conv.h"
+
+namespace heurcache::HC_ISA::conv {
+
+// The most channels that one Sink serves.
+constexpr int kSinkChannels = 64;
+alignas(64) inline constexpr float kNoBias[kSinkChannels] = {};
+
+struct Sink {
+  float* out;
+  const float* bias;
+  const float* z;  // May be null.
+  float floor;     // Zero for a ReLU, else minus infinity.
+
+  HC_INLINE static Sink to_buffer(float* buffer) {
+    return {buffer, kNoBias, nullptr, -__builtin_inff()};
+  }
+
+  // The operands' channels from `filter` on, at the first pixel.
+  HC_INLINE static Sink to_output(const Conv& conv, const Operands& operands, Index filter) {
+    return {operands.out + filter, conv.has_bias ? operands.bias + filter : kNoBias,
+            conv.has_z ? operands.z + filter : nullptr,
+            conv.activation == Activation::kRelu ? 0.0f : -__builtin_inff()};
+  }
+};
+
+// NaN passes through.
+HC_INLINE Floats at_least(Floats value, Floats floor) {
+#if defined(__AVX2__) && HC_VECTOR_BYTES == 32
+  return _mm256_max_ps(floor, value);
+#else
+  return value < floor ? floor : value;
+#endif
+}
+
+// Whether Sink::to_output can serve this problem.
+bool sinks_directly(const Conv& conv);
+
+// A rectangle of the output.
+struct Patch {
+  Index image;
+  Index filter, filters;
+  Index row, rows;
+  Index column, columns;
+};
+
+// Writes a patch from channels-last sums, whose pixels hold whole vectors.
+void finish(const Conv& conv, const Operands& operands, const Patch& patch, const float* sums,
+            Index pixel_stride, Index row_stride);
+
+// Writes a patch from a plane of sums for each filter. A row may be read up to a vector too far.
+void finish_planes(const Conv& conv, const Operands& operands, const Patch& patch,
+                   const float* sums, Index plane_stride, Index row_stride);
+
+// Estimated cycles for `finish` to write one vector.
+double finishing_cycles(const Conv& conv);
+
+}  // namespace heurcache::HC_ISA::conv

@@ -1,0 +1,368 @@
+// Convolution as a product of pixels by filters, with no unfolded copy of the input.
+//
+// A pixel's window is a list of runs of adjacent floats, at offsets that are the same for every
+// pixel. `first_layer` is the form for images of a few channels, whose runs would be too short to
+// loop over: it lists every element.
+#include "conv/cost.h"
+#include "conv/epilogue.h"
+#include "conv/register_tile.h"
+#include "conv/staging.h"
+#include "conv/weights.h"
+#include "runtime/pool.h"
+#include "runtime/scratch.h"
+
+namespace heurcache::HC_ISA {
+namespace conv {
+namespace {
+
+constexpr Index kFirstLayerChannels = 4;
+constexpr Index kMaxBlockPixels = 512;
+
+struct Gemm {
+  Conv conv;
+  Index depth;             // Terms in one sum.
+  Index runs, run_length;  // Their product is the depth.
+  Index group_panels, panels;
+  // A block is some lines (rows of the output, counted through the batch) by some columns. An item
+  // of work is a block by a part of the panels.
+  Index line_blocks, column_blocks, panel_parts;
+  bool staged, direct, packs_first, pixels_outermost;
+  Index pixel_stride, row_stride;  // Of the input as the tiles read it.
+  // Offsets in the workspace, which is the shared part and then one part for each slot.
+  Index offsets_at, weights_at, shared_floats;
+  Index input_at, sums_at, panel_at, slot_floats;
+
+  Index panel_floats() const { return depth * kPanel; }
+  Index items() const { return line_blocks * column_blocks * panel_parts; }
+  Index workspace() const { return (shared_floats + conv.threads * slot_floats) * kFloatBytes; }
+  Index first_filter(Index panel) const {
+    return panel / group_panels * conv.group_filters() + panel % group_panels * kPanel;
+  }
+  Index filters_in(Index panel) const {
+    return min(kPanel, conv.group_filters() - panel % group_panels * kPanel);
+  }
+};
+
+struct Pixel {
+  const float* input;
+  Index out, z;  // Offsets from a Sink's pointers.
+};
+
+struct Product {
+  const Index* offsets;
+  Index runs, run_length;
+  Index channel;  // The group's first.
+  const float* weights;
+  Sink sink;
+  bool buffered;
+};
+
+template <int kRows, int kVectors, bool kListed>
+void multiply(const Product& product, const Pixel* pixels, Index index, Lookahead& lookahead) {
+  const float* inputs[kRows];
+  HC_UNROLL
+  for (int row = 0; row < kRows; ++row) inputs[row] = pixels[index + row].input + product.channel;
+  RegisterTile<kRows, kVectors> tile;
+  const float* weights = product.weights;
+  if constexpr (kListed) {
+#pragma GCC unroll 2
+    for (Index run = 0; run < product.runs; ++run, weights += kPanel) {
+      const Index i = product.offsets[run];
+      tile.add(weights, [&](int row) HC_LAMBDA { return inputs[row][i]; });
+    }
+  } else {
+    Lookahead ahead = lookahead;
+    for (Index run = 0; run < product.runs; ++run) {
+      const Index end = product.offsets[run] + product.run_length;
+#pragma GCC unroll 2
+      for (Index i = product.offsets[run]; i < end; ++i, weights += kPanel) {
+        ahead.fetch();
+        tile.add(weights, [&](int row) HC_LAMBDA { return inputs[row][i]; });
+      }
+    }
+    lookahead = ahead;
+  }
+  const Sink sink = product.sink;
+  const bool buffered = product.buffered;
+  HC_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    const Pixel& pixel = pixels[index + row];
+    float* out = sink.out + (buffered ? (index + row) * kPanel : pixel.out);
+    HC_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      Floats value = tile.sums[row][v] + load(sink.bias + v * kLanes);
+      if (sink.z) value += load(sink.z + pixel.z + v * kLanes);
+      store(out + v * kLanes, at_least(value, splat(sink.floor)));
+    }
+  }
+}
+
+using Multiply = void (*)(const Product&, const Pixel*, Index, Lookahead&);
+
+template <int kVectors, bool kListed>
+constexpr Multiply kByRows[kTileRows] = {
+    multiply<1, kVectors, kListed>, multiply<2, kVectors, kListed>, multiply<3, kVectors, kListed>,
+    multiply<4, kVectors, kListed>, multiply<5, kVectors, kListed>, multiply<6, kVectors, kListed>};
+
+void pack_panel(const Gemm& g, const float* w, Index panel, float* target) {
+  gather_filters(g.conv, w, g.first_filter(panel), g.filters_in(panel), kPanel, target);
+}
+
+void pack_all(const Gemm& g, const float* w, float* target) {
+  parallel_for(g.conv.threads, g.panels, [&](Index panel, int) {
+    pack_panel(g, w, panel, target + panel * g.panel_floats());
+  });
+}
+
+void list_runs(const Gemm& g, Index* offsets) {
+  const Conv& c = g.conv;
+  const Index channels = c.group_channels();
+  for (Index run = 0; run < g.runs; ++run) {
+    const Index element = run * g.run_length, tap = element / channels;
+    offsets[run] = tap / c.columns.taps * c.rows.dilation * g.row_stride +
+                   tap % c.columns.taps * c.columns.dilation * g.pixel_stride + element % channels;
+  }
+}
+
+// One item of work.
+class Block {
+ public:
+  Block(const Gemm& g, const Operands& operands, float* shared, float* own, Index block)
+      : g_(g),
+        operands_(operands),
+        shared_(shared),
+        own_(own),
+        lines_(g.conv.batch * g.conv.rows.out, g.line_blocks, block / g.column_blocks),
+        columns_(g.conv.columns.out, g.column_blocks, block % g.column_blocks),
+        count_(lines_.size * columns_.size) {
+    locate_pixels();
+  }
+
+  void compute(Share panels) const {
+    // With few weights, finishing a few pixels at a time writes the output in its order in memory.
+    const Index stretches = g_.pixels_outermost ? ceil_div(count_, 4 * kTileRows) : 1;
+    const Index tiles = ceil_div(count_, kTileRows);
+    for (Index stretch = 0; stretch < stretches; ++stretch) {
+      const Share some(tiles, stretches, stretch);
+      for (Index panel = panels.begin; panel < panels.begin + panels.size; ++panel) {
+        compute_panel(panel, tiles, some);
+      }
+    }
+  }
+
+ private:
+  // Calls visit(image, row, rows) for each image that the block touches.
+  template <class Visit>
+  void for_each_image(const Visit& visit) const {
+    const Index height = g_.conv.rows.out, end = lines_.begin + lines_.size;
+    for (Index line = lines_.begin, rows; line < end; line += rows) {
+      rows = min(height - line % height, end - line);
+      visit(line / height, line % height, rows);
+    }
+  }
+
+  void locate_pixels() {
+    const Conv& c = g_.conv;
+    Pixel* pixel = pixels_;
+    float* staged = own_ + g_.input_at;
+    for_each_image([&](Index image, Index row, Index rows) {
+      const Window window{image,
+                          0,
+                          c.channels,
+                          row * c.rows.stride - c.rows.pad,
+                          c.rows.span(rows),
+                          columns_.begin * c.columns.stride - c.columns.pad,
+                          c.columns.span(columns_.size)};
+      const float* corner = staged;
+      if (g_.staged) {
+        stage(c, operands_.x, window, staged, g_.pixel_stride, g_.row_stride);
+        staged += window.rows * g_.row_stride;
+      } else {
+        corner = operands_.x + c.x.at(image, 0, window.row, window.column);
+      }
+      for (Index y = 0; y < rows; ++y) {
+        const float* input = corner + y * c.rows.stride * g_.row_stride;
+        const Index out = c.out.at(image, 0, row + y, columns_.begin);
+        const Index z = c.z.at(image, 0, row + y, columns_.begin);
+        const Index step = c.columns.stride * g_.pixel_stride;
+        for (Index x = 0; x < columns_.size; ++x) {
+          *pixel++ = {input + x * step, out + x * c.out.column, z + x * c.z.column};
+        }
+      }
+    });
+  }
+
+  const float* weights_of(Index panel) const {
+    if (g_.conv.packed) return operands_.w + panel * g_.panel_floats();
+    if (g_.packs_first) return shared_ + g_.weights_at + panel * g_.panel_floats();
+    pack_panel(g_, operands_.w, panel, own_ + g_.panel_at);
+    return own_ + g_.panel_at;
+  }
+
+  void compute_panel(Index panel, Index tiles, Share some) const {
+    constexpr int kHalf = kPanelVectors / 2;
+    const Conv& c = g_.conv;
+    const Index filter = g_.first_filter(panel), filters = g_.filters_in(panel);
+    const bool half = filters <= kPanel / 2, listed = g_.run_length == 1;
+    const bool buffered = !g_.direct || filters != (half ? kPanel / 2 : kPanel);
+    const Multiply* by_rows = listed
+                                  ? (half ? kByRows<kHalf, true> : kByRows<kPanelVectors, true>)
+                                  : (half ? kByRows<kHalf, false> : kByRows<kPanelVectors, false>);
+    float* sums = own_ + g_.sums_at;
+    const Product product{reinterpret_cast<const Index*>(shared_ + g_.offsets_at),
+                          g_.runs,
+                          g_.run_length,
+                          panel / g_.group_panels * c.group_channels(),
+                          weights_of(panel),
+                          buffered ? Sink::to_buffer(sums) : Sink::to_output(c, operands_, filter),
+                          buffered};
+    Lookahead lookahead(product.weights, g_.panel_floats(), some.size);
+    const Index rows = count_ / tiles, taller = count_ % tiles;
+    for (Index tile = some.begin; tile < some.begin + some.size; ++tile) {
+      by_rows[rows - (tile >= taller)](product, pixels_, tile * rows + min(tile, taller),
+                                       lookahead);
+    }
+    if (!buffered) return;
+    for_each_image([&](Index image, Index row, Index height) {
+      const Patch patch{image, filter, filters, row, height, columns_.begin, columns_.size};
+      finish(c, operands_, patch, sums, kPanel, columns_.size * kPanel);
+      sums += height * columns_.size * kPanel;
+    });
+  }
+
+  const Gemm& g_;
+  const Operands& operands_;
+  float *shared_, *own_;
+  Share lines_, columns_;
+  Index count_;
+  Pixel pixels_[kMaxBlockPixels];
+};
+
+int run(const void* state, void* const* pointers) {
+  const Gemm& g = *static_cast<const Gemm*>(state);
+  const Operands operands(pointers);
+  const Scratch scratch(g.workspace());
+  if (!scratch) return kOutOfMemory;
+  float* shared = scratch.at<float>();
+  list_runs(g, reinterpret_cast<Index*>(shared + g.offsets_at));
+  if (g.packs_first) pack_all(g, operands.w, shared + g.weights_at);
+  parallel_for(g.conv.threads, g.items(), [&](Index item, int slot) {
+    float* own = shared + g.shared_floats + slot * g.slot_floats;
+    const Block block(g, operands, shared, own, item / g.panel_parts);
+    block.compute(Share(g.panels, g.panel_parts, item % g.panel_parts));
+  });
+  return kDone;
+}
+
+int pack(const void* state, void* const* pointers) {
+  pack_all(*static_cast<const Gemm*>(state), static_cast<const float*>(pointers[kPackSource]),
+           static_cast<float*>(pointers[kPackTarget]));
+  return kDone;
+}
+
+// A block's input should stay in cache while the panels pass over it, but a block needs enough
+// pixels to repay reading the weights.
+void choose_blocks(Gemm& g, Index wanted_pixels) {
+  const Conv& c = g.conv;
+  const Index lines = c.batch * c.rows.out;
+  const Index pixel_bytes = c.channels * kFloatBytes * min(c.rows.stride, c.rows.taps) *
+                            min(c.columns.stride, c.columns.taps);
+  const Index pixels =
+      min(wanted_pixels > 0 ? wanted_pixels : max<Index>(kCacheBytes / 2 / pixel_bytes, 64),
+          kMaxBlockPixels);
+  g.column_blocks = ceil_div(c.columns.out, pixels);
+  g.line_blocks = ceil_div(lines, pixels / ceil_div(c.columns.out, g.column_blocks));
+  g.panel_parts = 1;
+  if (c.threads == 1) return;
+  // Threads split whichever is larger, so that each reads only the smaller one whole.
+  const Index items = 4 * c.threads;
+  if (g.panels * g.panel_floats() * kFloatBytes < c.pixels() * pixel_bytes) {
+    const Index most = max(g.line_blocks, min(lines, c.pixels() / (4 * kTileRows)));
+    g.line_blocks = min(most, round_up(max(g.line_blocks, items / g.column_blocks), c.threads));
+  }
+  const Index blocks = g.line_blocks * g.column_blocks;
+  if (blocks < items && blocks % c.threads) g.panel_parts = min<Index>(g.panels, c.threads);
+}
+
+void lay_out_workspace(Gemm& g) {
+  const Conv& c = g.conv;
+  const Index lines = ceil_div(c.batch * c.rows.out, g.line_blocks);
+  const Index columns = ceil_div(c.columns.out, g.column_blocks);
+  // The pixels of a tile would otherwise all fall in one set of the first-level cache.
+  const Index skew = c.channels * c.columns.stride % 512 == 0 ? kLineFloats : 0;
+  g.pixel_stride = g.staged ? c.channels + skew : c.x.column;
+  g.row_stride = g.staged ? c.columns.span(columns) * g.pixel_stride : c.x.row;
+  const Index images = min(c.batch, ceil_div(lines - 1, c.rows.out) + 1);
+  const Index rows = lines * c.rows.stride + images * max<Index>(c.rows.span(1) - c.rows.stride, 0);
+  Arena shared, own;
+  g.offsets_at = shared.take(g.depth * Index{sizeof(Index)} / kFloatBytes);
+  g.weights_at = shared.take(g.packs_first ? g.panels * g.panel_floats() : 0);
+  g.input_at = own.take(g.staged ? rows * g.row_stride + kLanes : 0);
+  g.sums_at = own.take(lines * columns * kPanel);
+  g.panel_at = own.take(c.packed || g.packs_first ? 0 : g.panel_floats());
+  g.shared_floats = shared.floats;
+  g.slot_floats = own.floats;
+}
+
+double count_cycles(const Gemm& g) {
+  const Conv& c = g.conv;
+  const double pixels = double(c.pixels());
+  const double rows = min<double>(pixels, kTileRows), tiles = pixels / rows;
+  const Index last = g.filters_in(g.group_panels - 1);
+  const double step = step_cycles(rows * kPanelVectors) * double(g.group_panels - 1) +
+                      step_cycles(rows * kPanelVectors / (last <= kPanel / 2 ? 2 : 1));
+  const double weight_vectors = double(g.panels) * double(g.depth) * kPanelVectors;
+  double cycles = tiles * double(c.groups) * step * double(g.depth);
+  cycles += tiles * double(g.panels) * (40 + (g.run_length > 1 ? 4.0 * double(g.runs) : 0));
+  cycles = max(cycles, streaming_cycles(weight_vectors * kVectorBytes));
+  if (g.staged) {
+    cycles += pixels * double(c.rows.stride * c.columns.stride) * staging_cycles(c, c.channels);
+  }
+  const Index buffered = g.direct ? last % (kPanel / 2) != 0 : g.group_panels;
+  cycles += pixels * double(c.groups * buffered) * kPanelVectors * finishing_cycles(c);
+  return cycles + (c.packed ? 0 : weight_vectors * kGatherCycles);
+}
+
+const char* plan_gemm(const ConvProblem& problem, const Options& options, Plan& plan, bool listed) {
+  Gemm& g = plan.emplace<Gemm>();
+  Conv& c = g.conv;
+  if (const char* reason = describe(problem, options, c)) return reason;
+  if (listed && c.group_channels() > kFirstLayerChannels) {
+    return "needs at most 4 input channels in a group";
+  }
+  g.depth = c.taps() * c.group_channels();
+  g.group_panels = ceil_div(c.group_filters(), kPanel);
+  g.panels = g.group_panels * c.groups;
+  g.staged = c.x.channel != 1 || c.rows.reads_padding() || c.columns.reads_padding();
+  g.direct = sinks_directly(c);
+  c.threads = useful_threads(c.threads, double(c.pixels()) * double(g.panels * g.depth));
+  choose_blocks(g, options.get("pixels", 0));
+  g.packs_first = !c.packed && g.line_blocks * g.column_blocks > 1;
+  plan.packed_bytes = g.panels * g.panel_floats() * kFloatBytes;
+  g.pixels_outermost = g.direct && c.group_filters() % (kPanel / 2) == 0 &&
+                       plan.packed_bytes <= kCacheBytes && (c.packed || g.packs_first);
+  lay_out_workspace(g);
+  const bool taps_adjoin = g.pixel_stride * c.columns.dilation == c.group_channels();
+  g.run_length = listed ? 1 : c.group_channels() * (taps_adjoin ? c.columns.taps : 1);
+  g.runs = g.depth / g.run_length;
+  plan.run = run;
+  plan.pack = pack;
+  plan.workspace = g.workspace();
+  plan.cost = estimate(count_cycles(g), c.threads, g.items());
+  name_format(plan, "panels");
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace conv
+
+const char* plan_conv_implicit_gemm(const ConvProblem& problem, const Options& options,
+                                    Plan& plan) {
+  return conv::plan_gemm(problem, options, plan, false);
+}
+
+const char* plan_conv_first_layer(const ConvProblem& problem, const Options& options, Plan& plan) {
+  return conv::plan_gemm(problem, options, plan, true);
+}
+
+}  // namespace heurcache::HC_ISA

@@ -1,0 +1,324 @@
+#include "conv/winograd.h"
+
+#include "conv/staging.h"
+#include "conv/weights.h"
+#include "runtime/pool.h"
+#include "runtime/scratch.h"
+
+namespace heurcache::HC_ISA::conv {
+namespace {
+
+// One position's product for one register tile.
+template <int kRows>
+void multiply(const Winograd& g, const float* inputs, const float* weights, float* products,
+              Lookahead& lookahead) {
+  Lookahead ahead = lookahead;
+  const Index stride = g.product_stride(), vectors = g.runs * g.run_vectors;
+  const Index rest = g.run_length % kLanes;
+  Index partial = rest ? g.run_vectors - 1 : -1;  // The next vector that is not full.
+  for (Index v = 0; v < vectors;) {
+    const bool first_chain = v == 0;
+    RegisterTile<kRows, kPanelVectors> tile;
+    const auto add_lane = [&](Index lane) HC_LAMBDA {
+      ahead.fetch();
+      tile.add(weights + lane * kPanel,
+               [&](int row) HC_LAMBDA { return inputs[row * kLanes + lane]; });
+    };
+    for (const Index end = min(v + g.chain_vectors, vectors); v < end; ++v, inputs += kInputStep) {
+      if (v != partial) {
+#pragma GCC unroll 4
+        for (Index lane = 0; lane < kLanes; ++lane) add_lane(lane);
+        weights += kLanes * kPanel;
+      } else {
+        for (Index lane = 0; lane < rest; ++lane) add_lane(lane);
+        weights += rest * kPanel;
+        partial += g.run_vectors;
+      }
+    }
+    float* target = products;
+    HC_UNROLL
+    for (int row = 0; row < kRows; ++row, target += stride) {
+      HC_UNROLL
+      for (int i = 0; i < kPanelVectors; ++i) {
+        const Floats sum = tile.sums[row][i];
+        store(target + i * kLanes, first_chain ? sum : sum + load(target + i * kLanes));
+      }
+    }
+  }
+  lookahead = ahead;
+}
+
+constexpr decltype(&multiply<1>) kMultiply[kTileRows] = {multiply<1>, multiply<2>, multiply<3>,
+                                                         multiply<4>, multiply<5>, multiply<6>};
+
+// Writes one panel as [position][row phase][column phase][channel][kPanel].
+void pack_panel(const Winograd& g, const float* w, Index panel, float* raw, float* target) {
+  const Conv& c = g.conv;
+  const Index first = panel * kPanel, taps = g.scheme->taps, tap_floats = c.channels * kPanel;
+  gather_filters(c, w, first, min(kPanel, c.filters - first), kPanel, raw);
+  for (Index phase = 0; phase < c.rows.stride * c.columns.stride; ++phase) {
+    const float* sources[kMaxPoints * kMaxPoints];
+    for (Index tap = 0; tap < taps * taps; ++tap) {
+      const Index row = tap / taps * c.rows.stride + phase / c.columns.stride;
+      const Index column = tap % taps * c.columns.stride + phase % c.columns.stride;
+      const bool exists = row < c.rows.taps && column < c.columns.taps;
+      sources[tap] = exists ? raw + (row * c.columns.taps + column) * tap_floats : nullptr;
+    }
+    g.scheme->filter(sources, tap_floats / kLanes, target + phase * tap_floats, g.depth * kPanel);
+  }
+}
+
+// Neighbouring tiles in one row of tiles.
+struct Strip {
+  Index image, row, column;  // Of its first output.
+  Index first, count;        // Tiles, counted within the block.
+};
+
+// Consecutive tiles, dealt out to register tiles (groups) of nearly equal height.
+class Block {
+ public:
+  Block(const Winograd& g, const Operands& operands, Share tiles, const float* zeros, float* inputs)
+      : g_(g),
+        operands_(operands),
+        tiles_(tiles),
+        groups_(ceil_div(tiles.size, kTileRows)),
+        height_(tiles.size / groups_),
+        taller_(tiles.size % groups_),
+        zeros_(zeros),
+        inputs_(inputs) {}
+
+  void transform_inputs(Index first, Index count, float* own) const {
+    for_each_strip(first, count, [&](const Strip& strip) {
+      g_.staged ? transform_staged(strip, own + g_.strip_at) : transform_in_place(strip);
+    });
+  }
+
+  // Returns whether the results can be trusted. A NaN or an infinity in the input, the weights or
+  // any step between reaches some result. The sum of squares shows it, and also overflows long
+  // before a direct sum could.
+  bool compute_panel(Index panel, const float* weights, float* own) const {
+    float* products = own + g_.products_at;
+    multiply_all(weights, products);
+    Floats squares{};
+    for_each_strip(0, tiles_.size, [&](const Strip& strip) {
+      squares += write_strip(strip, panel, products, own + g_.sums_at);
+    });
+    return sum_lanes(squares) < __builtin_inff();
+  }
+
+ private:
+  template <class Visit>
+  void for_each_strip(Index first, Index count, const Visit& visit) const {
+    for (const Index end = first + count; first < end; first += count) {
+      const Index tile = tiles_.begin + first;
+      const Index line = tile / g_.tiles_across, across = tile % g_.tiles_across;
+      count = min(g_.tiles_across - across, end - first);
+      visit(Strip{line / g_.tiles_down, line % g_.tiles_down * g_.scheme->tile_rows(),
+                  across * g_.scheme->tile_columns(), first, count});
+    }
+  }
+
+  float* inputs_of(Index tile) const {
+    const Index in_taller = taller_ * (height_ + 1);
+    const Index group = tile < in_taller ? tile / (height_ + 1) : (tile - taller_) / height_;
+    return inputs_ + group * g_.group_stride + (tile - first_of(group)) * kLanes;
+  }
+
+  Index first_of(Index group) const { return group * height_ + min(group, taller_); }
+
+  void transform_in_place(const Strip& strip) const {
+    const Conv& c = g_.conv;
+    const Scheme& s = *g_.scheme;
+    const Index vectors = c.channels / kLanes;
+    for (Index t = 0; t < strip.count; ++t) {
+      const Index top = strip.row * c.rows.stride - c.rows.pad;
+      const Index left = (strip.column + t * s.tile_columns()) * c.columns.stride - c.columns.pad;
+      float* target = inputs_of(strip.first + t);
+      for (Index y = top; y < top + c.rows.stride; ++y) {
+        for (Index x = left; x < left + c.columns.stride; ++x, target += vectors * kInputStep) {
+          const float* pixels[kMaxPoints * kMaxPoints];
+          locate(strip.image, y, x, pixels);
+          s.input(pixels, 0, vectors, target, g_.position_stride);
+        }
+      }
+    }
+  }
+
+  void locate(Index image, Index top, Index left, const float** pixels) const {
+    const Conv& c = g_.conv;
+    for (Index i = 0, row = top; i < g_.scheme->row_points; ++i, row += c.rows.stride) {
+      const std::uint64_t width = row >= 0 && row < c.rows.in ? c.columns.in : 0;
+      const Index start = c.x.at(image, 0, row, 0);
+      for (Index j = 0, x = left; j < g_.scheme->column_points; ++j, x += c.columns.stride) {
+        *pixels++ = std::uint64_t(x) < width ? operands_.x + (start + x * c.x.column) : zeros_;
+      }
+    }
+  }
+
+  // Staged pixels adjoin, so the column phases of a row are one run of channels. Lanes past a run's
+  // end are transformed too, but never multiplied.
+  void transform_staged(const Strip& strip, float* staged) const {
+    const Conv& c = g_.conv;
+    const Scheme& s = *g_.scheme;
+    const Window window{strip.image,
+                        0,
+                        c.channels,
+                        strip.row * c.rows.stride - c.rows.pad,
+                        s.row_points * c.rows.stride,
+                        strip.column * c.columns.stride - c.columns.pad,
+                        g_.strip_columns(strip.count)};
+    const Index row_stride = window.columns * c.channels, run = c.columns.stride * c.channels;
+    const Index vectors = ceil_div(run, kLanes);
+    stage(c, operands_.x, window, staged, c.channels, row_stride);
+    for (Index phase = 0; phase < c.rows.stride; ++phase) {
+      const float* pixels[kMaxPoints * kMaxPoints];
+      for (Index i = 0; i < s.row_points; ++i) {
+        for (Index j = 0; j < s.column_points; ++j) {
+          pixels[i * s.column_points + j] =
+              staged + (i * c.rows.stride + phase) * row_stride + j * run;
+        }
+      }
+      for (Index t = 0; t < strip.count; ++t) {
+        float* target = inputs_of(strip.first + t) + phase * vectors * kInputStep;
+        s.input(pixels, t * s.tile_columns() * run, vectors, target, g_.position_stride);
+      }
+    }
+  }
+
+  void multiply_all(const float* weights, float* products) const {
+    const Index step = g_.depth * kPanel;
+    for (Index position = 0; position < g_.scheme->positions(); ++position, weights += step) {
+      // A lone group takes each weight once, so it only has to stay ahead of the memory's latency.
+      Lookahead lookahead(weights, groups_ == 1 ? 1024 : step, groups_);
+      const float* inputs = inputs_ + position * g_.position_stride;
+      for (Index group = 0; group < groups_; ++group, inputs += g_.group_stride) {
+        float* target = products + first_of(group) * g_.product_stride() + position * kPanel;
+        kMultiply[height_ - (group >= taller_)](g_, inputs, weights, target, lookahead);
+      }
+    }
+  }
+
+  Floats write_strip(const Strip& strip, Index panel, const float* products, float* sums) const {
+    const Conv& c = g_.conv;
+    const Scheme& s = *g_.scheme;
+    const Index filter = panel * kPanel, filters = min(kPanel, c.filters - filter);
+    const Index rows = min(s.tile_rows(), c.rows.out - strip.row), width = s.tile_columns();
+    const Index columns = min(strip.count * width, c.columns.out - strip.column);
+    const bool direct = g_.direct && filters % kLanes == 0;
+    TileSink t{
+        Sink::to_buffer(sums),         columns * kPanel, kPanel, c.z.row, c.z.column, int(rows), 0,
+        int(ceil_div(filters, kLanes))};
+    if (direct) {
+      t.sink = Sink::to_output(c, operands_, filter);
+      t.sink.out += c.out.at(strip.image, 0, strip.row, strip.column);
+      if (t.sink.z) t.sink.z += c.z.at(strip.image, 0, strip.row, strip.column);
+      t.out_row = c.out.row;
+      t.out_column = c.out.column;
+    }
+    Floats squares{};
+    for (Index i = 0; i < strip.count; ++i) {
+      t.columns = int(min(width, columns - i * width));
+      squares += s.output(products + (strip.first + i) * g_.product_stride(), t);
+      t.sink.out += width * t.out_column;
+      if (t.sink.z) t.sink.z += width * t.z_column;
+    }
+    if (!direct) {
+      const Patch patch{strip.image, filter, filters, strip.row, rows, strip.column, columns};
+      finish(c, operands_, patch, sums, kPanel, columns * kPanel);
+    }
+    return squares;
+  }
+
+  const Winograd& g_;
+  const Operands& operands_;
+  Share tiles_;
+  Index groups_, height_, taller_;  // The first `taller_` groups have one more tile.
+  const float* zeros_;
+  float* inputs_;
+};
+
+class Call {
+ public:
+  Call(const Winograd& g, void* const* pointers, float* workspace)
+      : g_(g), operands_(pointers), shared_(workspace) {}
+
+  int run() {
+    fill_zero(shared_ + g_.zeros_at, g_.staged ? 0 : g_.conv.channels);
+    if (g_.packs_first) {
+      parallel_for(g_.conv.threads, g_.panels, [&](Index panel, int slot) {
+        pack_panel(g_, operands_.w, panel, own(slot) + g_.raw_at,
+                   shared_ + g_.weights_at + panel * g_.panel_floats());
+      });
+    }
+    g_.blocks == 1 ? split_panels() : split_blocks();
+    return declined_ ? kDeclined : kDone;
+  }
+
+ private:
+  float* own(int slot) const { return shared_ + g_.shared_floats + slot * g_.slot_floats; }
+
+  void split_blocks() {
+    parallel_for(g_.conv.threads, g_.blocks, [&](Index index, int slot) {
+      if (__atomic_load_n(&declined_, __ATOMIC_RELAXED)) return;
+      const Share tiles(g_.tiles, g_.blocks, index);
+      const Block block(g_, operands_, tiles, shared_ + g_.zeros_at, own(slot) + g_.inputs_at);
+      block.transform_inputs(0, tiles.size, own(slot));
+      for (Index panel = 0; panel < g_.panels; ++panel) compute(block, panel, slot);
+    });
+  }
+
+  void split_panels() {
+    const Block block(g_, operands_, Share(g_.tiles, 1, 0), shared_ + g_.zeros_at,
+                      shared_ + g_.inputs_at);
+    // Whole groups, so that no two threads write to one cache line.
+    const Index groups = ceil_div(g_.tiles, kTileRows), parts = min<Index>(groups, g_.conv.threads);
+    parallel_for(g_.conv.threads, parts, [&](Index part, int slot) {
+      const Share some(groups, parts, part);
+      const Index first = Share(g_.tiles, groups, some.begin).begin;
+      const Index end = Share(g_.tiles, groups, some.begin + some.size).begin;
+      block.transform_inputs(first, end - first, own(slot));
+    });
+    parallel_for(g_.conv.threads, g_.panels,
+                 [&](Index panel, int slot) { compute(block, panel, slot); });
+  }
+
+  const float* weights_of(Index panel, int slot) const {
+    if (g_.conv.packed) return operands_.w + panel * g_.panel_floats();
+    if (g_.packs_first) return shared_ + g_.weights_at + panel * g_.panel_floats();
+    pack_panel(g_, operands_.w, panel, own(slot) + g_.raw_at, own(slot) + g_.panel_at);
+    return own(slot) + g_.panel_at;
+  }
+
+  void compute(const Block& block, Index panel, int slot) {
+    if (!block.compute_panel(panel, weights_of(panel, slot), own(slot))) {
+      __atomic_store_n(&declined_, true, __ATOMIC_RELAXED);
+    }
+  }
+
+  const Winograd& g_;
+  const Operands operands_;
+  float* shared_;
+  bool declined_ = false;
+};
+
+}  // namespace
+
+int run_winograd(const void* state, void* const* operands) {
+  const Winograd& g = *static_cast<const Winograd*>(state);
+  const Scratch scratch(g.workspace());
+  return scratch ? Call(g, operands, scratch.at<float>()).run() : kOutOfMemory;
+}
+
+int pack_winograd(const void* state, void* const* operands) {
+  const Winograd& g = *static_cast<const Winograd*>(state);
+  const Scratch scratch(g.conv.threads * g.raw_floats() * kFloatBytes);
+  if (!scratch) return kOutOfMemory;
+  parallel_for(g.conv.threads, g.panels, [&](Index panel, int slot) {
+    pack_panel(g, static_cast<const float*>(operands[kPackSource]), panel,
+               scratch.at<float>() + slot * g.raw_floats(),
+               static_cast<float*>(operands[kPackTarget]) + panel * g.panel_floats());
+  });
+  return kDone;
+}
+
+}  // namespace heurcache::HC_ISA::conv

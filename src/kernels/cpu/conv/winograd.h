@@ -1,0 +1,46 @@
+// Winograd convolution: transform tiles of the input, multiply by the transformed weights at each
+// position, and transform back.
+//
+// A stride is removed first. The input's phases (its rows and columns modulo the stride) count as
+// further channels, which leaves a convolution of stride 1 with fewer taps.
+#pragma once
+
+#include "conv/winograd_schemes.h"
+
+namespace heurcache::HC_ISA::conv {
+
+struct Winograd {
+  Conv conv;
+  const Scheme* scheme;
+  Index tiles_down, tiles_across, tiles;
+  Index panels;
+  // The channels of all phases, as runs that each start on a vector.
+  Index depth, runs, run_length, run_vectors;
+  Index chain_vectors;  // Vectors of channels that are summed before the sum starts afresh.
+  // With one block, the threads share its input and split the panels; else they split the blocks.
+  Index blocks;
+  bool staged, direct, packs_first;
+  // Floats between the transformed inputs of neighbouring register tiles, and of positions.
+  Index group_stride, position_stride;
+  // Offsets in the workspace, which is the shared part and then one part for each slot.
+  Index zeros_at, weights_at, shared_floats;
+  Index inputs_at;  // In the shared part if there is one block.
+  Index strip_at, products_at, sums_at, raw_at, panel_at, slot_floats;
+
+  HC_INLINE Index panel_floats() const { return scheme->positions() * depth * kPanel; }
+  HC_INLINE Index raw_floats() const { return conv.taps() * conv.channels * kPanel; }
+  HC_INLINE Index workspace() const {
+    return (shared_floats + conv.threads * slot_floats) * kFloatBytes;
+  }
+  // The odd line keeps the tiles of one position in different sets of the cache.
+  HC_INLINE Index product_stride() const { return scheme->positions() * kPanel + kLineFloats; }
+  // Input columns under `count` neighbouring tiles.
+  HC_INLINE Index strip_columns(Index count) const {
+    return (count * scheme->tile_columns() + scheme->taps - 1) * conv.columns.stride;
+  }
+};
+
+int run_winograd(const void* state, void* const* operands);
+int pack_winograd(const void* state, void* const* operands);
+
+}  // namespace heurcache::HC_ISA::conv
