@@ -26,7 +26,7 @@ class Cache(_core.KeyTable):
         if not whole or not 1 <= max_entries < 2**62:
             allowed = "an integer from 1 up"
             raise bad_argument("Cache", "max_entries", max_entries, allowed, wrong_type=not whole)
-        self.resize(max_entries)
+        self._resize(max_entries)
 
     def __contains__(self, key: Hashable) -> bool:
         return self.get(key, _ABSENT) is not _ABSENT

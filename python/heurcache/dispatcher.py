@@ -58,7 +58,7 @@ class Dispatcher(_core.Dispatcher):
         self._fallbacks: dict[tuple[Choice, Excluded], tuple[Choice, Excluded, Runner]] = {}
         self._parent = parent
         everyone[self._serial] = self
-        weakref.finalize(self, _core.plans.discard, self._serial).atexit = False
+        weakref.finalize(self, _core.plans._discard, self._serial).atexit = False
 
     def algorithms(self, /, *args: Any, **kwargs: Any) -> list[str]:
         """Return the names of the algorithms that accept this problem under these settings."""
@@ -134,7 +134,7 @@ class Dispatcher(_core.Dispatcher):
         self._reset_hits()
         self._misses = self._tunings = 0
         self._fallbacks.clear()
-        _core.plans.discard(self._serial)
+        _core.plans._discard(self._serial)
 
     # The core's hooks.
 

@@ -113,7 +113,7 @@ class Operator(Dispatcher, Generic[P, R]):
         """Return the counts of calls with and without a plan, of searches, and of plans held."""
         # Its own searches, whoever asked for them, or those that it asked of its sub-operator.
         own = memory_of(self._definition).tunings - self._tunings_before
-        size = _core.plans.count(self._serial)
+        size = _core.plans._count(self._serial)
         return CacheInfo(self._hits, self._misses, max(own, self._tunings), size)
 
     def cache_clear(self) -> None:

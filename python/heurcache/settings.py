@@ -282,7 +282,7 @@ def _default_threads() -> int:
 
 def _resolve(changes: Mapping[str, Any]) -> Settings:
     values = {**_process_values(), "pins": (), **changes}
-    _core.plans.resize(values.pop("max_entries"))
+    _core.plans._resize(values.pop("max_entries"))
     values["threads"] = min(values["threads"] or _default_threads(), _thread_limit or MAX_THREADS)
     return _intern(values)
 

@@ -86,7 +86,7 @@ cdef class KeyTable:
         if not stored:
             raise MemoryError()
 
-    def resize(self, size_t max_entries):
+    def _resize(self, size_t max_entries):
         """Change the bound, evicting what no longer fits."""
         cdef Removed old
         self.max_entries = max(max_entries, 1)
@@ -100,9 +100,9 @@ cdef class KeyTable:
 
     def clear(self):
         """Remove every entry."""
-        self.discard(0)
+        self._discard(0)
 
-    def discard(self, uint64_t owner):
+    def _discard(self, uint64_t owner):
         """Remove the entries of one dispatcher, or all for 0."""
         cdef size_t i, count = 0
         self.lock.begin_write()
@@ -120,7 +120,7 @@ cdef class KeyTable:
             drop(removed[i])
         free(removed)
 
-    def count(self, uint64_t owner):
+    def _count(self, uint64_t owner):
         """Return the number of entries of one dispatcher."""
         cdef size_t i, count = 0
         cdef Loan loan

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 venv=$PWD/build/free-threaded/venv
 "$1" -m venv "$venv"
 export PATH=$venv/bin:$PATH
-python -m pip install --quiet --group build pytest hypothesis
+python -m pip install --quiet --group build pytest hypothesis ml_dtypes
 # The instruction sets do not differ in their use of threads, so one is enough.
 python -m pip install --quiet --no-build-isolation -C build-dir=build/free-threaded/cmake \
   -C cmake.define.HEURCACHE_ISAS=baseline .
