@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py [--output gpu.json] [section ...]
 
-It needs PyCUDA, a CUDA build of PyTorch and heurcache's `test` extra; it uses CuPy, NVRTC and
+It needs PyCUDA, a CUDA build of PyTorch and heurcache's `test` group; it uses CuPy, NVRTC and
 compute-sanitizer if they are installed. Each section has its own process and time limit, so a crash
 costs only that section. The checks run side by side, and then the timings one at a time.
 """
@@ -10,13 +10,17 @@ costs only that section. The checks run side by side, and then the timings one a
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
+
+from harness import at_least
 
 from heurcache.backends.cuda import diagnose
 
@@ -50,8 +54,6 @@ SPEED_SECONDS = {"host_time": 20, "large": 40, "tiny": 70, "layers": 140}
 
 
 def is_installed(name: str) -> bool:
-    from importlib.util import find_spec
-
     return bool(shutil.which(name) if "-" in name else find_spec(name))
 
 
@@ -72,7 +74,7 @@ def run(command: list, needs: tuple[str, ...], seconds: float) -> dict:
             status = "timed out"
         log.seek(0)
         output, rows = log.read(), [json.loads(line) for line in figures]
-    if status == "passed" and "PyCUDA WARNING" in output:
+    if status == "passed" and re.search("PyCUDA WARNING|could not be cleaned up", output):
         status = "failed to exit cleanly"
     elapsed = round(time.monotonic() - start, 1)
     return {"status": status, "seconds": elapsed, "figures": rows, "output": output[-20_000:]}
@@ -119,8 +121,6 @@ def main() -> int:
         row["tuned"] for s in sections.values() for row in s.get("figures", ()) if "tuned" in row
     ]
     if tuned:
-        from harness import at_least
-
         at_least(f"tuned choice against PyTorch, worst of {len(tuned)} shapes", min(tuned), 0.95)
     return any(not s["status"].startswith(("passed", "not run")) for s in sections.values())
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests the CUDA back end without a GPU. Usage: run.sh PYTHON [pytest arguments]
 #
-# PYTHON needs heurcache and its `test` extra; g++ and make must be installed. The rest is fetched
+# PYTHON needs heurcache and its `test` group; g++ and make must be installed. The rest is fetched
 # or built into .cache/cuda: a CUDA toolkit unless one is found, NVRTC, PyCUDA and the emulator.
 # With pytest arguments, only the tests that they select run, on the emulator.
 set -euo pipefail

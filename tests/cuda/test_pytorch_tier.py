@@ -9,7 +9,7 @@ import pytest
 
 import heurcache as hc
 from conformance.suite import check_operator
-from cuda import dlpack
+from cuda_support import dlpack
 from heurcache.backends import cuda, for_device
 from heurcache.settings import current
 

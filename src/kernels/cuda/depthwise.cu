@@ -39,23 +39,38 @@ __device__ __forceinline__ void depthwise(const Buffers& buffers, const Work& wo
     const Position position(work, 0, row);
     const char* image = buffers.a + position.image * work.a.row[0] + col * work.a.col;
     Sum run[kRun] = {};
+    const auto sum_window = [&](auto read) {
 #pragma unroll
-    for (int ky = 0; ky < kernel_height; ++ky) {
-      const int y = position.y * window.stride_y - window.top + ky * window.dilation_y;
+      for (int ky = 0; ky < kernel_height; ++ky) {
+        const int y = position.y * window.stride_y - window.top + ky * window.dilation_y;
 #pragma unroll
-      for (int kx = 0; kx < kernel_width; ++kx) {
-        const int x = position.x * window.stride_x - window.left + kx * window.dilation_x;
-        const bool inside = within(y, window.height) && within(x, window.width);
-        // Padding is multiplied like any other 0, so that a non-finite weight shows.
-        Sum values[kRun] = {};
-        if (inside) {
-          read_run<A>(values, image + y * work.a.row[1] + x * work.a.row[2], work.a, count);
+        for (int kx = 0; kx < kernel_width; ++kx) {
+          const int x = position.x * window.stride_x - window.left + kx * window.dilation_x;
+          const bool inside = within(y, window.height) && within(x, window.width);
+          // Padding is multiplied like any other 0, so that a non-finite weight shows.
+          Vector<A, kRun> values = {};
+          read(values, image + y * work.a.row[1] + x * work.a.row[2], inside);
+          const Sum zero = inside ? x_zero : 0;
+          const auto tap = weights[(ky * kernel_width + kx) * runs];
+#pragma unroll
+          for (int i = 0; i < kRun; ++i) {
+            run[i] = multiply_add(Sum(values.item[i]) - zero, tap.item[i], run[i]);
+          }
         }
-        const Sum zero = inside ? x_zero : 0;
-        const auto tap = weights[(ky * kernel_width + kx) * runs];
-#pragma unroll
-        for (int i = 0; i < kRun; ++i) run[i] = multiply_add(values[i] - zero, tap.item[i], run[i]);
       }
+    };
+    // Choosing outside the loops leaves them without branches, so all their loads start together.
+    if (work.a.wide && count == kRun) {
+      sum_window([](Vector<A, kRun>& values, const char* pixel, bool inside) {
+        if (inside) values = at<Vector<A, kRun>>(pixel);
+      });
+    } else {
+      sum_window([&](Vector<A, kRun>& values, const char* pixel, bool inside) {
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) {
+          if (inside && i < count) values.item[i] = at<A>(pixel + i * work.a.col);
+        }
+      });
     }
     finish_run<T>(run, buffers, work, position, col);
   }

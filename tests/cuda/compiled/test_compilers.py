@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cuda.instances import by_template
+from cuda_support.instances import by_template
 from heurcache.backends.cuda import compiler
 from heurcache.errors import DeviceError
 

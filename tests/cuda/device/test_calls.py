@@ -1,6 +1,7 @@
 """Calls on PyCUDA's and NumPy's arrays, as users make them."""
 
 import ctypes
+import gc
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from pycuda.compiler import SourceModule
 from pycuda.gpuarray import GPUArray
 
 import heurcache as hc
-from cuda.gpu import current, get, put, whole_numbers
+from cuda_support.gpu import current, get, put, whole_numbers
 
 A, B = whole_numbers(20, 24), whole_numbers(24, 12)
 X, W = whole_numbers(2, 8, 9, 9), whole_numbers(8, 8, 3, 3)
@@ -61,6 +62,7 @@ def test_the_callers_context_is_left_as_it_was():
 
 def test_eight_threads_without_a_context_get_right_results(capfd):
     x, w = put(X), put(W)
+    gc.collect()  # PyCUDA cannot free earlier tests' arrays from a worker.
 
     def work(_):
         with hc.settings(mode="heuristic"):
@@ -168,10 +170,20 @@ def test_tuning_checks_and_times_every_candidate_that_it_runs(place):
     assert {report.chosen, "cuda_direct"} <= timed
 
 
+def test_batch_invariant_bits_do_not_depend_on_the_batch():
+    random = np.random.default_rng(0)
+    x, w = (random.standard_normal(shape, "f4") for shape in [(9, 64, 8, 8), (16, 64, 3, 3)])
+    a, b = x.reshape(9, 8, 512), w.reshape(512, 18)
+    with hc.settings(batch_invariant=True):
+        for operator, first, second in ((hc.conv2d, x, w), (hc.matmul, a, b)):
+            whole, single = (get(operator(put(part), put(second))) for part in (first, first[:1]))
+            np.testing.assert_array_equal(whole[:1], single)
+
+
 def test_a_users_algorithm_joins_a_built_in_operator():
     script = """
 import numpy as np, heurcache as hc
-from cuda.gpu import cuda, get, put, whole_numbers
+from cuda_support.gpu import cuda, get, put, whole_numbers
 
 @hc.matmul.algorithm(backend="cuda", workspace=lambda a, b: 48)
 def theirs(a, b, *, out, scratch, stream):
@@ -183,7 +195,7 @@ assert (get(hc.matmul.using("theirs")(put(a), put(b))) == a @ b).all()
 with hc.settings(device="cuda"):
     assert (hc.matmul.using("theirs")(a, b) == a @ b).all()
 """
-    run = run_python("-c", f"import sys; sys.path += [{str(Path(__file__).parents[2])!r}]{script}")
+    run = run_python("-c", f"import sys; sys.path += [{str(Path(__file__).parents[1])!r}]{script}")
     assert (run.returncode, run.stderr) == (0, "")
 
 

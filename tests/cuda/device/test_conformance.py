@@ -2,7 +2,7 @@ import pytest
 
 from conformance import cases
 from conformance.suite import check_operator
-from cuda.gpu import get, put
+from cuda_support.gpu import get, put
 
 # Those that promote to a type that GPUs take.
 TYPES = set(cases.TYPES) - {"complex64", "complex128", "int16", "uint64", "bool"}

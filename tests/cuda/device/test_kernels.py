@@ -6,8 +6,8 @@ import pytest
 
 import heurcache as hc
 from conformance import oracle
-from cuda.gpu import channels_last, get, put, whole_numbers
-from cuda.instances import MATHS
+from cuda_support.gpu import channels_last, get, put, whole_numbers
+from cuda_support.instances import MATHS
 from heurcache.backends import for_device
 
 NAMES = {None: "cuda_tiled", "SplitTf32Product": "split_tf32", "Tf32Product": "tf32"}

@@ -7,14 +7,15 @@ import os
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
 from pycuda import gpuarray
 
 import heurcache as hc
-from cuda.emulated.stand_ins import libcuda
-from cuda.gpu import cuda, current, get, put, whole_numbers
+from cuda_support.gpu import cuda, current, get, put, whole_numbers
+from cuda_support.stand_ins import libcuda
 from heurcache.backends import for_device
 from heurcache.backends.cuda import compiler, diagnose
 from heurcache.backends.cuda.device import Device
@@ -209,6 +210,24 @@ def test_the_next_compiler_serves_when_a_cubin_does_not_load(monkeypatch):
             device.kernel(INSTANCE)
         monkeypatch.setattr(compiler, "available", lambda: [Broken(), working])
         assert isinstance(device.kernel(INSTANCE), cuda.Function)
+
+
+def test_compiling_counts_toward_the_budget(monkeypatch):
+    device, compiled = for_device("cuda").device, set()
+    load = device.kernel
+
+    def slowly(instance):
+        if instance not in compiled:
+            compiled.add(instance)
+            time.sleep(0.3)
+        return load(instance)
+
+    monkeypatch.setattr(device, "kernel", slowly)
+    with hc.settings(mode="tune", budget=0.5):
+        report = hc.matmul.tune(put(A[:9]), put(B))
+    timed = {row.name for row in report.candidates if row.seconds}
+    assert "blas" in timed
+    assert 1 <= len(compiled) <= 2 < len(hc.matmul.algorithms(put(A[:9]), put(B))) - 2
 
 
 def test_without_a_compiler_the_vendor_tier_serves(monkeypatch):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from pycuda.compiler import SourceModule
 
-from cuda.emulated.stand_ins import Array, new_stream
-from cuda.gpu import cuda, current, get, put
+from cuda_support.gpu import cuda, current, get, put
+from cuda_support.stand_ins import Array, new_stream
 from heurcache.backends.cuda import compiler
 
 PTX = (compiler.SOURCES / "ptx.cuh").read_text()
@@ -70,8 +70,8 @@ def test_parameters_of_the_wrong_size_are_refused():
     ],
 )
 def test_undefined_behaviour_ends_the_process(request, body, message):
-    script = f"from cuda.emulated.test_emulator import run; run({body!r})"
+    script = f"from emulated.test_emulator import run; run({body!r})"
     command = [sys.executable, "-X", "faulthandler", "-c", script]
-    ended = subprocess.run(command, cwd=request.path.parents[2], capture_output=True, text=True)
+    ended = subprocess.run(command, cwd=request.path.parents[1], capture_output=True, text=True)
     assert ended.returncode != 0
     assert message in ended.stderr

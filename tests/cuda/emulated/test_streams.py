@@ -1,5 +1,6 @@
 """Other libraries' arrays. The emulator runs work as late as it may, so a missing wait shows."""
 
+import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,9 +9,9 @@ import pytest
 from pycuda.compiler import SourceModule
 
 import heurcache as hc
-from cuda.emulated import stand_ins
-from cuda.emulated.stand_ins import Foreign, captured, new_stream
-from cuda.gpu import cuda, current, get, put, whole_numbers
+from cuda_support import stand_ins
+from cuda_support.gpu import cuda, current, get, put, whole_numbers
+from cuda_support.stand_ins import Foreign, captured, new_stream
 
 A, B = whole_numbers(20, 24), whole_numbers(24, 12)
 X, W = whole_numbers(2, 8, 9, 9), whole_numbers(8, 8, 3, 3)
@@ -37,6 +38,7 @@ def test_every_algorithm_is_ordered_with_the_callers_stream(kind):
 @pytest.mark.parametrize(("name", "side"), [("implicit_gemm", 3), ("cuda_pointwise", 1)])
 def test_worker_threads_each_keep_to_their_own_stream(kind, name, side):
     w = W[..., :side, :side]
+    gc.collect()  # PyCUDA cannot free earlier tests' arrays from a worker.
 
     def work(factor):
         with hc.settings(mode="heuristic", vendor=False), new_stream():

@@ -25,8 +25,10 @@ class _ImplicitGemm(tiles.TiledAlgorithm[ConvTask]):
 
     def products(self, task: ConvTask, math: tiles.Math) -> Iterable[Product]:
         plain = product(task, task.groups)
-        planar = _planar(plain) if is_pointwise(task) and math.takes_wide_b else None
-        return [planar or plain]
+        # Whether the planar form applies depends on the batch's stride, and it swaps the factors.
+        if not is_pointwise(task) or not math.takes_wide_b or task.settings.batch_invariant:
+            return [plain]
+        return [_planar(plain) or plain]
 
 
 class Scalar(_ImplicitGemm):

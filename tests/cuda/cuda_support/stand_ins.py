@@ -7,8 +7,8 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from cuda import dlpack
-from cuda.gpu import context, cuda, current
+from cuda_support import dlpack
+from cuda_support.gpu import context, cuda, current
 
 libcuda = ctypes.CDLL("libcuda.so.1")
 libcuda.emu_launch_count.restype = ctypes.c_size_t
