@@ -26,7 +26,7 @@ def the_store() -> Store:
 
 def load(sources: Sequence[str]) -> list[Record]:
     """Return the records of plans and stores as one set; with none named, those of the store."""
-    locations = sources or [current().store]
+    locations: Sequence[str | None] = sources or [current().store]
     return combined(record for location in locations for record in load_records(location))
 
 

@@ -23,12 +23,13 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from ..errors import ArgumentError
 from ..offline import schedule
 from ..offline.isolation import Job, Result
+from ..offline.problems import stored_name
 from ..report import format_seconds
 from ..settings import current, parse_settings
-from ..store import guarded_store
-from ..store.plan import name_of, read_plan, write_plan
-from ..store.transfer import file_into
-from ..store.values import describe
+from ..store import Record, guarded_store
+from ..store.plan import read_plan, write_plan
+from ..store.transfer import combined, file_into
+from ..store.values import describe, unordered
 from ..store.workload import Entry, read_workload
 from . import common, records
 
@@ -77,14 +78,11 @@ def run(options: Namespace) -> int:
         if not output:
             raise ArgumentError("the store is 'none', so results need --output or --store")
         location = journal = f"{output}.partial"
-    existing = output if output and os.path.exists(output) and os.path.getsize(output) else None
-    if existing:
-        read_plan(existing)  # What cannot be added to is refused now, not after the measuring.
     job = Job(
         imports=tuple(options.imports),
         timeout=options.timeout or min(max(options.budget / 4, 10), 30),
         store=location,
-        plan=existing,
+        plan=output if _planned(output) else None,
         force=options.force,
     )
 
@@ -99,14 +97,17 @@ def run(options: Namespace) -> int:
     found = [record for result in results.values() for record in result.records]
     if output and found:
         # Read again: another machine may have added to it meanwhile.
-        earlier = read_plan(output) if os.path.exists(output) and os.path.getsize(output) else []
-        write_plan(output, {name_of(record): record for record in [*earlier, *found]}.values())
+        write_plan(output, [*_planned(output), *found])
     if journal:
         with suppress(FileNotFoundError):
             os.remove(journal)
     counts = Counter(result.status for result in ordered)
     _summarise(options, ordered, counts, options.output if found else None)
     return common.FAILED if counts["failed"] or (output and not found) else common.OK
+
+
+def _planned(path: str | None) -> list[Record]:
+    return read_plan(path) if path and os.path.isfile(path) and os.path.getsize(path) else []
 
 
 def _entries(options: Namespace) -> list[Entry]:
@@ -124,10 +125,16 @@ def _results(options: Namespace, work: Sequence[tuple[Entry, float]], job: Job) 
     total = sum(cost for _, cost in work)
     # Other hosts may not see this one's files, or may be of another kind.
     shared = replace(job, store=job.store if "://" in (job.store or "") else "none", plan=None)
-    jobs = [
-        (entry, replace(shared, budget=schedule.share(options.budget, cost, total, len(work))))
-        for entry, cost in work
-    ]
+    known: dict[tuple[str, str], list[Record]] = {}
+    store = guarded_store(job.store) if shared.store == "none" else None
+    for record in combined([*(store.records() if store else ()), *_planned(job.plan)]):
+        known.setdefault((record.operator, unordered(record.problem)), []).append(record)
+    jobs = []
+    for entry, cost in work:
+        operator, problem = stored_name(entry)
+        budget = schedule.share(options.budget, cost, total, len(work))
+        own = tuple(known.get((operator, unordered(problem)), ()))
+        jobs.append((entry, replace(shared, budget=budget, known=own)))
     yield from import_module("..cluster", __package__).tune(options.scheduler, jobs, options.budget)
 
 

@@ -121,7 +121,7 @@ def _array(spec: TensorSpec, random: np.random.Generator) -> Any:
         values = random.integers(0, 2 if kind == "b" else 8, spec.shape, np.uint8)
     elif kind in "fc" or "float" in spec.dtype.name:
         precision = np.float32 if spec.dtype.itemsize <= 4 else np.float64
-        values = random.standard_normal(spec.shape, precision)  # type: ignore[arg-type]
+        values = random.standard_normal(spec.shape, precision)
         if kind == "c":
             values = values + 1j * random.standard_normal(spec.shape)
     else:
@@ -147,11 +147,11 @@ def _placed(value: Any, spec: Any) -> Any:
     array = backend.empty(spec)
     if math.prod(spec.shape):
         backend.assign(array, value.astype(spec.dtype, copy=False))
-    kind = loaded(spec.kind) if spec.kind != NUMPY else None
-    if isinstance(kind, type) and issubclass(kind, np.ndarray):
-        return array.view(kind)
+    kind: Any = loaded(spec.kind) if spec.kind != NUMPY else None
     if spec.kind == "torch.nn.parameter.Parameter" and kind:
         return kind(array, requires_grad=False)
+    if isinstance(kind, type) and issubclass(kind, np.ndarray):
+        return array.view(kind)
     return array
 
 

@@ -63,7 +63,7 @@ def pose(entry: Entry) -> Problem:
         known = ", ".join(parameters)
         raise ArgumentError(f"{operator.name} has no parameter {brief(name)}; it has {known}")
 
-    values = {}
+    values: dict[str, Any] = {}
     for name, parameter in parameters.items():
         mode = definition.modes.get(name, "automatic")
         if mode is None:

@@ -7,6 +7,7 @@ import math
 import os
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -91,7 +92,10 @@ def read_plan(path: str | os.PathLike[str]) -> list[Record]:
 
 
 def write_plan(path: str | os.PathLike[str], records: Iterable[Record]) -> None:
-    """Write in a fixed order, with one line for each argument and each outcome."""
+    """Write in a fixed order, with one line for each argument and each outcome.
+
+    Of two records of one problem, the later in `records` is kept.
+    """
     grouped: dict[str, list[Any]] = {}
     for _, record in sorted({name_of(record): record for record in records}.items()):
         problem = {"operator": record.operator, "arguments": json.loads(record.problem)}
@@ -108,11 +112,10 @@ def _rounded(record: Record) -> Record:
         return seconds and float(f"{seconds:.4g}")
 
     outcomes = tuple(
-        Outcome(**vars(o) | {"seconds": short(o.seconds), "estimate": short(o.estimate)})
-        for o in record.outcomes
+        replace(o, seconds=short(o.seconds), estimate=short(o.estimate)) for o in record.outcomes
     )
-    times = {"spent": short(record.spent), "updated": round(record.updated, 3)}
-    return Record(**vars(record) | {"outcomes": outcomes} | times)
+    spent, updated = short(record.spent), round(record.updated, 3)
+    return replace(record, outcomes=outcomes, spent=spent, updated=updated)
 
 
 def _layout(value: Any, depth: int) -> str:
@@ -197,4 +200,4 @@ def _outcome(data: Any) -> Outcome:
         raise text.wrong(members["status"], "timed, failed or skipped", "status")
     if (status == "timed") != ("seconds" in values):
         raise Malformed('an outcome has "seconds" exactly when its status is "timed"')
-    return Outcome(**{"version": ""} | values)
+    return Outcome(version=values.pop("version", ""), **values)

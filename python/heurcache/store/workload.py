@@ -18,6 +18,7 @@ from .values import clean_arguments, describe, escaped, problem_text
 FORMAT = 1
 MAX_BYTES = 64 << 20
 MAX_LINE = 1 << 20
+MAX_LINES = 1_000_000
 
 # The settings that decide which candidates are measured, or under which identity.
 SETTINGS = (
@@ -60,7 +61,9 @@ def read_workload(path: str | os.PathLike[str]) -> list[Entry]:
     path = os.fspath(path)
     # A crash of the whole machine can leave zeros where the last write should be.
     content = text.read_text(path, MAX_BYTES).rstrip("\0")
-    lines = re.split(r"\r*\n|\r", content) if "\r" in content else content.split("\n")
+    lines = content.replace("\r\n", "\n").replace("\r", "\n").split("\n", MAX_LINES)
+    if any(lines[MAX_LINES:]):
+        raise FileFormatError(f"{path}: the file has more lines than the limit of {MAX_LINES:,}")
     entries = []
     for number, line in enumerate(lines, 1):
         where = f"{path}, line {number}"
