@@ -17,7 +17,7 @@ FIXTURE = Path(__file__).parents[1] / "fixtures" / "plan-format-1.json"
 
 @pytest.fixture
 def double(shell, store, clock):
-    """An operator with two problems in the store and in plan.json. others.json is from elsewhere."""
+    """Two problems in the store and in plan.json, and other machines in others.json."""
     double = Doubler(clock, fast=0.001, slow=0.002)
     for size in (4, 8):
         double.op.tune(ramp(size))
@@ -93,9 +93,9 @@ def test_merge_keeps_every_machine_and_the_newer_ranking(shell, double):
         assert [outcome.name for outcome in merged.outcomes] == ["slow", "fast", "reference"]
 
 
-def test_exporting_nothing_fails_and_writes_nothing(shell):
-    shell.call("export -o plan.json --store empty.db", code=1)
-    assert not list(shell.folder.iterdir())
+def test_exporting_nothing_fails_and_writes_nothing(shell, double):
+    shell.call("export -o none.json --operator matmul", code=1)
+    assert not (shell.folder / "none.json").exists()
 
 
 @pytest.mark.parametrize("source", ["", "all.json"])

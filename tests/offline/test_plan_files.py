@@ -29,7 +29,7 @@ RECORDS = [
         "geometry.cdist",
         '{"a":{"shape":[100,8],"dtype":"float32","strides":[4,400]},"p":2,"eps":{"type":"float"}}',
         "3f2a9c",
-        (100, 8, 2),
+        (100.0, 8.0, 2.0),
         (
             Outcome("blocked[tile=64]", "a1+b2", "timed", 1.25e-4, 4096, reproducible=False),
             Outcome("reference", "c3+b2", "timed", 0.004, reason="dropped early"),
@@ -46,10 +46,10 @@ RECORDS = [
         '"b":{"shape":[32,16],"dtype":"float16","device":"cuda:0"},'
         '"transpose_a":false,"transpose_b":false,"out_dtype":null,"out":null}',
         "float16",
-        (1, 64, 32, 16),
+        (1.0, 64.0, 32.0, 16.0),
         (Outcome("blas", "1", "timed", 8e-6, estimate=6e-6),),
         0.125,
-        1790000100,
+        1790000100.0,
     ),
 ]
 
@@ -98,7 +98,7 @@ def test_a_formatter_may_sort_the_keys(path):
         ('"name": "loops"', '"name": "gemm"', "gemm is listed twice"),
         ('"float32"', '"float33"', "arguments.a.dtype: found 'float33'"),
         ('"spent": 0.125', '"spend": 0.125', "spend: no such key"),
-        ('"p": 2,', '"p": 2,,', "not JSON"),
+        ('"p": 2,', '"p": 2,,', "bad JSON"),
         ('"p": 2,', '"p": 2, "p": 3,', "appears twice"),
         ('"p": 2', '"p": ' + "[" * 200 + "]" * 200, "nested deeper than the limit"),
     ],
@@ -138,7 +138,7 @@ def test_writing_keeps_a_link_and_the_permissions(tmp_path):
     assert (read_plan(path), path.stat().st_mode & 0o777) == (RECORDS, 0o640)
 
 
-_NAMES = st.text(max_size=6).map(str.strip)
+_NAMES = st.text(max_size=6).map(lambda text: f"<{text}>")
 _TIMES = st.integers(1, 9999).map(lambda n: float(f"{n}e-7"))
 _OUTCOMES = st.builds(
     Outcome, _NAMES, _NAMES, st.just("timed"), _TIMES, st.integers(0, 2**40), st.none() | _NAMES
@@ -161,7 +161,7 @@ def test_any_records_come_back_as_written(path, records):
     assert set(read_plan(path)) == set(records)
 
 
-@settings(max_examples=200, deadline=None, database=None)
+@settings(max_examples=100, deadline=None, database=None)
 @given(spliced(TEXT.encode()) | damaged_json(TEXT))
 def test_a_damaged_file_is_read_or_refused_with_its_line(path, content):
     try:

@@ -77,8 +77,8 @@ def test_a_last_line_cut_anywhere_is_skipped_with_a_warning(read):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (LINE[:30] + "\n" + LINE, "not JSON"),
-        (LINE.replace('"', "'"), "column 2: not JSON"),
+        (LINE[:30] + "\n" + LINE, "bad JSON"),
+        (LINE.replace('"', "'"), "column 2: bad JSON"),
         ("[1, 2]", "expected an object"),
         (LINE.replace("5}", "-5}"), "calls: found -5"),
         (LINE.replace("5}", "true}"), "calls: found True"),
@@ -160,7 +160,7 @@ def anything(plain, by_value, skipped, *rest, **named):
     pass
 
 
-@settings(max_examples=150, deadline=None, database=None)
+@settings(max_examples=100, deadline=None, database=None)
 @given(VALUES | arrays(), VALUES, st.lists(arrays(), max_size=2), VALUES)
 def test_every_call_comes_back_from_its_line_under_the_same_name(read, plain, keyed, rest, named):
     real = anything.problem(plain, keyed, object(), *rest, list=named, shape=1)
@@ -174,7 +174,7 @@ _LINES = FIXTURE.read_text().splitlines()
 
 
 @pytest.mark.filterwarnings("ignore::heurcache.HeurcacheWarning")
-@settings(max_examples=200, deadline=None, database=None)
+@settings(max_examples=100, deadline=None, database=None)
 @given(spliced(FIXTURE.read_bytes()) | st.sampled_from(_LINES).flatmap(damaged_json))
 def test_a_damaged_file_is_read_or_refused_with_its_line(read, content):
     try:

@@ -85,19 +85,18 @@ def check(
         causes = _staleness(record)
         yield from (Finding("stale", _label(record, plan), cause) for cause in causes)
         sound += [] if causes else [record]
-    if not here:
-        for entry in workload or ():
-            yield from _absences(entry, plan)
-    elif workload is not None:
+    if workload is not None:
         for entry in workload:
-            yield from _gaps(entry, path, plan, whole=True)
-    else:
-        for record in sound:
-            facts = json.loads(record.identity)
-            chosen = {key: facts[key] for key in ("threads", "isa") if key in facts}
-            if record.identity in local:
-                entry = replace(entry_of(record), settings=chosen or {"device": "cuda"})
-                yield from _gaps(entry, path, plan, whole=False)
+            yield from _gaps(entry, path, plan, whole=True) if here else _absences(entry, plan)
+        return
+    for record in sound:
+        facts = json.loads(record.identity)
+        chosen = {key: facts[key] for key in ("threads", "isa") if key in facts}
+        if record.identity in local:
+            entry = replace(entry_of(record), settings=chosen or {"device": "cuda"})
+            yield from _gaps(entry, path, plan, whole=False)
+        elif machines.is_cpu(record.identity):
+            yield from _newcomers(subject(entry_of(record)), record, plan)
 
 
 def _label(record: Record, plan: PlanFile) -> str:
@@ -140,12 +139,13 @@ def _gaps(entry: Entry, path: str, plan: PlanFile, *, whole: bool) -> Iterator[F
 
 def _absences(entry: Entry, plan: PlanFile) -> Iterator[Finding]:
     """Yield the machines that lack an entry, as far as that can be told from another machine."""
-    name, cpu = stored_name(entry), not on_gpu(entry)
-    if cpu:
+    name, task = stored_name(entry), None
+    if cpu := not on_gpu(entry):
         with settings(**entry.settings):
-            if (task := subject(entry)).empty:
-                return
-            name = task.problem.operator, task.problem.text
+            task = subject(entry)
+        if task.empty:
+            return
+        name = task.problem.operator, task.problem.text
     # Identities that differ only in these are one machine under different settings.
     wanted = {
         key: str(entry.settings[key]) for key in ("threads",) if cpu and key in entry.settings
@@ -154,11 +154,32 @@ def _absences(entry: Entry, plan: PlanFile) -> Iterator[Finding]:
     for identity in sorted(plan.identities):
         if machines.is_cpu(identity) == cpu:
             facts = json.loads(identity)
-            has = wanted.items() <= facts.items() and plan.get(identity, *name) is not None
+            record = plan.get(identity, *name) if wanted.items() <= facts.items() else None
+            if record and task:
+                yield from _newcomers(task, record, plan)
             machine = json.dumps({k: v for k, v in facts.items() if k not in ("threads", "isa")})
-            found[machine] = has or found.get(machine, False)
+            found[machine] = bool(record) or found.get(machine, False)
     if not found:
         yield Finding("incomplete", str(entry), f"the plan has no {'CPU' if cpu else 'GPU'}")
     for machine in (machine for machine, has in found.items() if not has):
         cause = f"it is not in the plan for {machines.describe(machine)}"
         yield Finding("incomplete", str(entry), cause)
+
+
+def _newcomers(task: Task, record: Record, plan: PlanFile) -> Iterator[Finding]:
+    """Yield users' algorithms that another machine's record lacks.
+
+    Which built-in ones apply depends on that machine's instruction set.
+    """
+    measured = {outcome.name for outcome in record.outcomes}
+    names = {
+        candidate.algorithm.name: None
+        for candidate in Chooser().eligible(task)
+        if not (
+            candidate.name in measured or candidate.algorithm.builtin or candidate.algorithm.naive
+        )
+    }
+    if names:
+        yield Finding(
+            "stale", _label(record, plan), f"it was never measured with {', '.join(names)}"
+        )

@@ -84,7 +84,7 @@ def read_plan(path: str | os.PathLike[str]) -> list[Record]:
     except json.JSONDecodeError as error:
         where = f"{path}, line {error.lineno}, column {error.colno}"
         hint = "; is this a workload, not a plan?" if error.msg == "Extra data" else ""
-        raise FileFormatError(f"{where}: not JSON: {error.msg}{hint}") from None
+        raise FileFormatError(f"{where}: bad JSON: {error.msg}{hint}") from None
     except Malformed as error:
         raise FileFormatError(
             f"{path}, line {text.line_of(content, error.path)}: {error}"
@@ -195,6 +195,8 @@ def _outcome(data: Any) -> Outcome:
         for name, value in members.items()
         if value is not None or name in ("name", "status")
     }
+    if not values["name"]:
+        raise text.wrong(members["name"], "a candidate's name", "name")
     values["status"] = status = values["status"].lower()
     if status not in ("timed", "failed", "skipped"):
         raise text.wrong(members["status"], "timed, failed or skipped", "status")

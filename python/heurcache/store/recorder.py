@@ -136,7 +136,7 @@ def _locked(path: str) -> Iterator[int]:
 def _append(descriptor: int, data: bytes) -> None:
     if size := os.fstat(descriptor).st_size:
         head = os.pread(descriptor, 256, 0).removeprefix(b"\xef\xbb\xbf").lstrip()
-        if b"\0" in head or head[:1] not in b"{" or re.match(rb"\{\s*\n", head):
+        if b"\0" in head[:4] or head[:1] not in b"{" or re.match(rb"\{\s*\n", head):
             raise OSError("it is not a workload in UTF-8")
         if os.pread(descriptor, 1, size - 1) != b"\n":
             last = os.pread(descriptor, MAX_LINE, max(size - MAX_LINE, 0)).rpartition(b"\n")[2]

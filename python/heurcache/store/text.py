@@ -8,6 +8,7 @@ import math
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from ..errors import FileFormatError, brief
 
 MAX_DEPTH = 100
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[][{}]|(\d{640})')
 _SPACE = re.compile(r"[\s,:]*")
 
 
@@ -61,15 +63,19 @@ def read_text(path: str, limit: int) -> str:
 
 
 def parse(text: str) -> Any:
-    """Return JSON data. Raises JSONDecodeError, or Malformed for what JSON itself allows."""
+    """Return JSON data, or raise JSONDecodeError."""
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except RecursionError:
-        raise too_deep() from None
-    except (json.JSONDecodeError, Malformed):
+        return json.loads(text, object_pairs_hook=_members)
+    except json.JSONDecodeError:
         raise
-    except ValueError:
-        raise Malformed("a number has too many digits") from None
+    except (RecursionError, ValueError) as error:  # Neither says where.
+        depth = 0
+        for token in _TOKEN.finditer(text):
+            depth += (token[0] in "[{") - (token[0] in "]}")
+            if depth > 2 * MAX_DEPTH or token[1]:
+                cause = "a number has too many digits" if token[1] else str(too_deep())
+                raise json.JSONDecodeError(cause, text, token.start()) from None
+        raise json.JSONDecodeError(str(error), text, 0) from None
 
 
 def too_deep() -> Malformed:
@@ -127,6 +133,8 @@ def check_format(data: Any, newest: int) -> None:
 def mapping(value: Any, *path: str | int) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise wrong(value, "an object {...}", *path)
+    if isinstance(value, _Ambiguous):
+        raise Malformed("this key appears twice", *path, value.repeated)
     return value
 
 
@@ -190,12 +198,15 @@ def write_atomically(path: str, data: bytes) -> None:
             os.unlink(temporary)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+class _Ambiguous(dict[str, Any]):
+    """An object with a key twice. It is refused when it is reached, and its place is known."""
+
+    repeated: str
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
-        seen: set[str] = set()
-        for name, _ in pairs:
-            if name in seen:
-                raise Malformed(f"the key {brief(name)} appears twice in one object")
-            seen.add(name)
+        members = _Ambiguous(members)
+        members.repeated = Counter(name for name, _ in pairs).most_common(1)[0][0]
     return members

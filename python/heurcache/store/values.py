@@ -106,7 +106,7 @@ def _clean(value: Any, short: bool, depth: int) -> Any:
 
 
 def _tagged(value: dict[str, Any], short: bool, depth: int) -> Any:
-    names = {name.strip().lower() for name in value}
+    names = {name.strip().lower() for name in text.mapping(value)}
     if "shape" in names:
         return _array(fields(value, ("shape",), _ARRAY_DETAILS))
     if "scalar" in names:

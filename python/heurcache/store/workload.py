@@ -77,7 +77,7 @@ def read_workload(path: str | os.PathLike[str]) -> list[Entry]:
             if number == len(lines) and is_cut_short(line):
                 warn(f"{where}: skipped, because it is only half written")
                 continue
-            cause = f"column {error.colno}: not JSON: {error.msg}"
+            cause = f"column {error.colno}: bad JSON: {error.msg}"
             if line.strip() in ("{", "["):
                 cause += "; a workload has one whole object on each line"
             raise FileFormatError(f"{where}, {cause}") from None

@@ -1,0 +1,53 @@
+import json
+from pathlib import Path
+
+from heurcache.store.plan import read_plan
+from support import python
+
+KERNELS = """
+import heurcache as hc
+
+@hc.operator
+def copied(a):
+    from pycuda.gpuarray import GPUArray
+    from cuda.gpu import get, put
+
+    assert type(a) is GPUArray
+    return put(get(a))
+"""
+APP = """
+import heurcache as hc
+from cuda.gpu import put, whole_numbers
+from kernels import copied
+
+a, w = whole_numbers(8, 8), whole_numbers(2, 2, 1, 1)
+calls = [
+    ({}, hc.matmul, put(a), put(a)),
+    ({"device": "cuda"}, hc.matmul, a, a),
+    ({}, hc.Conv2d(put(w)), put(whole_numbers(1, 2, 4, 4))),
+    ({}, copied, put(a.T)),
+]
+for settings, op, *arguments in calls:
+    with hc.settings(**settings):
+        op(*arguments)
+        print(op.explain(*arguments).origin)
+hc.configure(on_miss="predict")
+print(hc.matmul(a, a).sum() == (a @ a).sum())
+"""
+
+
+def test_gpu_problems_are_recorded_tuned_and_frozen(tmp_path):
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    work, plan = tmp_path / "work.jsonl", tmp_path / "plan.json"
+    folders = f"import sys; sys.path[:0] = {[str(tmp_path), str(Path(__file__).parents[2])]}\n"
+    command = folders + "from heurcache.cli import main; sys.exit(main())"
+
+    python(folders + APP, HEURCACHE_RECORD=work, HEURCACHE_MODE="heuristic")
+    work.write_text("".join(work.read_text().splitlines(keepends=True)[:4]))
+    python(command, "tune", work, "--import", "kernels", "-o", plan)
+    assert [json.loads(record.identity)["backend"] for record in read_plan(plan)] == ["cuda"] * 4
+
+    deployed = {"HEURCACHE_PLAN": plan, "HEURCACHE_MODE": "frozen", "HEURCACHE_ON_MISS": "error"}
+    assert python(folders + APP, **deployed).split() == ["stored"] * 4 + ["True"]
+    assert "is current" in python(command, "check", plan, work, "--import", "kernels")
+    assert "is current" in python(command, "check", plan, "--import", "kernels")
