@@ -19,7 +19,7 @@ struct Tile {
   Index offset;                // Added to those pointers.
   Index lines;
   Index group_channels;
-  const float* weights;  // As [line][tap][channel of a group][padded_filters].
+  const float* weights;  // As [line][tap][pass][padded_filters].
   Index padded_filters;
   Index vectors;
   Sink sink;
@@ -38,32 +38,45 @@ HC_INLINE Floats permute(Floats value, Ints lanes) {
 #endif
 }
 
+template <int kColumns, int kTaps, int kStride>
+HC_INLINE void slide(const Tile& t, Index channel, const float* weights, Index tap_stride,
+                     Floats (&sums)[kColumns]) {
+  constexpr int kSpan = (kColumns - 1) * kStride + kTaps;
+  const float* const* inputs = t.inputs;
+  const Index offset = t.offset + channel;
+  for (Index line = 0; line < t.lines; ++line, inputs += kSpan) {
+    Floats w[kTaps];
+    HC_UNROLL
+    for (int tap = 0; tap < kTaps; ++tap, weights += tap_stride) w[tap] = load(weights);
+    HC_UNROLL
+    for (int i = 0; i < kSpan; ++i) {
+      Floats x = load(inputs[i] + offset);
+      keep_in_register(x);
+      HC_UNROLL
+      for (int column = 0; column < kColumns; ++column) {
+        const int tap = i - column * kStride;
+        if (tap >= 0 && tap < kTaps) sums[column] = multiply_add(x, w[tap], sums[column]);
+      }
+    }
+  }
+}
+
+// In pass m, lane i sums what input channel i gives to filter i ^ m, which is in the same group. So
+// only the sums are shuffled, and not each input.
 template <int kColumns, int kTaps, int kStride, bool kGrouped>
 void convolve(const Tile& tile) {
-  constexpr int kSpan = (kColumns - 1) * kStride + kTaps;
   const Tile t = tile;
-  const Index members = kGrouped ? t.group_channels : 1, tap_stride = members * t.padded_filters;
-  const Ints leaders = lane_numbers() & -int(members);
+  const Index passes = kGrouped ? t.group_channels : 1, tap_stride = passes * t.padded_filters;
   for (Index c = 0; c < t.vectors * kLanes; c += kLanes) {
     Floats sums[kColumns] = {};
-    for (Index line = 0; line < t.lines; ++line) {
-      for (Index member = 0; member < members; ++member) {
-        const float* weights =
-            t.weights + line * kTaps * tap_stride + member * t.padded_filters + c;
-        Floats w[kTaps];
-        HC_UNROLL
-        for (int tap = 0; tap < kTaps; ++tap) w[tap] = load(weights + tap * tap_stride);
-        HC_UNROLL
-        for (int i = 0; i < kSpan; ++i) {
-          Floats x = load(t.inputs[line * kSpan + i] + t.offset + c);
-          if constexpr (kGrouped) x = permute(x, leaders + int(member));
-          keep_in_register(x);
-          HC_UNROLL
-          for (int column = 0; column < kColumns; ++column) {
-            const int tap = i - column * kStride;
-            if (tap >= 0 && tap < kTaps) sums[column] = multiply_add(x, w[tap], sums[column]);
-          }
-        }
+    slide<kColumns, kTaps, kStride>(t, c, t.weights + c, tap_stride, sums);
+    for (int pass = 1; pass < passes; ++pass) {
+      Floats parts[kColumns] = {};
+      slide<kColumns, kTaps, kStride>(t, c, t.weights + pass * t.padded_filters + c, tap_stride,
+                                      parts);
+      HC_UNROLL
+      for (int column = 0; column < kColumns; ++column) {
+        sums[column] += permute(parts[column], lane_numbers() ^ pass);
       }
     }
     const Floats bias = load(t.sink.bias + c * t.bias_step), floor = splat(t.sink.floor);
@@ -205,6 +218,22 @@ void compute_patch(const Depthwise& g, const Operands& operands, const Patch& pa
 
 void pack_weights(const Depthwise& g, const float* w, float* target) {
   gather_filters(g.conv, w, 0, g.conv.filters, g.padded_filters, target);
+  const int members = int(g.conv.group_channels());
+  if (members == 1) return;
+  const Ints lanes = lane_numbers();
+  for (Index tap = 0; tap < g.conv.taps(); ++tap, target += members * g.padded_filters) {
+    for (Index f = 0; f < g.padded_filters; f += kLanes) {
+      Floats by_channel[kLanes];
+      for (int m = 0; m < members; ++m) by_channel[m] = load(target + m * g.padded_filters + f);
+      for (int pass = 0; pass < members; ++pass) {
+        Floats by_filter{};
+        for (int m = 0; m < members; ++m) {
+          by_filter = ((lanes ^ pass) & (members - 1)) == m ? by_channel[m] : by_filter;
+        }
+        store(target + pass * g.padded_filters + f, permute(by_filter, lanes ^ pass));
+      }
+    }
+  }
 }
 
 int run(const void* state, void* const* pointers) {
@@ -286,8 +315,7 @@ double count_cycles(const Depthwise& g) {
   const Form& f = *g.form;
   const double tiles = double(c.batch * c.rows.out * ceil_div(c.columns.out, f.columns));
   const double vectors = double(g.padded_filters / kLanes);
-  const double line =
-      max(0.6 * double(f.columns * f.taps), (f.grouped ? 1.6 : 1.2) * double(f.span()));
+  const double line = max(0.7 * double(f.columns * f.taps), 1.3 * double(f.span()));
   double cycles = tiles * vectors * (double(g.lines * c.group_channels()) * line + 15);
   cycles += tiles * double(g.chunks) * (30 + double(g.lines * f.span()));
   if (g.staged) {
