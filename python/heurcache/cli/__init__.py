@@ -29,6 +29,7 @@ COMMANDS = [
     "check",
     "bench",
     "show",
+    "report",
     "export",
     "import_",
     "merge",

@@ -23,13 +23,12 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from ..errors import ArgumentError
 from ..offline import schedule
 from ..offline.isolation import Job, Result
-from ..offline.problems import stored_name
 from ..report import format_seconds
 from ..settings import current, parse_settings
 from ..store import Record, guarded_store
 from ..store.plan import read_plan, write_plan
-from ..store.transfer import combined, file_into
-from ..store.values import describe, unordered
+from ..store.transfer import file_into
+from ..store.values import describe
 from ..store.workload import Entry, read_workload
 from . import common, records
 
@@ -123,18 +122,10 @@ def _results(options: Namespace, work: Sequence[tuple[Entry, float]], job: Job) 
         yield from schedule.tune_here(work, job, options.budget)
         return
     total = sum(cost for _, cost in work)
-    # Other hosts may not see this one's files, or may be of another kind.
-    shared = replace(job, store=job.store if "://" in (job.store or "") else "none", plan=None)
-    known: dict[tuple[str, str], list[Record]] = {}
-    store = guarded_store(job.store) if shared.store == "none" else None
-    for record in combined([*(store.records() if store else ()), *_planned(job.plan)]):
-        known.setdefault((record.operator, unordered(record.problem)), []).append(record)
-    jobs = []
-    for entry, cost in work:
-        operator, problem = stored_name(entry)
-        budget = schedule.share(options.budget, cost, total, len(work))
-        own = tuple(known.get((operator, unordered(problem)), ()))
-        jobs.append((entry, replace(shared, budget=budget, known=own)))
+    jobs = [
+        (entry, replace(job, budget=schedule.share(options.budget, cost, total, len(work))))
+        for entry, cost in work
+    ]
     yield from import_module("..cluster", __package__).tune(options.scheduler, jobs, options.budget)
 
 

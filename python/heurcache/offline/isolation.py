@@ -29,7 +29,7 @@ class Job:
     """How to tune. What `store`, `plan` and `known` hold is measured again only under `force`.
 
     `budget` is the seconds for one problem; with 0, it is only looked up. `timeout` is the seconds
-    for one run of one candidate. `environment` is added to the worker's.
+    for one run of one candidate. `environment` changes the worker's; None unsets.
     """
 
     imports: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class Job:
     store: str | None = field(default="none", repr=False)  # A URL may hold a password.
     plan: str | None = None
     force: bool = False
-    environment: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str | None] = field(default_factory=dict)
     known: tuple[Record, ...] = field(default=(), repr=False)
 
 
@@ -126,6 +126,7 @@ class Worker:
         self._running = tempfile.TemporaryFile()  # noqa: SIM115
         descriptors = theirs.fileno(), self._running.fileno()
         paths = os.pathsep.join(path or os.getcwd() for path in sys.path)
+        environment = {**os.environ, "PYTHONPATH": paths, **self._job.environment}
         with theirs:
             theirs.setblocking(True)
             self._process = subprocess.Popen(
@@ -133,7 +134,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 pass_fds=descriptors,
-                env={**os.environ, "PYTHONPATH": paths, **self._job.environment},
+                env={name: value for name, value in environment.items() if value is not None},
                 start_new_session=True,
             )
         self._connection.send((self._job, self._news))

@@ -41,6 +41,7 @@ watch: Callable[[Task, Candidate], AbstractContextManager[object]] = lambda *_: 
 
 _claims: dict[Case, threading.Event] = {}
 _in_trial: ContextVar[bool] = ContextVar("heurcache.in_trial", default=False)
+_running: ContextVar[_Progress | None] = ContextVar("heurcache.search", default=None)
 os.register_at_fork(after_in_child=_claims.clear)
 
 
@@ -289,6 +290,7 @@ def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -
     search.bench = Bench(trials, task.backend, partial(_for_trial, task), partial(watch, task))
     before = time.perf_counter()
     progress.setup = before - start
+    token = _running.set(progress)
     try:
         for taken, progress.next_step in enumerate(progress.steps):  # noqa: B020
             now = time.perf_counter()
@@ -299,7 +301,11 @@ def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -
         return True
     finally:
         del search.bench
-        progress.spent += time.perf_counter() - start
+        _running.reset(token)
+        elapsed = time.perf_counter() - start
+        progress.spent += elapsed
+        if outer := _running.get():  # A sub-operator's search counts in its own record alone.
+            outer.spent -= elapsed
 
 
 def _for_trial(task: Task, candidate: Candidate) -> Choice:
@@ -326,7 +332,7 @@ def _conclude(task: Task, case: Case, progress: _Progress) -> None:
         family,
         tuple(map(float, sizes)),
         search.outcomes(),
-        progress.spent,
+        max(progress.spent, 0.0),
         time.time(),
     )
     earlier, origin = ranking_of(task)
