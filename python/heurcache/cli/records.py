@@ -26,8 +26,9 @@ def the_store() -> Store:
 
 def load(sources: Sequence[str]) -> list[Record]:
     """Return the records of plans and stores as one set; with none named, those of the store."""
-    locations: Sequence[str | None] = sources or [current().store]
-    return combined(record for location in locations for record in load_records(location))
+    if not sources:  # As calls open it: it may not exist yet, or be one file for each host.
+        return [] if current().store == "none" else combined(the_store().records())
+    return combined(record for source in sources for record in load_records(source))
 
 
 def add_filters(parser: ArgumentParser) -> None:

@@ -40,7 +40,8 @@ class GuardedStore(Store):
         return self._attempt(lambda store: store.verdicts(identity, operator), {})
 
     def records(self) -> Iterator[Record]:
-        return iter(self._attempt(lambda store: list(store.records()), []))
+        listed: list[Record] = self._attempt(lambda store: list(store.records()), [])
+        return iter(listed)
 
     def put(self, records: Iterable[Record]) -> None:
         self._attempt(lambda store: store.put(records), None)
