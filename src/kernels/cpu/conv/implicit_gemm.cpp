@@ -45,7 +45,7 @@ struct Gemm {
 
 struct Pixel {
   const float* input;
-  Index out, z;  // Offsets from a Sink's pointers.
+  Index out, z, sum;  // Offsets in the output, in `z` and in the buffer of sums.
 };
 
 struct Product {
@@ -54,47 +54,74 @@ struct Product {
   Index channel;  // The group's first.
   const float* weights;
   Sink sink;
-  bool buffered;
+  Index Pixel::* target;
 };
 
+// Computes `tiles` register tiles of consecutive pixels.
 template <int kRows, int kVectors, bool kListed>
-void multiply(const Product& product, const Pixel* pixels, Index index, Lookahead& lookahead) {
-  const float* inputs[kRows];
-  HC_UNROLL
-  for (int row = 0; row < kRows; ++row) inputs[row] = pixels[index + row].input + product.channel;
-  RegisterTile<kRows, kVectors> tile;
-  const float* weights = product.weights;
-  if constexpr (kListed) {
-#pragma GCC unroll 2
-    for (Index run = 0; run < product.runs; ++run, weights += kPanel) {
-      const Index i = product.offsets[run];
-      tile.add(weights, [&](int row) HC_LAMBDA { return inputs[row][i]; });
+void multiply(const Product& product, const Pixel* pixels, Index tiles, Lookahead& lookahead) {
+  Lookahead ahead = lookahead;
+  for (; tiles > 0; --tiles, pixels += kRows) {
+    const float* inputs[kRows];
+    HC_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      inputs[row] = pixels[row].input + product.channel;
+      // The end of this pixel's results, whose line arrives while the sums are made.
+      __builtin_prefetch(product.sink.out + pixels[row].*product.target + kVectors * kLanes - 1, 1);
     }
-  } else {
-    Lookahead ahead = lookahead;
-    for (Index run = 0; run < product.runs; ++run) {
-      const Index end = product.offsets[run] + product.run_length;
-#pragma GCC unroll 2
-      for (Index i = product.offsets[run]; i < end; ++i, weights += kPanel) {
-        ahead.fetch();
+    RegisterTile<kRows, kVectors> tile;
+    const float* weights = product.weights;
+    const Index* run = product.offsets;
+    const Index* const last_run = run + product.runs;
+    if constexpr (kListed) {
+      do {
+        const Index i = *run;
         tile.add(weights, [&](int row) HC_LAMBDA { return inputs[row][i]; });
-      }
+        weights += kPanel;
+      } while (++run < last_run);
+    } else {
+      do {
+        Index i = *run;
+        const Index end = i + product.run_length;
+        const auto step = [&]() HC_LAMBDA {
+          tile.add(weights, [&](int row) HC_LAMBDA { return inputs[row][i]; });
+          weights += kPanel;
+          ++i;
+        };
+        if (product.run_length & 1) step();
+        do {
+          ahead.fetch();
+          step();
+          ahead.fetch();
+          step();
+        } while (i < end);
+      } while (++run < last_run);
     }
-    lookahead = ahead;
-  }
-  const Sink sink = product.sink;
-  const bool buffered = product.buffered;
-  HC_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    const Pixel& pixel = pixels[index + row];
-    float* out = sink.out + (buffered ? (index + row) * kPanel : pixel.out);
+    const Sink sink = product.sink;
+    const Index Pixel::* target = product.target;
     HC_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      Floats value = tile.sums[row][v] + load(sink.bias + v * kLanes);
-      if (sink.z) value += load(sink.z + pixel.z + v * kLanes);
-      store(out + v * kLanes, at_least(value, splat(sink.floor)));
+      const Floats bias = load(sink.bias + v * kLanes);
+      HC_UNROLL
+      for (int row = 0; row < kRows; ++row) tile.sums[row][v] += bias;
+    }
+    if (sink.z) {
+      HC_UNROLL
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        const int row = i / kVectors, v = i % kVectors;
+        tile.sums[row][v] += load(sink.z + pixels[row].z + v * kLanes);
+      }
+    }
+    HC_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      float* out = sink.out + pixels[row].*target;
+      HC_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        store(out + v * kLanes, at_least(tile.sums[row][v], splat(sink.floor)));
+      }
     }
   }
+  lookahead = ahead;
 }
 
 using Multiply = void (*)(const Product&, const Pixel*, Index, Lookahead&);
@@ -140,12 +167,10 @@ class Block {
 
   void compute(Share panels) const {
     // With few weights, finishing a few pixels at a time writes the output in its order in memory.
-    const Index stretches = g_.pixels_outermost ? ceil_div(count_, 4 * kTileRows) : 1;
-    const Index tiles = ceil_div(count_, kTileRows);
-    for (Index stretch = 0; stretch < stretches; ++stretch) {
-      const Share some(tiles, stretches, stretch);
+    const Index stretch = g_.pixels_outermost ? 8 * kTileRows : count_;
+    for (Index first = 0; first < count_; first += stretch) {
       for (Index panel = panels.begin; panel < panels.begin + panels.size; ++panel) {
-        compute_panel(panel, tiles, some);
+        compute_panel(panel, pixels_ + first, min(stretch, count_ - first));
       }
     }
   }
@@ -185,8 +210,9 @@ class Block {
         const Index out = c.out.at(image, 0, row + y, columns_.begin);
         const Index z = c.z.at(image, 0, row + y, columns_.begin);
         const Index step = c.columns.stride * g_.pixel_stride;
-        for (Index x = 0; x < columns_.size; ++x) {
-          *pixel++ = {input + x * step, out + x * c.out.column, z + x * c.z.column};
+        for (Index x = 0; x < columns_.size; ++x, ++pixel) {
+          *pixel = {input + x * step, out + x * c.out.column, z + x * c.z.column,
+                    (pixel - pixels_) * kPanel};
         }
       }
     });
@@ -199,7 +225,7 @@ class Block {
     return own_ + g_.panel_at;
   }
 
-  void compute_panel(Index panel, Index tiles, Share some) const {
+  void compute_panel(Index panel, const Pixel* pixels, Index count) const {
     constexpr int kHalf = kPanelVectors / 2;
     const Conv& c = g_.conv;
     const Index filter = g_.first_filter(panel), filters = g_.filters_in(panel);
@@ -215,13 +241,12 @@ class Block {
                           panel / g_.group_panels * c.group_channels(),
                           weights_of(panel),
                           buffered ? Sink::to_buffer(sums) : Sink::to_output(c, operands_, filter),
-                          buffered};
-    Lookahead lookahead(product.weights, g_.panel_floats(), some.size);
-    const Index rows = count_ / tiles, taller = count_ % tiles;
-    for (Index tile = some.begin; tile < some.begin + some.size; ++tile) {
-      by_rows[rows - (tile >= taller)](product, pixels_, tile * rows + min(tile, taller),
-                                       lookahead);
-    }
+                          buffered ? &Pixel::sum : &Pixel::out};
+    // Tiles of nearly equal height, since a very short one is bound by latency.
+    const Index tiles = ceil_div(count, kTileRows), rows = count / tiles, taller = count % tiles;
+    Lookahead lookahead(product.weights, g_.panel_floats(), tiles);
+    if (taller) by_rows[rows](product, pixels, taller, lookahead);
+    by_rows[rows - 1](product, pixels + taller * (rows + 1), tiles - taller, lookahead);
     if (!buffered) return;
     for_each_image([&](Index image, Index row, Index height) {
       const Patch patch{image, filter, filters, row, height, columns_.begin, columns_.size};

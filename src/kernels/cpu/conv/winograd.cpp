@@ -54,8 +54,8 @@ constexpr decltype(&multiply<1>) kMultiply[kTileRows] = {multiply<1>, multiply<2
 // Writes one panel as [position][row phase][column phase][channel][kPanel].
 void pack_panel(const Winograd& g, const float* w, Index panel, float* raw, float* target) {
   const Conv& c = g.conv;
-  const Index first = panel * kPanel, taps = g.scheme->taps, tap_floats = c.channels * kPanel;
-  gather_filters(c, w, first, min(kPanel, c.filters - first), kPanel, raw);
+  const Index taps = g.scheme->taps, tap_floats = c.group_channels() * kPanel;
+  gather_filters(c, w, g.first_filter(panel), g.filters_in(panel), kPanel, raw);
   for (Index phase = 0; phase < c.rows.stride * c.columns.stride; ++phase) {
     const float* sources[kMaxPoints * kMaxPoints];
     for (Index tap = 0; tap < taps * taps; ++tap) {
@@ -74,16 +74,18 @@ struct Strip {
   Index first, count;        // Tiles, counted within the block.
 };
 
-// Consecutive tiles, dealt out to register tiles (groups) of nearly equal height.
+// Consecutive tiles of one group, dealt out to register tiles (stacks) of nearly equal height.
 class Block {
  public:
-  Block(const Winograd& g, const Operands& operands, Share tiles, const float* zeros, float* inputs)
+  Block(const Winograd& g, const Operands& operands, Index group, Share tiles, const float* zeros,
+        float* inputs)
       : g_(g),
         operands_(operands),
+        channel_(group * g.conv.group_channels()),
         tiles_(tiles),
-        groups_(ceil_div(tiles.size, kTileRows)),
-        height_(tiles.size / groups_),
-        taller_(tiles.size % groups_),
+        stacks_(ceil_div(tiles.size, kTileRows)),
+        height_(tiles.size / stacks_),
+        taller_(tiles.size % stacks_),
         zeros_(zeros),
         inputs_(inputs) {}
 
@@ -120,16 +122,16 @@ class Block {
 
   float* inputs_of(Index tile) const {
     const Index in_taller = taller_ * (height_ + 1);
-    const Index group = tile < in_taller ? tile / (height_ + 1) : (tile - taller_) / height_;
-    return inputs_ + group * g_.group_stride + (tile - first_of(group)) * kLanes;
+    const Index stack = tile < in_taller ? tile / (height_ + 1) : (tile - taller_) / height_;
+    return inputs_ + stack * g_.stack_stride + (tile - first_of(stack)) * kLanes;
   }
 
-  Index first_of(Index group) const { return group * height_ + min(group, taller_); }
+  Index first_of(Index stack) const { return stack * height_ + min(stack, taller_); }
 
   void transform_in_place(const Strip& strip) const {
     const Conv& c = g_.conv;
     const Scheme& s = *g_.scheme;
-    const Index vectors = c.channels / kLanes;
+    const Index vectors = c.group_channels() / kLanes;
     for (Index t = 0; t < strip.count; ++t) {
       const Index top = strip.row * c.rows.stride - c.rows.pad;
       const Index left = (strip.column + t * s.tile_columns()) * c.columns.stride - c.columns.pad;
@@ -148,7 +150,7 @@ class Block {
     const Conv& c = g_.conv;
     for (Index i = 0, row = top; i < g_.scheme->row_points; ++i, row += c.rows.stride) {
       const std::uint64_t width = row >= 0 && row < c.rows.in ? c.columns.in : 0;
-      const Index start = c.x.at(image, 0, row, 0);
+      const Index start = c.x.at(image, channel_, row, 0);
       for (Index j = 0, x = left; j < g_.scheme->column_points; ++j, x += c.columns.stride) {
         *pixels++ = std::uint64_t(x) < width ? operands_.x + (start + x * c.x.column) : zeros_;
       }
@@ -161,15 +163,16 @@ class Block {
     const Conv& c = g_.conv;
     const Scheme& s = *g_.scheme;
     const Window window{strip.image,
-                        0,
-                        c.channels,
+                        channel_,
+                        c.group_channels(),
                         strip.row * c.rows.stride - c.rows.pad,
                         s.row_points * c.rows.stride,
                         strip.column * c.columns.stride - c.columns.pad,
                         g_.strip_columns(strip.count)};
-    const Index row_stride = window.columns * c.channels, run = c.columns.stride * c.channels;
+    const Index row_stride = window.columns * c.group_channels(),
+                run = c.columns.stride * c.group_channels();
     const Index vectors = ceil_div(run, kLanes);
-    stage(c, operands_.x, window, staged, c.channels, row_stride);
+    stage(c, operands_.x, window, staged, c.group_channels(), row_stride);
     for (Index phase = 0; phase < c.rows.stride; ++phase) {
       const float* pixels[kMaxPoints * kMaxPoints];
       for (Index i = 0; i < s.row_points; ++i) {
@@ -188,12 +191,12 @@ class Block {
   void multiply_all(const float* weights, float* products) const {
     const Index step = g_.depth * kPanel;
     for (Index position = 0; position < g_.scheme->positions(); ++position, weights += step) {
-      // A lone group takes each weight once, so it only has to stay ahead of the memory's latency.
-      Lookahead lookahead(weights, groups_ == 1 ? 1024 : step, groups_);
+      // A lone stack takes each weight once, so it only has to stay ahead of the memory's latency.
+      Lookahead lookahead(weights, stacks_ == 1 ? 1024 : step, stacks_);
       const float* inputs = inputs_ + position * g_.position_stride;
-      for (Index group = 0; group < groups_; ++group, inputs += g_.group_stride) {
-        float* target = products + first_of(group) * g_.product_stride() + position * kPanel;
-        kMultiply[height_ - (group >= taller_)](g_, inputs, weights, target, lookahead);
+      for (Index stack = 0; stack < stacks_; ++stack, inputs += g_.stack_stride) {
+        float* target = products + first_of(stack) * g_.product_stride() + position * kPanel;
+        kMultiply[height_ - (stack >= taller_)](g_, inputs, weights, target, lookahead);
       }
     }
   }
@@ -201,7 +204,7 @@ class Block {
   Floats write_strip(const Strip& strip, Index panel, const float* products, float* sums) const {
     const Conv& c = g_.conv;
     const Scheme& s = *g_.scheme;
-    const Index filter = panel * kPanel, filters = min(kPanel, c.filters - filter);
+    const Index filter = g_.first_filter(panel), filters = g_.filters_in(panel);
     const Index rows = min(s.tile_rows(), c.rows.out - strip.row), width = s.tile_columns();
     const Index columns = min(strip.count * width, c.columns.out - strip.column);
     const bool direct = g_.direct && filters % kLanes == 0;
@@ -231,8 +234,9 @@ class Block {
 
   const Winograd& g_;
   const Operands& operands_;
+  Index channel_;
   Share tiles_;
-  Index groups_, height_, taller_;  // The first `taller_` groups have one more tile.
+  Index stacks_, height_, taller_;  // The first `taller_` stacks have one more tile.
   const float* zeros_;
   float* inputs_;
 };
@@ -243,14 +247,14 @@ class Call {
       : g_(g), operands_(pointers), shared_(workspace) {}
 
   int run() {
-    fill_zero(shared_ + g_.zeros_at, g_.staged ? 0 : g_.conv.channels);
+    fill_zero(shared_ + g_.zeros_at, g_.staged ? 0 : g_.conv.group_channels());
     if (g_.packs_first) {
-      parallel_for(g_.conv.threads, g_.panels, [&](Index panel, int slot) {
+      parallel_for(g_.conv.threads, g_.all_panels(), [&](Index panel, int slot) {
         pack_panel(g_, operands_.w, panel, own(slot) + g_.raw_at,
                    shared_ + g_.weights_at + panel * g_.panel_floats());
       });
     }
-    g_.blocks == 1 ? split_panels() : split_blocks();
+    g_.shares_input ? split_panels() : split_blocks();
     return declined_ ? kDeclined : kDone;
   }
 
@@ -258,24 +262,27 @@ class Call {
   float* own(int slot) const { return shared_ + g_.shared_floats + slot * g_.slot_floats; }
 
   void split_blocks() {
-    parallel_for(g_.conv.threads, g_.blocks, [&](Index index, int slot) {
+    parallel_for(g_.conv.threads, g_.conv.groups * g_.blocks, [&](Index index, int slot) {
       if (__atomic_load_n(&declined_, __ATOMIC_RELAXED)) return;
-      const Share tiles(g_.tiles, g_.blocks, index);
-      const Block block(g_, operands_, tiles, shared_ + g_.zeros_at, own(slot) + g_.inputs_at);
+      const Share tiles(g_.tiles, g_.blocks, index % g_.blocks);
+      const Index group = index / g_.blocks;
+      const Block block(g_, operands_, group, tiles, shared_ + g_.zeros_at,
+                        own(slot) + g_.inputs_at);
       block.transform_inputs(0, tiles.size, own(slot));
-      for (Index panel = 0; panel < g_.panels; ++panel) compute(block, panel, slot);
+      for (Index panel = 0; panel < g_.panels; ++panel)
+        compute(block, group * g_.panels + panel, slot);
     });
   }
 
   void split_panels() {
-    const Block block(g_, operands_, Share(g_.tiles, 1, 0), shared_ + g_.zeros_at,
+    const Block block(g_, operands_, 0, Share(g_.tiles, 1, 0), shared_ + g_.zeros_at,
                       shared_ + g_.inputs_at);
-    // Whole groups, so that no two threads write to one cache line.
-    const Index groups = ceil_div(g_.tiles, kTileRows), parts = min<Index>(groups, g_.conv.threads);
+    // Whole stacks, so that no two threads write to one cache line.
+    const Index stacks = ceil_div(g_.tiles, kTileRows), parts = min<Index>(stacks, g_.conv.threads);
     parallel_for(g_.conv.threads, parts, [&](Index part, int slot) {
-      const Share some(groups, parts, part);
-      const Index first = Share(g_.tiles, groups, some.begin).begin;
-      const Index end = Share(g_.tiles, groups, some.begin + some.size).begin;
+      const Share some(stacks, parts, part);
+      const Index first = Share(g_.tiles, stacks, some.begin).begin;
+      const Index end = Share(g_.tiles, stacks, some.begin + some.size).begin;
       block.transform_inputs(first, end - first, own(slot));
     });
     parallel_for(g_.conv.threads, g_.panels,
@@ -313,7 +320,7 @@ int pack_winograd(const void* state, void* const* operands) {
   const Winograd& g = *static_cast<const Winograd*>(state);
   const Scratch scratch(g.conv.threads * g.raw_floats() * kFloatBytes);
   if (!scratch) return kOutOfMemory;
-  parallel_for(g.conv.threads, g.panels, [&](Index panel, int slot) {
+  parallel_for(g.conv.threads, g.all_panels(), [&](Index panel, int slot) {
     pack_panel(g, static_cast<const float*>(operands[kPackSource]), panel,
                scratch.at<float>() + slot * g.raw_floats(),
                static_cast<float*>(operands[kPackTarget]) + panel * g.panel_floats());

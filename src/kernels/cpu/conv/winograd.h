@@ -13,22 +13,31 @@ struct Winograd {
   Conv conv;
   const Scheme* scheme;
   Index tiles_down, tiles_across, tiles;
-  Index panels;
+  Index panels;  // In one group.
   // The channels of all phases, as runs that each start on a vector.
   Index depth, runs, run_length, run_vectors;
   Index chain_vectors;  // Vectors of channels that are summed before the sum starts afresh.
-  // With one block, the threads share its input and split the panels; else they split the blocks.
+  // The threads split the blocks of all groups, or else share one block's input and split its
+  // panels.
   Index blocks;
+  bool shares_input;
   bool staged, direct, packs_first;
   // Floats between the transformed inputs of neighbouring register tiles, and of positions.
-  Index group_stride, position_stride;
+  Index stack_stride, position_stride;
   // Offsets in the workspace, which is the shared part and then one part for each slot.
   Index zeros_at, weights_at, shared_floats;
-  Index inputs_at;  // In the shared part if there is one block.
+  Index inputs_at;  // In the shared part if the threads share it.
   Index strip_at, products_at, sums_at, raw_at, panel_at, slot_floats;
 
+  HC_INLINE Index all_panels() const { return conv.groups * panels; }
+  HC_INLINE Index first_filter(Index panel) const {
+    return panel / panels * conv.group_filters() + panel % panels * kPanel;
+  }
+  HC_INLINE Index filters_in(Index panel) const {
+    return min(kPanel, conv.group_filters() - panel % panels * kPanel);
+  }
   HC_INLINE Index panel_floats() const { return scheme->positions() * depth * kPanel; }
-  HC_INLINE Index raw_floats() const { return conv.taps() * conv.channels * kPanel; }
+  HC_INLINE Index raw_floats() const { return conv.taps() * conv.group_channels() * kPanel; }
   HC_INLINE Index workspace() const {
     return (shared_floats + conv.threads * slot_floats) * kFloatBytes;
   }

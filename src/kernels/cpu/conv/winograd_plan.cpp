@@ -23,7 +23,7 @@ constexpr Index kMinDepthOfF6 = 4;
 // more tiles, and read the weights less often.
 Index default_block_tiles(const Winograd& g) {
   const Index tile_bytes =
-      g.scheme->positions() * (g.group_stride / kTileRows + kPanel) * kFloatBytes;
+      g.scheme->positions() * (g.stack_stride / kTileRows + kPanel) * kFloatBytes;
   const Index weight_bytes = g.panels * g.panel_floats() * kFloatBytes;
   const Index least = weight_bytes > 16 * kCacheBytes ? 66 : weight_bytes > kCacheBytes ? 24 : 12;
   return max(least, min<Index>(kCacheBytes / 2 / tile_bytes, 48) / kTileRows * kTileRows);
@@ -33,7 +33,7 @@ void choose_blocks(Winograd& g, Index wanted_tiles) {
   const int threads = g.conv.threads;
   const Index tiles = min(wanted_tiles > 0 ? wanted_tiles : default_block_tiles(g), kMaxBlockTiles);
   g.blocks = ceil_div(g.tiles, tiles);
-  if (g.blocks == 1 && g.panels >= threads) return;
+  if ((g.blocks == 1 && g.panels >= threads) || g.conv.groups >= threads) return;
   const Index even = round_up(g.blocks, threads);
   const bool too_thin = g.tiles < even * tiles / 2;
   if (too_thin && g.tiles <= kMaxBlockTiles && g.panels >= threads) {
@@ -49,13 +49,13 @@ void lay_out_workspace(Winograd& g) {
   const Index tiles = ceil_div(g.tiles, g.blocks), strip_tiles = min(tiles, g.tiles_across);
   // An odd number of lines spreads the positions over all sets of the cache.
   g.position_stride =
-      (ceil_div(ceil_div(tiles, kTileRows) * g.group_stride, kLineFloats) | 1) * kLineFloats;
+      (ceil_div(ceil_div(tiles, kTileRows) * g.stack_stride, kLineFloats) | 1) * kLineFloats;
   const Index strip_floats =
-      s.row_points * c.rows.stride * g.strip_columns(strip_tiles) * c.channels;
+      s.row_points * c.rows.stride * g.strip_columns(strip_tiles) * c.group_channels();
   Arena shared, own;
-  g.zeros_at = shared.take(c.channels);
-  g.weights_at = shared.take(g.packs_first ? g.panels * g.panel_floats() : 0);
-  g.inputs_at = (g.blocks == 1 ? shared : own).take(s.positions() * g.position_stride);
+  g.zeros_at = shared.take(c.group_channels());
+  g.weights_at = shared.take(g.packs_first ? g.all_panels() * g.panel_floats() : 0);
+  g.inputs_at = (g.shares_input ? shared : own).take(s.positions() * g.position_stride);
   g.strip_at = own.take(g.staged ? strip_floats + kLanes : 0);
   g.products_at = own.take(tiles * g.product_stride());
   g.sums_at = own.take(strip_tiles * s.tile_rows() * s.tile_columns() * kPanel);
@@ -65,59 +65,66 @@ void lay_out_workspace(Winograd& g) {
   g.slot_floats = own.floats;
 }
 
+// For one group.
 double count_cycles(const Winograd& g) {
   const Conv& c = g.conv;
   const Scheme& s = *g.scheme;
   const double tiles = double(g.tiles), positions = double(s.positions());
-  const double groups = double(g.blocks * ceil_div(ceil_div(g.tiles, g.blocks), kTileRows));
+  const double stacks = double(g.blocks * ceil_div(ceil_div(g.tiles, g.blocks), kTileRows));
   const double panel_vectors = double(g.panels) * kPanelVectors;
   const double weight_vectors = positions * double(g.depth) * panel_vectors;
-  const double products = groups * positions * double(g.panels) *
-                          (double(g.depth) * step_cycles(tiles / groups * kPanelVectors) + 25);
+  const double products = stacks * positions * double(g.panels) *
+                          (double(g.depth) * step_cycles(tiles / stacks * kPanelVectors) + 25);
   const double streaming = double(g.blocks) * streaming_cycles(weight_vectors * kVectorBytes);
   const double per_position = 1.5 + 0.3 * s.row_points;
   double cycles = max(products, streaming) + 0.15 * min(products, streaming);
   cycles += tiles * positions * per_position * (double(g.runs * g.run_vectors) + panel_vectors);
   if (g.staged) {
     cycles += tiles * double(s.row_points * s.tile_columns() * c.rows.stride * c.columns.stride) *
-              staging_cycles(c, c.channels);
+              staging_cycles(c, c.group_channels());
   }
-  const double buffered = g.direct ? (c.filters % kLanes ? kPanelVectors : 0) : panel_vectors;
+  const double buffered =
+      g.direct ? (c.group_filters() % kLanes ? kPanelVectors : 0) : panel_vectors;
   cycles += double(c.pixels()) * buffered * finishing_cycles(c);
+  // Tiles touch a large image in an order that the processor cannot foresee.
+  const double touched = double(c.pixels()) * double(c.filters + c.channels) * kFloatBytes;
+  if (touched > 4e6) cycles += touched / double(c.groups) / 8;
   if (c.packed) return cycles;
   return cycles + weight_vectors * (g.packs_first ? 4 : 2.5) +
-         double(c.taps() * c.channels) * panel_vectors * kGatherCycles;
+         double(c.taps() * c.group_channels()) * panel_vectors * kGatherCycles;
 }
 
 const char* plan_scheme(Winograd& g, const Options& options, Plan& plan) {
   Conv& c = g.conv;
   const Scheme& s = *g.scheme;
-  if (c.groups != 1) return "needs groups=1";
+  if (c.groups > 1 && c.group_channels() < kLanes) return "needs wider groups";
   if (c.rows.dilation != 1 || c.columns.dilation != 1) return "needs dilation 1";
   g.tiles_down = ceil_div(c.rows.out, s.tile_rows());
   g.tiles_across = ceil_div(c.columns.out, s.tile_columns());
   g.tiles = c.batch * g.tiles_down * g.tiles_across;
-  g.panels = ceil_div(c.filters, kPanel);
-  g.depth = c.rows.stride * c.columns.stride * c.channels;
+  g.panels = ceil_div(c.group_filters(), kPanel);
+  g.depth = c.rows.stride * c.columns.stride * c.group_channels();
   if (g.depth > kMaxChains * chain_length(s)) return "would lose accuracy on so many channels";
   if (s.tile_rows() == 6 && g.depth < kMinDepthOfF6) return "needs at least 4 input channels";
   g.chain_vectors = chain_length(s) / kLanes;
-  g.runs = c.columns.stride * c.channels % kLanes ? c.rows.stride : 1;
+  g.runs = c.columns.stride * c.group_channels() % kLanes ? c.rows.stride : 1;
   g.run_length = g.depth / g.runs;
   g.run_vectors = ceil_div(g.run_length, kLanes);
-  g.group_stride = g.runs * g.run_vectors * kInputStep;
-  g.staged = c.x.channel != 1 || c.channels % kLanes;
+  g.stack_stride = g.runs * g.run_vectors * kInputStep;
+  g.staged = c.x.channel != 1 || c.group_channels() % kLanes;
   g.direct = sinks_directly(c);
   c.threads = useful_threads(
-      c.threads, double(g.tiles * s.positions()) * double(g.panels) * double(g.depth + 8));
+      c.threads, double(g.tiles * s.positions()) * double(g.all_panels()) * double(g.depth + 8));
   choose_blocks(g, options.get("tiles", 0));
+  g.shares_input = g.blocks == 1 && c.groups == 1;
   g.packs_first = !c.packed && g.blocks > 1;
   lay_out_workspace(g);
   plan.run = run_winograd;
   plan.pack = pack_winograd;
   plan.workspace = g.workspace();
-  plan.packed_bytes = g.panels * g.panel_floats() * kFloatBytes;
-  plan.cost = estimate(count_cycles(g), c.threads, g.blocks == 1 ? g.panels : g.blocks);
+  plan.packed_bytes = g.all_panels() * g.panel_floats() * kFloatBytes;
+  plan.cost = estimate(double(c.groups) * count_cycles(g), c.threads,
+                       g.shares_input ? g.panels : c.groups * g.blocks);
   name_format(plan, "winograd", s.row_points * kMaxPoints + s.column_points, c.rows.stride);
   return nullptr;
 }
