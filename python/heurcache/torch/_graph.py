@@ -68,8 +68,9 @@ class Program:
             return values[value] if type(value) is Node else value
 
         for node, finished in self._steps:
-            kwargs = node.kwargs and rebuild(node.kwargs, fetch)
-            values[node] = node.function(*rebuild(node.args, fetch), **kwargs)
+            args = [values[a] if type(a) is Node else rebuild(a, fetch) for a in node.args]
+            values[node] = node.function(*args, **(node.kwargs and rebuild(node.kwargs, fetch)))
+            del args
             for source in finished:
                 del values[source]
         return values[self._nodes[-1]]

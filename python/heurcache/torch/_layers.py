@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -10,6 +12,9 @@ from torch.autograd import forward_ad
 
 from ..ops import Conv2d
 from ._watch import Watch
+
+_CPU = torch.device("cpu")
+_REQUIRES_GRAD = attrgetter("requires_grad")
 
 
 class HeurcacheConv2d(nn.Conv2d):  # type: ignore[misc]
@@ -32,6 +37,16 @@ class HeurcacheConv2d(nn.Conv2d):  # type: ignore[misc]
         return {name: value for name, value in super().__getstate__().items() if name != "_alone"}
 
 
+@dataclass
+class _Built:
+    """`shapes` holds those of the latest input and of its result."""
+
+    watch: Watch
+    tensors: list[torch.Tensor]
+    layer: Conv2d | None
+    shapes: tuple[Any, tuple[int, ...] | None] = (None, None)
+
+
 class Folded:
     """A convolution, a batch norm and an activation as one layer, which follows their weights."""
 
@@ -39,35 +54,39 @@ class Folded:
         self, conv: nn.Conv2d, norm: nn.BatchNorm2d | None = None, activation: str | None = None
     ) -> None:
         self.conv, self._norm, self._activation = conv, norm, activation
-        self._built: tuple[Watch, list[torch.Tensor], Conv2d | None] | None = None
+        self._built: _Built | None = None
 
     def __call__(self, x: Any, z: Any, channels_last: bool) -> torch.Tensor | None:
         """Return the result, or None if the call is PyTorch's to run or to refuse."""
-        if not takes(x) or x.ndim != 4:
+        if not takes(x):
             return None
-        if self._built is None or not self._built[0].holds():
-            self._built = self._build()
-        _, tensors, layer = self._built
-        if layer is None or (torch.is_grad_enabled() and any(t.requires_grad for t in tensors)):
+        built, conv = self._built, self.conv
+        if built is None or not built.watch.holds():
+            built = self._built = self._build()
+        if built.layer is None:
             return None
-        conv = self.conv
-        shape = _result_shape(conv, x.shape)
+        if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, built.tensors)):
+            return None
+        given, shape = built.shapes
+        if x.shape != given:
+            shape = _result_shape(conv, x.shape)
+            built.shapes = x.shape, shape
         if shape is None or not (z is None or (takes(z) and z.shape == shape)):
             return None
         if conv.padding_mode != "zeros":
             x = nn.functional.pad(x, conv._reversed_padding_repeated_twice, conv.padding_mode)
         out = empty(shape, channels_last)
-        layer(x.numpy(force=True), None if z is None else z.numpy(force=True), out.numpy())
+        built.layer(to_numpy(x), None if z is None else to_numpy(z), out.numpy())
         return out
 
-    def _build(self) -> tuple[Watch, list[torch.Tensor], Conv2d | None]:
+    def _build(self) -> _Built:
         watch, tensors = Watch(), []
         for module in (self.conv, self._norm):
             if module is not None:
                 watch.options(module)
                 watch.tensors(module)
-                tensors += [*module.parameters(), *module.buffers()]
-        return watch, tensors, self._layer()
+                tensors += module.parameters()
+        return _Built(watch, tensors, self._layer())
 
     def _layer(self) -> Conv2d | None:
         conv, norm = self.conv, self._norm
@@ -110,9 +129,16 @@ def takes(x: Any) -> bool:
     return _is_float32(x) and not (x.requires_grad and torch.is_grad_enabled())
 
 
+def to_numpy(x: torch.Tensor) -> Any:
+    try:
+        return x.numpy()
+    except RuntimeError:  # It is lazily negated, say. Forcing costs three more calls.
+        return x.numpy(force=True)
+
+
 def empty(shape: tuple[int, ...], channels_last: bool) -> torch.Tensor:
     order = memory_format(channels_last)
-    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=order)
+    return torch.empty(shape, dtype=torch.float32, device=_CPU, memory_format=order)
 
 
 def memory_format(channels_last: bool) -> torch.memory_format:
@@ -160,6 +186,8 @@ def _fold(w: torch.Tensor, bias: torch.Tensor | None, norm: nn.BatchNorm2d) -> t
 
 def _result_shape(conv: nn.Conv2d, shape: torch.Size) -> tuple[int, ...] | None:
     """Return None for an empty result, and for an input that does not fit."""
+    if len(shape) != 4:
+        return None
     filters, channels, *kernel = conv._parameters["weight"].shape
     sizes = shape[2:]
     if conv.padding != "same":

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ._layers import empty, pair, takes
+from ._layers import empty, pair, takes, to_numpy
 
 
 class MaxPool:
@@ -34,7 +34,7 @@ class MaxPool:
         batch, channels, _, width = x.shape
         out = empty((batch, channels, rows, columns), True)
         by_rows = np.empty((batch, rows, width, channels), np.float32)
-        _maxima(x.numpy(force=True).transpose(0, 2, 3, 1), by_rows, *self._axes[0])
+        _maxima(to_numpy(x).transpose(0, 2, 3, 1), by_rows, *self._axes[0])
         _maxima(by_rows.swapaxes(1, 2), out.numpy().transpose(0, 3, 2, 1), *self._axes[1])
         return out
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from itertools import repeat
-from operator import is_
+from operator import attrgetter, is_, methodcaller
 from typing import Any
 
 import torch
 from torch import nn
 
 _ABSENT = object()
+_ADDRESS, _VERSION = methodcaller("data_ptr"), attrgetter("_version")
 
 
 class Watch:
@@ -24,7 +25,9 @@ class Watch:
         self._lengths: list[int] = []
         self._tensors: list[torch.Tensor] = []
         self._aliases: list[torch.Tensor] = []
-        self._states: list[tuple[int, int]] = []
+        self._addresses: list[int] = []
+        self._versioned: list[torch.Tensor] = []
+        self._versions: list[int] = []
 
     def entry(self, table: dict[str, Any], name: str) -> Any:
         """Return a dictionary's entry, or None, and watch that it stays the same object."""
@@ -54,16 +57,16 @@ class Watch:
                 if (tensor := self.entry(table, name)) is not None:
                     self._tensors.append(tensor)
                     self._aliases.append(tensor.detach())  # So that its address is not reused.
-                    self._states.append(_state(tensor))
+                    self._addresses.append(_ADDRESS(tensor))
+                    if not tensor.is_inference():
+                        self._versioned.append(tensor)
+                        self._versions.append(_VERSION(tensor))
 
     def holds(self) -> bool:
         values = map(dict.get, self._tables, self._names, repeat(_ABSENT))
         return (
             all(map(is_, values, self._values))
             and list(map(len, self._sized)) == self._lengths
-            and list(map(_state, self._tensors)) == self._states
+            and list(map(_ADDRESS, self._tensors)) == self._addresses
+            and list(map(_VERSION, self._versioned)) == self._versions
         )
-
-
-def _state(tensor: torch.Tensor) -> tuple[int, int]:
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
