@@ -14,6 +14,8 @@ class Expected:
     # What a direct sum may be off by, and what a transform may under precision="default".
     direct: object = 0
     transformed: object = 0
+    # The tighter bound that "default" promises on random data, as all data here is.
+    typical: float = np.inf
 
     def check(self, found, precision):
         assert found.shape == self.values.shape
@@ -25,6 +27,7 @@ class Expected:
         finite = np.isfinite(self.values)
         np.testing.assert_array_equal(np.isfinite(found), finite)
         allowed = {"strict": 0, "default": 1, "fast": 20}[precision] * self.transformed
+        allowed = min(allowed, self.typical) if precision == "default" else allowed
         bound = np.maximum(self.direct, allowed) + spacing(self.dtype) * np.abs(self.values)
         bound = bound + (6e-8 if self.dtype == np.float16 else 0)
         with np.errstate(invalid="ignore"):
@@ -93,7 +96,8 @@ def plain(operation, x, w, addends, activation, terms, promoted, result):
     overall += sum(np.abs(addend).max() for addend in addends)
     slope, floor = (1.5, 1e-6 * scale) if activation in ("sigmoid", "hswish") else (1, 1e-300)
     direct = slope * max(1e-5 * scale, terms * eps) * own + floor
-    return Expected(activate(exact, activation), result, direct, slope * 1e-4 * scale * overall)
+    bounds = slope * 1e-4 * scale * overall, slope * 1e-5 * scale * own.max()
+    return Expected(activate(exact, activation), result, direct, *bounds)
 
 
 def quantised(sums, scale, z, activation, out):

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from types import ModuleType
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, ParamSpec
 
 import numpy as np
 
@@ -24,9 +24,11 @@ from . import devices, runner
 from .algorithm import Reference, T
 from .coercion import as_array
 
+P = ParamSpec("P")
+
 
 class BuiltinDefinition(Definition, Generic[T]):
-    """An operator whose signature and documentation are those of `function`."""
+    """An operator whose signature is that of `function`."""
 
     outputs = ("out",)
 
@@ -46,18 +48,23 @@ class BuiltinDefinition(Definition, Generic[T]):
             parameter: _core.OPERAND if parameter in self.operands else _core.BY_VALUE
             for parameter in signature.parameters
         }
-        function.__name__ = function.__qualname__ = name
-        function.__module__ = "heurcache"
         super().__init__(name, signature, modes)
         self.positions = {parameter: place for place, parameter in enumerate(signature.parameters)}
         self.host_reference = reference
-        self.operator = Operator(self, function)
         self._package = algorithms
         self._loaded: set[str] = set()
         self._reset_lock()
         os.register_at_fork(after_in_child=self._reset_lock)
-        if algorithms:
-            self.operator._register(reference)
+
+    def publish(self, function: Callable[P, Any]) -> Operator[P, Any]:
+        """Make the operator. `function` gives it its documentation and its type."""
+        function.__name__ = function.__qualname__ = self.name
+        function.__module__ = "heurcache"
+        operator = Operator(self, function)
+        self._register = operator._register
+        if self._package:
+            self._register(self.host_reference)
+        return operator
 
     @abstractmethod
     def describe(self, operator: str, problem: Problem, settings: Settings) -> T:
@@ -92,7 +99,7 @@ class BuiltinDefinition(Definition, Generic[T]):
                 for algorithm in () if backend in self._loaded else found:
                     # A user may have taken the name of a device's algorithm before it was loaded.
                     if all(other.builtin for other in self.kernels.named(algorithm.name)):
-                        self.operator._register(algorithm)
+                        self._register(algorithm)
                 self._loaded.add(backend)
 
     def _reset_lock(self) -> None:

@@ -125,6 +125,6 @@ def _conv_bias(
 
 _reference = ConvReference()
 definition = ConvDefinition("conv_bias", _conv_bias, _reference, f"{__package__}.algorithms")
-conv_bias = definition.operator
-conv2d = Conv2dDefinition("conv2d", _conv2d, _reference, None).operator
+conv_bias = definition.publish(_conv_bias)
+conv2d = Conv2dDefinition("conv2d", _conv2d, _reference, None).publish(_conv2d)
 conv2d._register(Delegation())

@@ -86,6 +86,5 @@ def _matmul(
     """
 
 
-matmul = MatmulDefinition(
-    "matmul", _matmul, MatmulReference(), f"{__package__}.algorithms"
-).operator
+_definition = MatmulDefinition("matmul", _matmul, MatmulReference(), f"{__package__}.algorithms")
+matmul = _definition.publish(_matmul)
