@@ -62,6 +62,12 @@ def test_names_from_files_stay_text(shell):
     assert r"[/bold]:smile:\x1b[2J\ud800(" in shell.call("show plan.json")
 
 
+def test_a_name_that_the_locale_cannot_encode_is_escaped(shell, monkeypatch):
+    write_plan("plan.json", [replace(read_plan(FIXTURE)[0], operator="naïve")])
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"na\xefve(" in shell.run("show plan.json")
+
+
 def test_kernels_lists_the_dispatch_table(shell, double):
     table = shell.call("kernels double --json")
     assert {kernel["name"] for kernel in table["double"]["kernels"]} == {*double.times}

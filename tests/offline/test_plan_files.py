@@ -98,6 +98,7 @@ def test_a_formatter_may_sort_the_keys(path):
         ('"name": "loops"', '"name": "gemm"', "gemm is listed twice"),
         ('"float32"', '"float33"', "arguments.a.dtype: found 'float33'"),
         ('"spent": 0.125', '"spend": 0.125', "spend: no such key"),
+        ("1790000000.25", "1790000000250", "expected seconds since 1970"),
         ('"p": 2,', '"p": 2,,', "bad JSON"),
         ('"p": 2,', '"p": 2, "p": 3,', "appears twice"),
         ('"p": 2', '"p": ' + "[" * 200 + "]" * 200, "nested deeper than the limit"),

@@ -217,6 +217,14 @@ def test_the_budget_goes_to_the_costliest_problems(shell):
     assert shell.call("check plan.json work.jsonl", code=1).count("is not in the plan") == 2
 
 
+def test_gpu_problems_are_ordered_on_a_machine_that_may_have_no_gpu(shell):
+    arrays = [{"shape": [n, n], "device": "cuda"} for n in (8, 512)]
+    out_dtype = {"class": "numpy.float16"}
+    path = shell.workload(*(("matmul", {"a": a, "b": a, "out_dtype": out_dtype}) for a in arrays))
+    work = schedule.ranked(read_workload(path))
+    assert [entry.arguments["a"]["shape"][0] for entry, _ in work] == [512, 8]
+
+
 def test_a_share_grows_with_cost_and_never_passes_the_budget():
     shares = [schedule.share(100, cost, 10, 3) for cost in (9, 1, 0)]
     assert shares == sorted(shares, reverse=True)

@@ -62,7 +62,7 @@ def test_a_typed_line_names_the_problem_of_the_real_call(read):
 
 def test_lines_of_one_problem_add_up(read):
     timed = LINE.replace("5}", '7, "seconds": 0.5}')
-    other = LINE.replace("5}", '1, "settings": {"threads": 3}}')
+    other = LINE.replace("5}", '1, "settings": {"threads": 3.0}}')
     first, second = read("\n".join([LINE, other, "\ufeff" + timed]))
     assert (first.calls, first.seconds, second.calls) == (12, 0.5, 1)
 

@@ -8,6 +8,7 @@ which the first line is the summary. It has `EXAMPLES`, `add_arguments(parser)`,
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sqlite3
 import sys
@@ -16,6 +17,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
+from typing import NoReturn
 
 from .. import __version__
 from ..errors import Error, HeurcacheWarning
@@ -54,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     options = _parser().parse_args(argv)
     options.stdout = sys.stdout
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # What users' modules and algorithms print must not end up in the JSON.
     with warnings.catch_warnings(), redirect_stdout(sys.stderr):
         warnings.simplefilter("always", HeurcacheWarning)
@@ -88,7 +92,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 class _Parser(argparse.ArgumentParser):
-    def error(self, message: str):  # type: ignore[no-untyped-def]
+    def error(self, message: str) -> NoReturn:
         super().error(common.redact(message))
 
 

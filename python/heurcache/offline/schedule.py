@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..errors import Error, FileFormatError
+from ..problem import TensorSpec
 from ..settings import current, settings
 from ..store.workload import Entry, merged
 from .isolation import Job, Result, Worker
@@ -67,7 +68,7 @@ def _estimate(entry: Entry) -> float:
         moved = {
             name: replace(spec, device="cpu")
             for name, spec in problem.values.items()
-            if hasattr(spec, "device")
+            if type(spec) is TensorSpec
         }
         problem = problem.with_values(**moved)
     with settings(device=None):

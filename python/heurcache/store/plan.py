@@ -20,6 +20,7 @@ from .values import clean_arguments, problem_text, unordered
 
 FORMAT = 1
 MAX_BYTES = 256 << 20
+_LATEST = 1e11
 
 Name = tuple[str, str, str]
 
@@ -169,6 +170,9 @@ def _record(identity: str, data: Any) -> Record:
             if outcomes.setdefault(outcome.name, outcome) is not outcome:
                 raise Malformed(f"{outcome.name} is listed twice")
     sizes = text.array(members["sizes"], "sizes")
+    updated = text.number(members.get("updated", 0), "updated")
+    if updated > _LATEST:  # It would win every merge.
+        raise text.wrong(members["updated"], "seconds since 1970", "updated")
     return Record(
         identity,
         text.string(members["operator"], "operator"),
@@ -177,7 +181,7 @@ def _record(identity: str, data: Any) -> Record:
         tuple(text.number(size, "sizes", least=-math.inf) for size in sizes),
         tuple(outcomes.values()),
         text.number(members.get("spent", 0), "spent"),
-        text.number(members.get("updated", 0), "updated"),
+        updated,
     )
 
 

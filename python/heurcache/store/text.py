@@ -28,7 +28,7 @@ class Malformed(ValueError):
         self.path = list(path)
 
     def __str__(self) -> str:
-        steps = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:40]}" for s in self.path[-6:])
+        steps = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:40]}" for s in self.path[:10])
         return f"{steps.lstrip('.')}: {self.args[0]}" if steps else str(self.args[0])
 
 

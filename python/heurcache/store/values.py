@@ -111,9 +111,10 @@ def _tagged(value: dict[str, Any], short: bool, depth: int) -> Any:
         return _array(fields(value, ("shape",), _ARRAY_DETAILS))
     if "scalar" in names:
         members = fields(value, ("scalar", "dtype"))
-        if not isinstance(members["scalar"], int):
-            raise wrong(members["scalar"], "a whole number, true or false", "scalar")
-        return {"scalar": members["scalar"], "dtype": _dtype(members["dtype"])}
+        scalar = members["scalar"]
+        if not isinstance(scalar, int):
+            scalar = text.integer(scalar, "scalar", least=-(2**63))
+        return {"scalar": scalar, "dtype": _dtype(members["dtype"])}
     if len(value) != 1 or not names <= set(_TAGS):
         raise wrong(value, f"an object with one of the keys {', '.join(_TAGS)}")
     (tag,), (content,) = names, value.values()

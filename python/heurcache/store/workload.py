@@ -121,7 +121,8 @@ def entry_from(data: Any, where: str) -> Entry:
     with inside("settings"):
         try:
             given = text.fields(members.get("settings", {}), (), SETTINGS)
-            settings = parse_settings("settings", given)
+            whole = {n: int(v) for n, v in given.items() if type(v) is float and v.is_integer()}
+            settings = parse_settings("settings", given | whole)
         except ArgumentError as error:
             raise Malformed(str(error).removeprefix("settings: ")) from None
     seconds = members.get("seconds")

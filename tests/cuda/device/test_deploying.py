@@ -9,15 +9,15 @@ import heurcache as hc
 
 @hc.operator
 def copied(a):
-    from pycuda.gpuarray import GPUArray
-    from cuda.gpu import get, put
+    from pycuda_support.gpuarray import GPUArray
+    from cuda_support.gpu import get, put
 
     assert type(a) is GPUArray
     return put(get(a))
 """
 APP = """
 import heurcache as hc
-from cuda.gpu import put, whole_numbers
+from cuda_support.gpu import put, whole_numbers
 from kernels import copied
 
 a, w = whole_numbers(8, 8), whole_numbers(2, 2, 1, 1)
