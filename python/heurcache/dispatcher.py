@@ -238,8 +238,8 @@ class Dispatcher(_core.Dispatcher):
             _log.debug("%s: chose %s (%s)", choice.task.problem, path_of(choice), choice.origin)
         runner = self._runner(choice)
         if settings.record is not None:
-            recorder = import_module(".store.recorder", __package__)
-            runner = recorder.recorded(runner, choice.task, tuner.in_trial)
+            recorder = import_module(".planner.recorder", __package__)
+            runner = recorder.recorded(runner, choice.task)
         plan.start(runner)
 
     def _run(self, plan: Plan, arguments: Arguments) -> Any:

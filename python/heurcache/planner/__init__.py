@@ -2,5 +2,5 @@
 
 `constraints` says which candidates may serve, `choose` picks one without measuring, and `tuner`
 measures. `memory` holds what a process has learnt, `knowledge` what its stores have, and `explain`
-sets it all out in a report.
+sets it all out in a report. `recorder` counts calls into a workload.
 """

@@ -1,4 +1,4 @@
-"""Workloads: JSON Lines, each a problem and the number of its calls. `recorder` writes them."""
+"""Workloads: JSON Lines, each a problem and the number of its calls."""
 
 from __future__ import annotations
 

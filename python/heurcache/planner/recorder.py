@@ -15,7 +15,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -23,8 +23,9 @@ from typing import Any
 from ..algorithm import Runner, Task
 from ..errors import warn
 from ..settings import chosen_settings
-from .text import write_atomically
-from .workload import MAX_BYTES, MAX_LINE, SETTINGS, Entry, is_cut_short
+from ..store.text import write_atomically
+from ..store.workload import MAX_BYTES, MAX_LINE, SETTINGS, Entry, is_cut_short
+from .tuner import in_trial
 
 _PATIENCE = 5.0
 _FOLD_AFTER = 1 << 20
@@ -34,7 +35,7 @@ _files: dict[str, _File] = {}
 _lock = threading.RLock()
 
 
-def recorded(runner: Runner, task: Task, in_trial: Callable[[], bool]) -> Runner:
+def recorded(runner: Runner, task: Task) -> Runner:
     """Return a runner that counts its calls, except those that trials make."""
     path, problem = task.settings.record, task.problem
     if path is None or task.empty:
@@ -98,7 +99,7 @@ class _File:
         with _lock:
             self.pending.difference_update(tallies)
             data = "".join(tally.take() for tally in tallies).encode()
-            if self._broken:
+            if self._broken or not (data or os.path.exists(self.path)):
                 return
             try:
                 with _locked(self.path) as descriptor:
