@@ -19,7 +19,7 @@ def examples(page):
     return re.findall(r"^(.*)\n+```python\n((?:.*\n)*?)```", page.read_text(), re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     for _, code in examples(page):
         compile(code, page.name, "exec")

@@ -42,6 +42,10 @@ cdef class Forward:
 cdef enum:
     MAX_OPERANDS = 8
     MAX_DIMENSIONS = 64
+    # malloc's large blocks start 16 bytes into a cache line, so half of all 32-byte accesses would
+    # straddle two. That costs depthwise layers 10 to 25%.
+    CACHE_LINE = 64
+    ALIGNED_FROM = 1 << 16
 
 ctypedef int (*KernelFunction)(const void*, void* const*) noexcept nogil
 
@@ -73,7 +77,7 @@ cdef class NativeCall:
     cdef KernelFunction function
     cdef const void* state
     cdef int operand_count, ndim
-    cdef Py_ssize_t out
+    cdef Py_ssize_t out, result_bytes
     cdef Py_ssize_t positions[MAX_OPERANDS]  # -1 where `offsets` holds the whole address.
     cdef intptr_t offsets[MAX_OPERANDS]
     cdef cnp.npy_intp* layout  # The result's shape, then its strides.
@@ -93,6 +97,7 @@ cdef class NativeCall:
                 source, offset = -1, offset + <intptr_t>cnp.PyArray_DATA(source)
             self.positions[i], self.offsets[i] = source, offset
         self.ndim = len(result.shape)
+        self.result_bytes = min(result.nbytes, sys.maxsize - CACHE_LINE)
         self.layout = <cnp.npy_intp*>malloc((2 * self.ndim + 1) * sizeof(cnp.npy_intp))
         if self.layout == NULL:
             raise MemoryError()
@@ -111,11 +116,7 @@ cdef class NativeCall:
         cdef Py_ssize_t position
         cdef int i, status
         if self.out >= count or bound[self.out] == <PyObject*>None:
-            Py_XINCREF(<PyObject*>self.dtype)  # The next call steals a reference.
-            out = PyArray_NewFromDescr(
-                ndarray_type, <PyObject*>self.dtype, self.ndim, self.layout,
-                self.layout + self.ndim, NULL, 0, NULL,
-            )
+            out = self.allocate()
         elif self.can_write(bound, count):
             out = <object>bound[self.out]
         else:
@@ -136,6 +137,23 @@ cdef class NativeCall:
             raise Decline("the kernel cannot take these values")
         if status != 0:
             raise MemoryError("there is no memory for the kernel's workspace")
+        return out
+
+    cdef object allocate(self):
+        cdef cnp.npy_intp padded = self.result_bytes + CACHE_LINE
+        cdef uintptr_t data = 0
+        block = None
+        if self.result_bytes >= ALIGNED_FROM:
+            block = cnp.PyArray_SimpleNew(1, &padded, cnp.NPY_UINT8)
+            data = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>block) + CACHE_LINE - 1
+            data -= data % CACHE_LINE
+        Py_XINCREF(<PyObject*>self.dtype)  # The next call steals a reference.
+        out = PyArray_NewFromDescr(
+            ndarray_type, <PyObject*>self.dtype, self.ndim, self.layout, self.layout + self.ndim,
+            <void*>data, cnp.NPY_ARRAY_WRITEABLE if data else 0, NULL,
+        )
+        if block is not None:
+            cnp.set_array_base(<cnp.ndarray>out, block)
         return out
 
     cdef bint can_write(self, Arguments bound, Py_ssize_t count) noexcept:
