@@ -144,10 +144,11 @@ def main():
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--peers", action="store_true", help="also run ONNX Runtime and ncnn")
     parser.add_argument("--mode", choices=("tune", "heuristic"), default="tune")
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--budget", type=float, default=0.2, help="seconds to tune each layer")
+    parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
 
-    hc.configure(mode=arguments.mode, store="none")
+    hc.configure(mode=arguments.mode, store="none", budget=arguments.budget)
     harness.versions("torch", *(("onnxruntime", "ncnn") if arguments.peers else ()))
     x = torch.from_numpy(prepare(data.chelsea())).permute(0, 3, 1, 2).contiguous()
     for depth in arguments.depths:

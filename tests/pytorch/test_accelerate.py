@@ -515,3 +515,14 @@ def test_max_pooling_matches_at_every_edge(ceil_mode):
         pool = nn.MaxPool2d(size, stride, padding, ceil_mode=ceil_mode)
         model = model_of(lambda m, x: m.pool(x), pool=pool)
         torch.testing.assert_close(accelerate(model)(x), model(x), rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_model_tuned_once_runs_frozen_from_the_store(store):
+    model = block()
+    with hc.settings(mode="tune", budget=0.01):
+        checked(model)
+    hc.cache_clear()
+    with hc.settings(mode="frozen", on_miss="error"):
+        fast = checked(model)
+        with pytest.raises(hc.PlanError):
+            fast(image(1, 4, 9, 9))
