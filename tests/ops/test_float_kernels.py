@@ -164,6 +164,20 @@ def test_nans_reach_only_what_the_padded_sum_reaches(name, w_shape):
     np.testing.assert_allclose(result, np.maximum(direct(x, w, padding=1), 0), atol=1e-4)
 
 
+@pytest.mark.parametrize("channels", [3, 520])
+def test_a_large_dilation_stages_only_the_rows_that_it_reads(channels):
+    x, w = normal((2, channels, 9, 70)), normal((4, channels, 3, 3))
+    spread = np.zeros((4, channels, 81, 3), np.float32)
+    spread[:, :, ::40] = w
+    expected = direct(np.pad(x, [(0, 0), (0, 0), (37, 37), (0, 0)]), spread)
+    options = {"padding": (37, 0), "dilation": (40, 1)}
+    result = hc.conv_bias.using("implicit_gemm")(x, w, **options)
+    np.testing.assert_allclose(result, expected, atol=1e-3)
+    report = hc.conv_bias.explain(x, w, **options)
+    (workspace,) = (c.workspace for c in report.candidates if c.name == "implicit_gemm")
+    assert workspace < 81 * x[0, :, 0].nbytes
+
+
 def test_callers_share_one_threaded_plan():
     w = normal((32, 32, 3, 3))
     layer = hc.Conv2d(w, padding=1).using("winograd_f4")

@@ -7,7 +7,7 @@
 namespace heurcache::HC_ISA::conv {
 
 #if defined(__FMA__) || defined(__aarch64__)
-constexpr double kMultiplyCycles = 0.53;
+constexpr double kMultiplyCycles = 0.51;
 #else
 constexpr double kMultiplyCycles = 0.75;
 #endif

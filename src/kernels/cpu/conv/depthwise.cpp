@@ -288,7 +288,7 @@ void choose_blocks(Depthwise& g) {
   const Index row_bytes = c.columns.span(g.block_columns) * g.chunk_channels * kFloatBytes;
   const Index fitting = kCacheBytes / 2 / row_bytes / c.rows.stride;
   // A staged band repeats its neighbours' edge rows, so it should not be too thin.
-  const Index rows = max(fitting, g.staged ? 2 * c.rows.taps : 1);
+  const Index rows = max(fitting, g.staged ? 2 * c.rows.span(1) : 1);
   g.bands = g.staged || !g.direct ? ceil_div(c.rows.out, rows) : 1;
   if (c.threads > 1) {
     const Index others = c.batch * g.column_blocks * g.chunks;

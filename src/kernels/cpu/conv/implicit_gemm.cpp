@@ -27,7 +27,11 @@ struct Gemm {
   // of work is a block by a part of the panels.
   Index line_blocks, column_blocks, panel_parts;
   bool staged, direct, packs_first, pixels_outermost;
-  Index pixel_stride, row_stride;  // Of the input as the tiles read it.
+  // With a large dilation most rows of a block's window are never read. Each row of the kernel then
+  // gets its own staged band.
+  Index bands;
+  Index pixel_stride, row_stride, tap_row_stride;  // Of the input as the tiles read it.
+  Index staged_pixels;                             // For one block.
   // Offsets in the workspace, which is the shared part and then one part for each slot.
   Index offsets_at, weights_at, shared_floats;
   Index input_at, sums_at, panel_at, slot_floats;
@@ -146,7 +150,7 @@ void list_runs(const Gemm& g, Index* offsets) {
   const Index channels = c.group_channels();
   for (Index run = 0; run < g.runs; ++run) {
     const Index element = run * g.run_length, tap = element / channels;
-    offsets[run] = tap / c.columns.taps * c.rows.dilation * g.row_stride +
+    offsets[run] = tap / c.columns.taps * g.tap_row_stride +
                    tap % c.columns.taps * c.columns.dilation * g.pixel_stride + element % channels;
   }
 }
@@ -191,16 +195,19 @@ class Block {
     Pixel* pixel = pixels_;
     float* staged = own_ + g_.input_at;
     for_each_image([&](Index image, Index row, Index rows) {
-      const Window window{image,
-                          0,
-                          c.channels,
-                          row * c.rows.stride - c.rows.pad,
-                          c.rows.span(rows),
-                          columns_.begin * c.columns.stride - c.columns.pad,
-                          c.columns.span(columns_.size)};
+      Window window{image,
+                    0,
+                    c.channels,
+                    row * c.rows.stride - c.rows.pad,
+                    g_.bands > 1 ? (rows - 1) * c.rows.stride + 1 : c.rows.span(rows),
+                    columns_.begin * c.columns.stride - c.columns.pad,
+                    c.columns.span(columns_.size)};
       const float* corner = staged;
       if (g_.staged) {
-        stage(c, operands_.x, window, staged, g_.pixel_stride, g_.row_stride);
+        for (Index band = 0; band < g_.bands; ++band, window.row += c.rows.dilation) {
+          stage(c, operands_.x, window, staged + band * g_.tap_row_stride, g_.pixel_stride,
+                g_.row_stride);
+        }
         staged += window.rows * g_.row_stride;
       } else {
         corner = operands_.x + c.x.at(image, 0, window.row, window.column);
@@ -244,7 +251,8 @@ class Block {
                           buffered ? &Pixel::sum : &Pixel::out};
     // Tiles of nearly equal height, since a very short one is bound by latency.
     const Index tiles = ceil_div(count, kTileRows), rows = count / tiles, taller = count % tiles;
-    Lookahead lookahead(product.weights, g_.panel_floats(), tiles);
+    Lookahead lookahead(tiles);
+    lookahead.aim(product.weights, g_.panel_floats());
     if (taller) by_rows[rows](product, pixels, taller, lookahead);
     by_rows[rows - 1](product, pixels + taller * (rows + 1), tiles - taller, lookahead);
     if (!buffered) return;
@@ -287,14 +295,12 @@ int pack(const void* state, void* const* pointers) {
 
 // A block's input should stay in cache while the panels pass over it, but a block needs enough
 // pixels to repay reading the weights.
-void choose_blocks(Gemm& g, Index wanted_pixels) {
+void choose_blocks(Gemm& g) {
   const Conv& c = g.conv;
   const Index lines = c.batch * c.rows.out;
   const Index pixel_bytes = c.channels * kFloatBytes * min(c.rows.stride, c.rows.taps) *
                             min(c.columns.stride, c.columns.taps);
-  const Index pixels =
-      min(wanted_pixels > 0 ? wanted_pixels : max<Index>(kCacheBytes / 2 / pixel_bytes, 64),
-          kMaxBlockPixels);
+  const Index pixels = min(max<Index>(kCacheBytes / 2 / pixel_bytes, 64), kMaxBlockPixels);
   g.column_blocks = ceil_div(c.columns.out, pixels);
   g.line_blocks = ceil_div(lines, pixels / ceil_div(c.columns.out, g.column_blocks));
   g.panel_parts = 1;
@@ -318,11 +324,18 @@ void lay_out_workspace(Gemm& g) {
   g.pixel_stride = g.staged ? c.channels + skew : c.x.column;
   g.row_stride = g.staged ? c.columns.span(columns) * g.pixel_stride : c.x.row;
   const Index images = min(c.batch, ceil_div(lines - 1, c.rows.out) + 1);
-  const Index rows = lines * c.rows.stride + images * max<Index>(c.rows.span(1) - c.rows.stride, 0);
+  const Index band_rows = lines * c.rows.stride;
+  const Index window_rows = band_rows + images * max<Index>(c.rows.span(1) - c.rows.stride, 0);
+  g.bands = g.staged && c.rows.taps * band_rows < window_rows ? c.rows.taps : 1;
+  // A band's last store may spill by a vector.
+  g.tap_row_stride =
+      g.bands > 1 ? band_rows * g.row_stride + kLanes : c.rows.dilation * g.row_stride;
+  const Index rows = g.bands > 1 ? g.bands * band_rows : window_rows;
+  g.staged_pixels = g.staged ? rows * c.columns.span(columns) : 0;
   Arena shared, own;
   g.offsets_at = shared.take(g.depth * Index{sizeof(Index)} / kFloatBytes);
   g.weights_at = shared.take(g.packs_first ? g.panels * g.panel_floats() : 0);
-  g.input_at = own.take(g.staged ? rows * g.row_stride + kLanes : 0);
+  g.input_at = own.take(g.staged_pixels * g.pixel_stride + g.bands * kLanes);
   g.sums_at = own.take(lines * columns * kPanel);
   g.panel_at = own.take(c.packed || g.packs_first ? 0 : g.panel_floats());
   g.shared_floats = shared.floats;
@@ -340,9 +353,8 @@ double count_cycles(const Gemm& g) {
   double cycles = tiles * double(c.groups) * step * double(g.depth);
   cycles += tiles * double(g.panels) * (40 + (g.run_length > 1 ? 4.0 * double(g.runs) : 0));
   cycles = max(cycles, streaming_cycles(weight_vectors * kVectorBytes));
-  if (g.staged) {
-    cycles += pixels * double(c.rows.stride * c.columns.stride) * staging_cycles(c, c.channels);
-  }
+  cycles +=
+      double(g.line_blocks * g.column_blocks * g.staged_pixels) * staging_cycles(c, c.channels);
   const Index buffered = g.direct ? last % (kPanel / 2) != 0 : g.group_panels;
   cycles += pixels * double(c.groups * buffered) * kPanelVectors * finishing_cycles(c);
   return cycles + (c.packed ? 0 : weight_vectors * kGatherCycles);
@@ -361,7 +373,7 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Plan& 
   g.staged = c.x.channel != 1 || c.rows.reads_padding() || c.columns.reads_padding();
   g.direct = sinks_directly(c);
   c.threads = useful_threads(c.threads, double(c.pixels()) * double(g.panels * g.depth));
-  choose_blocks(g, options.get("pixels", 0));
+  choose_blocks(g);
   g.packs_first = !c.packed && g.line_blocks * g.column_blocks > 1;
   plan.packed_bytes = g.panels * g.panel_floats() * kFloatBytes;
   g.pixels_outermost = g.direct && c.group_filters() % (kPanel / 2) == 0 &&

@@ -40,9 +40,12 @@ struct Lookahead {
   std::uintptr_t address;  // Not a pointer, since it runs past the last panel.
   Index step;              // Bytes for each row of the panel.
 
-  HC_INLINE Lookahead(const float* weights, Index distance, Index tiles)
-      : address(reinterpret_cast<std::uintptr_t>(weights) + distance * kFloatBytes),
-        step(ceil_div(kPanel * kFloatBytes, tiles)) {}
+  HC_INLINE explicit Lookahead(Index tiles)
+      : address(0), step(ceil_div(kPanel * kFloatBytes, tiles)) {}
+
+  HC_INLINE void aim(const float* weights, Index distance) {
+    address = reinterpret_cast<std::uintptr_t>(weights) + distance * kFloatBytes;
+  }
 
   HC_INLINE void fetch() {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);

@@ -16,10 +16,10 @@ struct Walk {
   Index source_origin = 0, target = 0;
   Index inner = 0, middle = 0;
 
-  Walk(const Conv& conv, Index width) {
-    const Index channels = conv.group_channels();
-    dims[0] = {conv.columns.taps, conv.w.column, channels * width};
-    dims[1] = {conv.rows.taps, conv.w.row, conv.columns.taps * channels * width};
+  Walk(const Conv& conv, Index width, Index gap) {
+    const Index channels = conv.group_channels(), tap_stride = channels * width + gap;
+    dims[0] = {conv.columns.taps, conv.w.column, tap_stride};
+    dims[1] = {conv.rows.taps, conv.w.row, conv.columns.taps * tap_stride};
     dims[2] = {channels, conv.w.channel, width};
     for (Dimension& d : dims) {
       if (d.source >= 0) continue;
@@ -63,6 +63,10 @@ void transpose_dense(Walk walk, const float* source, Index filter_stride, int fi
                      float* target) {
   for (Index e = 0; e < size; e += kLanes) {
     const int count = lanes_left(size - e);
+    // The next filters usually follow these. Fetching them in order is faster than as many streams.
+    const float* next = source + kLanes * (filter_stride + e);
+    HC_UNROLL
+    for (Index i = 0; i < kLanes * kLanes; i += kLineFloats) __builtin_prefetch(next + i, 0, 2);
     Floats square[kLanes];
     load_transposed(source + e, filter_stride, filters, count, square);
     HC_UNROLL
@@ -90,8 +94,8 @@ void gather_strided(Walk walk, const float* source, Index filter_stride, int fil
 }  // namespace
 
 void gather_filters(const Conv& conv, const float* w, Index first, Index count, Index width,
-                    float* target) {
-  const Walk walk(conv, width);
+                    float* target, Index gap) {
+  const Walk walk(conv, width, gap);
   const Index size = conv.taps() * conv.group_channels();
   for (Index f = 0; f < width; f += kLanes) {
     const int filters = lanes_left(max<Index>(count - f, 0));

@@ -6,9 +6,9 @@
 namespace heurcache::HC_ISA::conv {
 
 // Writes filters [first, first + count) as [row][column][channel][width]. `width` is a multiple of
-// kLanes, and the filters past `count` are zero.
+// kLanes, and the filters past `count` are zero. Each tap is followed by `gap` unused floats.
 void gather_filters(const Conv& conv, const float* w, Index first, Index count, Index width,
-                    float* target);
+                    float* target, Index gap = 0);
 
 // Names a packed format. The vector width is part of every name.
 void name_format(Plan& plan, const char* family, Index first = 0, Index second = 0);

@@ -10,10 +10,9 @@ namespace {
 
 // One position's product for one register tile.
 template <int kRows>
-void multiply(const Winograd& g, const float* inputs, const float* weights, float* products,
-              Lookahead& lookahead) {
-  Lookahead ahead = lookahead;
-  const Index stride = g.product_stride(), vectors = g.runs * g.run_vectors;
+HC_INLINE void multiply_stack(const Winograd& g, const float* inputs, const float* weights,
+                              float* products, Lookahead& ahead) {
+  const Index stride = g.product_stride, vectors = g.runs * g.run_vectors;
   const Index rest = g.run_length % kLanes;
   Index partial = rest ? g.run_vectors - 1 : -1;  // The next vector that is not full.
   for (Index v = 0; v < vectors;) {
@@ -45,6 +44,15 @@ void multiply(const Winograd& g, const float* inputs, const float* weights, floa
       }
     }
   }
+}
+
+template <int kRows>
+void multiply(const Winograd& g, Index stacks, const float* inputs, const float* weights,
+              float* products, Lookahead& lookahead) {
+  Lookahead ahead = lookahead;
+  for (; stacks > 0; --stacks, inputs += g.stack_stride, products += kRows * g.product_stride) {
+    multiply_stack<kRows>(g, inputs, weights, products, ahead);
+  }
   lookahead = ahead;
 }
 
@@ -54,17 +62,18 @@ constexpr decltype(&multiply<1>) kMultiply[kTileRows] = {multiply<1>, multiply<2
 // Writes one panel as [position][row phase][column phase][channel][kPanel].
 void pack_panel(const Winograd& g, const float* w, Index panel, float* raw, float* target) {
   const Conv& c = g.conv;
-  const Index taps = g.scheme->taps, tap_floats = c.group_channels() * kPanel;
-  gather_filters(c, w, g.first_filter(panel), g.filters_in(panel), kPanel, raw);
+  const Index taps = g.scheme->taps, phase_floats = c.group_channels() * kPanel;
+  gather_filters(c, w, g.first_filter(panel), g.filters_in(panel), kPanel, raw, kPanel);
   for (Index phase = 0; phase < c.rows.stride * c.columns.stride; ++phase) {
     const float* sources[kMaxPoints * kMaxPoints];
     for (Index tap = 0; tap < taps * taps; ++tap) {
       const Index row = tap / taps * c.rows.stride + phase / c.columns.stride;
       const Index column = tap % taps * c.columns.stride + phase % c.columns.stride;
       const bool exists = row < c.rows.taps && column < c.columns.taps;
-      sources[tap] = exists ? raw + (row * c.columns.taps + column) * tap_floats : nullptr;
+      sources[tap] = exists ? raw + (row * c.columns.taps + column) * g.tap_floats() : nullptr;
     }
-    g.scheme->filter(sources, tap_floats / kLanes, target + phase * tap_floats, g.depth * kPanel);
+    g.scheme->filter(sources, phase_floats / kLanes, target + phase * phase_floats,
+                     g.position_floats());
   }
 }
 
@@ -189,15 +198,21 @@ class Block {
   }
 
   void multiply_all(const float* weights, float* products) const {
-    const Index step = g_.depth * kPanel;
-    for (Index position = 0; position < g_.scheme->positions(); ++position, weights += step) {
-      // A lone stack takes each weight once, so it only has to stay ahead of the memory's latency.
-      Lookahead lookahead(weights, stacks_ == 1 ? 1024 : step, stacks_);
-      const float* inputs = inputs_ + position * g_.position_stride;
-      for (Index stack = 0; stack < stacks_; ++stack, inputs += g_.stack_stride) {
-        float* target = products + first_of(stack) * g_.product_stride() + position * kPanel;
-        kMultiply[height_ - (stack >= taller_)](g_, inputs, weights, target, lookahead);
-      }
+    const Index step = g_.position_floats();
+    // A lone stack takes each weight once, so it only has to stay ahead of the memory's latency.
+    const Index distance = stacks_ == 1 ? 1024 : step;
+    const Index shorter_inputs = taller_ * g_.stack_stride;
+    const Index shorter_products = first_of(taller_) * g_.product_stride;
+    const float* inputs = inputs_;
+    Lookahead lookahead(stacks_);
+    for (Index position = g_.scheme->positions(); position > 0; --position) {
+      lookahead.aim(weights, distance);
+      if (taller_) kMultiply[height_](g_, taller_, inputs, weights, products, lookahead);
+      kMultiply[height_ - 1](g_, stacks_ - taller_, inputs + shorter_inputs, weights,
+                             products + shorter_products, lookahead);
+      inputs += g_.position_stride;
+      weights += step;
+      products += kPanel;
     }
   }
 
@@ -221,7 +236,7 @@ class Block {
     Floats squares{};
     for (Index i = 0; i < strip.count; ++i) {
       t.columns = int(min(width, columns - i * width));
-      squares += s.output(products + (strip.first + i) * g_.product_stride(), t);
+      squares += s.output(products + (strip.first + i) * g_.product_stride, t);
       t.sink.out += width * t.out_column;
       if (t.sink.z) t.sink.z += width * t.z_column;
     }

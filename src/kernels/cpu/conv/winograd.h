@@ -24,6 +24,7 @@ struct Winograd {
   bool staged, direct, packs_first;
   // Floats between the transformed inputs of neighbouring register tiles, and of positions.
   Index stack_stride, position_stride;
+  Index product_stride;  // Floats between the products of neighbouring tiles.
   // Offsets in the workspace, which is the shared part and then one part for each slot.
   Index zeros_at, weights_at, shared_floats;
   Index inputs_at;  // In the shared part if the threads share it.
@@ -36,13 +37,14 @@ struct Winograd {
   HC_INLINE Index filters_in(Index panel) const {
     return min(kPanel, conv.group_filters() - panel % panels * kPanel);
   }
-  HC_INLINE Index panel_floats() const { return scheme->positions() * depth * kPanel; }
-  HC_INLINE Index raw_floats() const { return conv.taps() * conv.group_channels() * kPanel; }
+  // One spare row keeps a panel's positions, or taps, from falling in one set of the cache.
+  HC_INLINE Index position_floats() const { return (depth + 1) * kPanel; }
+  HC_INLINE Index tap_floats() const { return (conv.group_channels() + 1) * kPanel; }
+  HC_INLINE Index panel_floats() const { return scheme->positions() * position_floats(); }
+  HC_INLINE Index raw_floats() const { return conv.taps() * tap_floats(); }
   HC_INLINE Index workspace() const {
     return (shared_floats + conv.threads * slot_floats) * kFloatBytes;
   }
-  // The odd line keeps the tiles of one position in different sets of the cache.
-  HC_INLINE Index product_stride() const { return scheme->positions() * kPanel + kLineFloats; }
   // Input columns under `count` neighbouring tiles.
   HC_INLINE Index strip_columns(Index count) const {
     return (count * scheme->tile_columns() + scheme->taps - 1) * conv.columns.stride;

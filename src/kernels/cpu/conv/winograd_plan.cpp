@@ -47,9 +47,10 @@ void lay_out_workspace(Winograd& g) {
   const Conv& c = g.conv;
   const Scheme& s = *g.scheme;
   const Index tiles = ceil_div(g.tiles, g.blocks), strip_tiles = min(tiles, g.tiles_across);
-  // An odd number of lines spreads the positions over all sets of the cache.
+  // An odd number of lines spreads the positions, and the tiles, over all sets of the cache.
   g.position_stride =
       (ceil_div(ceil_div(tiles, kTileRows) * g.stack_stride, kLineFloats) | 1) * kLineFloats;
+  g.product_stride = s.positions() * kPanel + kLineFloats;
   const Index strip_floats =
       s.row_points * c.rows.stride * g.strip_columns(strip_tiles) * c.group_channels();
   Arena shared, own;
@@ -57,7 +58,7 @@ void lay_out_workspace(Winograd& g) {
   g.weights_at = shared.take(g.packs_first ? g.all_panels() * g.panel_floats() : 0);
   g.inputs_at = (g.shares_input ? shared : own).take(s.positions() * g.position_stride);
   g.strip_at = own.take(g.staged ? strip_floats + kLanes : 0);
-  g.products_at = own.take(tiles * g.product_stride());
+  g.products_at = own.take(tiles * g.product_stride);
   g.sums_at = own.take(strip_tiles * s.tile_rows() * s.tile_columns() * kPanel);
   g.raw_at = own.take(c.packed ? 0 : g.raw_floats());
   g.panel_at = own.take(c.packed || g.packs_first ? 0 : g.panel_floats());

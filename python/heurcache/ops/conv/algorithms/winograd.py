@@ -32,7 +32,7 @@ class WinogradF4(Winograd):
 
     name = "winograd_f4"
     # Tiles in a block; 0 leaves it to a model of the cache.
-    space = MappingProxyType({"tiles": (0, 48)})
+    space = MappingProxyType({"tiles": (0, 12)})
 
 
 class WinogradF6(WinogradF4):
