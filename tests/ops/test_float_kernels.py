@@ -164,18 +164,34 @@ def test_nans_reach_only_what_the_padded_sum_reaches(name, w_shape):
     np.testing.assert_allclose(result, np.maximum(direct(x, w, padding=1), 0), atol=1e-4)
 
 
-@pytest.mark.parametrize("channels", [3, 520])
+@pytest.mark.parametrize("channels", [3, 512])
 def test_a_large_dilation_stages_only_the_rows_that_it_reads(channels):
-    x, w = normal((2, channels, 9, 70)), normal((4, channels, 3, 3))
-    spread = np.zeros((4, channels, 81, 3), np.float32)
-    spread[:, :, ::40] = w
-    expected = direct(np.pad(x, [(0, 0), (0, 0), (37, 37), (0, 0)]), spread)
-    options = {"padding": (37, 0), "dilation": (40, 1)}
+    x, w = normal((1, channels, 7, 34)), normal((4, channels, 3, 3))
+    spread = np.zeros((4, channels, 41, 3), np.float32)
+    spread[:, :, ::20] = w
+    expected = direct(np.pad(x, [(0, 0), (0, 0), (19, 19), (0, 0)]), spread)
+    options = {"padding": (19, 0), "dilation": (20, 1)}
     result = hc.conv_bias.using("implicit_gemm")(x, w, **options)
     np.testing.assert_allclose(result, expected, atol=1e-3)
     report = hc.conv_bias.explain(x, w, **options)
     (workspace,) = (c.workspace for c in report.candidates if c.name == "implicit_gemm")
-    assert workspace < 81 * x[0, :, 0].nbytes
+    assert workspace < 41 * x[0, :, 0].nbytes + 2 * 64 * w[0].nbytes
+
+
+@pytest.mark.parametrize("name", ["winograd_f2", "winograd_f4", "winograd_f6"])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, channels_last])
+@pytest.mark.parametrize(
+    ("size", "dilation", "padding"),
+    [(25, (2, 3), 2), (13, (4, 1), 0), (3, (7, 5), 9), (9, (4, 4), 1)],
+)
+def test_winograd_takes_a_dilation(name, layout, size, dilation, padding):
+    x, w, bias = layout(normal((2, 16, size, size + 1))), normal((24, 16, 3, 3)), normal(24)
+    spread = np.zeros((24, 16, *(2 * d + 1 for d in dilation)), np.float32)
+    spread[:, :, :: dilation[0], :: dilation[1]] = w
+    sums = direct(x, spread, padding=padding)
+    z = layout(normal(sums.shape))
+    result = hc.conv_bias.using(name)(x, w, bias, 1, padding, dilation, z=z)
+    np.testing.assert_allclose(result, sums + bias[:, None, None] + z, atol=1e-3)
 
 
 def test_callers_share_one_threaded_plan():

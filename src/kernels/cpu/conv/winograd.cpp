@@ -77,11 +77,34 @@ void pack_panel(const Winograd& g, const float* w, Index panel, float* raw, floa
   }
 }
 
-// Neighbouring tiles in one row of tiles.
+// Neighbouring tiles in one row of tiles. It sees its lattice as a whole, undilated convolution.
 struct Strip {
+  const Conv& conv;
+  const Operands& operands;
   Index image, row, column;  // Of its first output.
   Index first, count;        // Tiles, counted within the block.
 };
+
+// Narrows one axis to the outputs `phase` modulo the dilation, and to the inputs that they read.
+void select_lattice(Conv& c, Operands& operands, Axis& axis, Index Strides::* along, Index phase) {
+  const Index step = axis.dilation;
+  const Index pad = ceil_div(max<Index>(axis.pad - phase, 0), step);
+  const Index first_input = phase - axis.pad + pad * step;
+  axis = {ceil_div(max<Index>(axis.in - first_input, 0), step),
+          ceil_div(axis.out - phase, step),
+          axis.taps,
+          1,
+          1,
+          pad};
+  if (axis.in > 0) operands.x += first_input * (c.x.*along);
+  if (c.has_bias) operands.bias += phase * (c.bias.*along);
+  if (c.has_z) operands.z += phase * (c.z.*along);
+  operands.out += phase * (c.out.*along);
+  c.x.*along *= step;
+  c.bias.*along *= step;
+  c.z.*along *= step;
+  c.out.*along *= step;
+}
 
 // Consecutive tiles of one group, dealt out to register tiles (stacks) of nearly equal height.
 class Block {
@@ -124,8 +147,19 @@ class Block {
       const Index tile = tiles_.begin + first;
       const Index line = tile / g_.tiles_across, across = tile % g_.tiles_across;
       count = min(g_.tiles_across - across, end - first);
-      visit(Strip{line / g_.tiles_down, line % g_.tiles_down * g_.scheme->tile_rows(),
-                  across * g_.scheme->tile_columns(), first, count});
+      const Index lattice = line / g_.tiles_down,
+                  row = line % g_.tiles_down * g_.scheme->tile_rows();
+      const Index column = across * g_.scheme->tile_columns();
+      if (g_.conv.rows.dilation * g_.conv.columns.dilation == 1) {
+        visit(Strip{g_.conv, operands_, lattice, row, column, first, count});
+        continue;
+      }
+      Conv c = g_.conv;
+      Operands operands = operands_;
+      const Index rest = lattice / g_.lattices_across;
+      select_lattice(c, operands, c.columns, &Strides::column, lattice % g_.lattices_across);
+      select_lattice(c, operands, c.rows, &Strides::row, rest % g_.lattices_down);
+      visit(Strip{c, operands, rest / g_.lattices_down, row, column, first, count});
     }
   }
 
@@ -138,7 +172,7 @@ class Block {
   Index first_of(Index stack) const { return stack * height_ + min(stack, taller_); }
 
   void transform_in_place(const Strip& strip) const {
-    const Conv& c = g_.conv;
+    const Conv& c = strip.conv;
     const Scheme& s = *g_.scheme;
     const Index vectors = c.group_channels() / kLanes;
     for (Index t = 0; t < strip.count; ++t) {
@@ -148,20 +182,20 @@ class Block {
       for (Index y = top; y < top + c.rows.stride; ++y) {
         for (Index x = left; x < left + c.columns.stride; ++x, target += vectors * kInputStep) {
           const float* pixels[kMaxPoints * kMaxPoints];
-          locate(strip.image, y, x, pixels);
+          locate(strip, y, x, pixels);
           s.input(pixels, 0, vectors, target, g_.position_stride);
         }
       }
     }
   }
 
-  void locate(Index image, Index top, Index left, const float** pixels) const {
-    const Conv& c = g_.conv;
+  void locate(const Strip& strip, Index top, Index left, const float** pixels) const {
+    const Conv& c = strip.conv;
     for (Index i = 0, row = top; i < g_.scheme->row_points; ++i, row += c.rows.stride) {
       const std::uint64_t width = row >= 0 && row < c.rows.in ? c.columns.in : 0;
-      const Index start = c.x.at(image, channel_, row, 0);
+      const Index start = c.x.at(strip.image, channel_, row, 0);
       for (Index j = 0, x = left; j < g_.scheme->column_points; ++j, x += c.columns.stride) {
-        *pixels++ = std::uint64_t(x) < width ? operands_.x + (start + x * c.x.column) : zeros_;
+        *pixels++ = std::uint64_t(x) < width ? strip.operands.x + (start + x * c.x.column) : zeros_;
       }
     }
   }
@@ -169,7 +203,7 @@ class Block {
   // Staged pixels adjoin, so the column phases of a row are one run of channels. Lanes past a run's
   // end are transformed too, but never multiplied.
   void transform_staged(const Strip& strip, float* staged) const {
-    const Conv& c = g_.conv;
+    const Conv& c = strip.conv;
     const Scheme& s = *g_.scheme;
     const Window window{strip.image,
                         channel_,
@@ -181,7 +215,7 @@ class Block {
     const Index row_stride = window.columns * c.group_channels(),
                 run = c.columns.stride * c.group_channels();
     const Index vectors = ceil_div(run, kLanes);
-    stage(c, operands_.x, window, staged, c.group_channels(), row_stride);
+    stage(c, strip.operands.x, window, staged, c.group_channels(), row_stride);
     for (Index phase = 0; phase < c.rows.stride; ++phase) {
       const float* pixels[kMaxPoints * kMaxPoints];
       for (Index i = 0; i < s.row_points; ++i) {
@@ -217,17 +251,18 @@ class Block {
   }
 
   Floats write_strip(const Strip& strip, Index panel, const float* products, float* sums) const {
-    const Conv& c = g_.conv;
+    const Conv& c = strip.conv;
     const Scheme& s = *g_.scheme;
     const Index filter = g_.first_filter(panel), filters = g_.filters_in(panel);
     const Index rows = min(s.tile_rows(), c.rows.out - strip.row), width = s.tile_columns();
     const Index columns = min(strip.count * width, c.columns.out - strip.column);
+    if (rows <= 0 || columns <= 0) return Floats{};  // Past the edge of a smaller lattice.
     const bool direct = g_.direct && filters % kLanes == 0;
     TileSink t{
         Sink::to_buffer(sums),         columns * kPanel, kPanel, c.z.row, c.z.column, int(rows), 0,
         int(ceil_div(filters, kLanes))};
     if (direct) {
-      t.sink = Sink::to_output(c, operands_, filter);
+      t.sink = Sink::to_output(c, strip.operands, filter);
       t.sink.out += c.out.at(strip.image, 0, strip.row, strip.column);
       if (t.sink.z) t.sink.z += c.z.at(strip.image, 0, strip.row, strip.column);
       t.out_row = c.out.row;
@@ -242,7 +277,7 @@ class Block {
     }
     if (!direct) {
       const Patch patch{strip.image, filter, filters, strip.row, rows, strip.column, columns};
-      finish(c, operands_, patch, sums, kPanel, columns * kPanel);
+      finish(c, strip.operands, patch, sums, kPanel, columns * kPanel);
     }
     return squares;
   }

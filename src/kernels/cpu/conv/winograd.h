@@ -2,7 +2,8 @@
 // position, and transform back.
 //
 // A stride is removed first. The input's phases (its rows and columns modulo the stride) count as
-// further channels, which leaves a convolution of stride 1 with fewer taps.
+// further channels, which leaves a convolution of stride 1 with fewer taps. So is a dilation: the
+// outputs with one remainder modulo the dilation form a lattice, which counts as a further image.
 #pragma once
 
 #include "conv/winograd_schemes.h"
@@ -12,6 +13,7 @@ namespace heurcache::HC_ISA::conv {
 struct Winograd {
   Conv conv;
   const Scheme* scheme;
+  Index lattices_down, lattices_across;
   Index tiles_down, tiles_across, tiles;
   Index panels;  // In one group.
   // The channels of all phases, as runs that each start on a vector.

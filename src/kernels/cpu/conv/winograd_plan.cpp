@@ -9,6 +9,7 @@ namespace conv {
 namespace {
 
 constexpr Index kMaxBlockTiles = 96;
+constexpr Index kMaxDilation = 1024;  // Strides are multiplied by it, and must not overflow.
 
 // Where channels are alike, the rounding errors of a long sum all point one way, and the output
 // transform amplifies them: F(6x6) then loses 7e-7 of the result's bound for each term, and F(4x4)
@@ -68,7 +69,9 @@ void lay_out_workspace(Winograd& g) {
 
 // For one group.
 double count_cycles(const Winograd& g) {
-  const Conv& c = g.conv;
+  Conv c = g.conv;
+  c.x.column *= c.columns.dilation;
+  c.out.column *= c.columns.dilation;
   const Scheme& s = *g.scheme;
   const double tiles = double(g.tiles), positions = double(s.positions());
   const double stacks = double(g.blocks * ceil_div(ceil_div(g.tiles, g.blocks), kTileRows));
@@ -99,10 +102,13 @@ const char* plan_scheme(Winograd& g, const Options& options, Plan& plan) {
   Conv& c = g.conv;
   const Scheme& s = *g.scheme;
   if (c.groups > 1 && c.group_channels() < kLanes) return "needs wider groups";
-  if (c.rows.dilation != 1 || c.columns.dilation != 1) return "needs dilation 1";
-  g.tiles_down = ceil_div(c.rows.out, s.tile_rows());
-  g.tiles_across = ceil_div(c.columns.out, s.tile_columns());
-  g.tiles = c.batch * g.tiles_down * g.tiles_across;
+  if (max(c.rows.dilation, c.columns.dilation) > kMaxDilation)
+    return "needs a dilation of at most 1024";
+  g.lattices_down = min(c.rows.dilation, c.rows.out);
+  g.lattices_across = min(c.columns.dilation, c.columns.out);
+  g.tiles_down = ceil_div(c.rows.out, c.rows.dilation * s.tile_rows());
+  g.tiles_across = ceil_div(c.columns.out, c.columns.dilation * s.tile_columns());
+  g.tiles = c.batch * g.lattices_down * g.lattices_across * g.tiles_down * g.tiles_across;
   g.panels = ceil_div(c.group_filters(), kPanel);
   g.depth = c.rows.stride * c.columns.stride * c.group_channels();
   if (g.depth > kMaxChains * chain_length(s)) return "would lose accuracy on so many channels";
@@ -169,6 +175,7 @@ const char* plan_conv_winograd_strided(const ConvProblem& problem, const Options
   if (c.rows.stride == 1 || c.rows.stride != c.columns.stride) {
     return "needs one stride above 1 on both axes";
   }
+  if (c.rows.dilation != 1 || c.columns.dilation != 1) return "needs dilation 1";
   const Index taps = ceil_div(c.rows.taps, c.rows.stride);
   const Index tile = options.get("points", 6) - taps + 1;
   g.scheme = conv::find_scheme(taps, tile, tile);
