@@ -6,6 +6,7 @@ in any code ends the process, and the parent can tell whom to blame without bein
 
 from __future__ import annotations
 
+import logging
 import os
 import pickle
 import resource
@@ -189,7 +190,9 @@ def _serve(parent: Connection[Any, Any], descriptor: int) -> None:
         fault = str(error)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    warnings.simplefilter("ignore", HeurcacheWarning)  # The records say what was rejected.
+    # The results say what was rejected, and why a problem was not tuned.
+    warnings.simplefilter("ignore", HeurcacheWarning)
+    logging.getLogger("heurcache").addHandler(logging.NullHandler())
     tuner.watch = watch.running
 
     while True:

@@ -9,7 +9,7 @@ import heurcache as hc
 
 @hc.operator
 def copied(a):
-    from pycuda_support.gpuarray import GPUArray
+    from pycuda.gpuarray import GPUArray
     from cuda_support.gpu import get, put
 
     assert type(a) is GPUArray
@@ -39,13 +39,15 @@ print(hc.matmul(a, a).sum() == (a @ a).sum())
 def test_gpu_problems_are_recorded_tuned_and_frozen(tmp_path):
     (tmp_path / "kernels.py").write_text(KERNELS)
     work, plan = tmp_path / "work.jsonl", tmp_path / "plan.json"
-    folders = f"import sys; sys.path[:0] = {[str(tmp_path), str(Path(__file__).parents[2])]}\n"
+    folders = f"import sys; sys.path[:0] = {[str(tmp_path), str(Path(__file__).parents[1])]}\n"
     command = folders + "from heurcache.cli import main; sys.exit(main())"
 
     python(folders + APP, HEURCACHE_RECORD=work, HEURCACHE_MODE="heuristic")
+    # Without the last call, the plan has only the GPU, which must not hinder calls on the CPU.
     work.write_text("".join(work.read_text().splitlines(keepends=True)[:4]))
     python(command, "tune", work, "--import", "kernels", "-o", plan)
-    assert [json.loads(record.identity)["backend"] for record in read_plan(plan)] == ["cuda"] * 4
+    filed = {(json.loads(r.identity)["backend"], r.operator) for r in read_plan(plan)}
+    assert filed == {("cuda", name) for name in ("conv_bias", "matmul", "kernels.copied")}
 
     deployed = {"HEURCACHE_PLAN": plan, "HEURCACHE_MODE": "frozen", "HEURCACHE_ON_MISS": "error"}
     assert python(folders + APP, **deployed).split() == ["stored"] * 4 + ["True"]
