@@ -18,21 +18,7 @@ from ..task import ConvTask
 
 class CompiledConv(CompiledAlgorithm[ConvTask]):
     def plan(self, task: ConvTask, isa: str, options: Config) -> Any:
-        description: _cpu.ConvDescription = {
-            "x": describe(task.x),
-            "w": describe(task.w),
-            "z": describe(task.z) if task.z else None,
-            "out": describe(task.out),
-            "stride": task.stride,
-            "dilation": task.dilation,
-            "padding": task.padding,
-            "groups": task.groups,
-            "activation": task.activation,
-            "packed": task.packed,
-        }
-        if task.bias:
-            dtype, _, (step,) = describe(task.bias)
-            description["bias"] = dtype, task.out.shape, (0, step, 0, 0)
+        description = task.once("description", lambda: _description(task))
         return _cpu.plan_conv(self.name, isa, task.settings.threads, description, options)
 
 
@@ -74,3 +60,22 @@ class IntegerConv(CompiledConv):
             return kernel.native.pack(w, table)
 
         return replace(kernel, pack=pack) if task.packed else kernel
+
+
+def _description(task: ConvTask) -> _cpu.ConvDescription:
+    description: _cpu.ConvDescription = {
+        "x": describe(task.x),
+        "w": describe(task.w),
+        "z": describe(task.z) if task.z else None,
+        "out": describe(task.out),
+        "stride": task.stride,
+        "dilation": task.dilation,
+        "padding": task.padding,
+        "groups": task.groups,
+        "activation": task.activation,
+        "packed": task.packed,
+    }
+    if task.bias:
+        dtype, _, (step,) = describe(task.bias)
+        description["bias"] = dtype, task.out.shape, (0, step, 0, 0)
+    return description
