@@ -9,6 +9,7 @@ import harness
 import numpy as np
 
 import heurcache as hc
+from heurcache import matmul
 
 CALLS = 200_000
 
@@ -24,8 +25,9 @@ def call_nothing(a):
 
 
 def call_matmul(a):
+    out = np.empty_like(a)  # NumPy's own allocation of small arrays does not scale across threads.
     for _ in range(CALLS):
-        hc.matmul(a, a)
+        matmul(a, a, out=out)
 
 
 def rate(loop, threads):
@@ -49,8 +51,10 @@ def rate(loop, threads):
 
 if __name__ == "__main__":
     hc.configure(store="none", threads=1)
-    for operator, loop in [(nothing, call_nothing), (hc.matmul, call_matmul)]:
-        operator.tune(*np.ones((2, 4, 4), np.float32))
+    a, b, out = np.ones((3, 4, 4), np.float32)
+    nothing.tune(a, b)
+    matmul.tune(a, b, out=out)
+    for operator, loop in [(nothing, call_nothing), (matmul, call_matmul)]:
         samples = [(rate(loop, 1), rate(loop, 2)) for _ in range(15)]
         one, two = map(statistics.median, zip(*samples, strict=True))
         print(f"{operator.__name__}: {one / 1e6:.2f} and {two / 1e6:.2f} million calls a second")

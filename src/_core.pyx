@@ -185,18 +185,19 @@ cdef object dispatch(Dispatcher self, Arguments bound):
         return self._miss(as_tuple(bound, self.binder.count))
     self.hits.add()
     try:
-        return run_plan(self, <Plan>plan.value, bound, self.binder.count)
+        return run_plan(self, plan.value, bound, self.binder.count)
     finally:
         plan_cache.lock.give_back(&plan)
 
 
-cdef inline object run_plan(Dispatcher self, Plan plan, Arguments bound, Py_ssize_t count):
-    cdef long countdown = plan.countdown
-    cdef PyObject* runner = <PyObject*>plan.runner
+cdef inline object run_plan(Dispatcher self, PyObject* plan, Arguments bound, Py_ssize_t count):
+    # A variable of type Plan would count a reference, which every calling thread would contend for.
+    cdef long countdown = (<Plan>plan).countdown
+    cdef PyObject* runner = <PyObject*>(<Plan>plan).runner
     if countdown >= 0:
         if countdown == 0:
-            return self._review(plan, as_tuple(bound, count))
-        plan.countdown = countdown - 1
+            return self._review(<Plan>plan, as_tuple(bound, count))
+        (<Plan>plan).countdown = countdown - 1
     try:
         if Py_TYPE_OF(runner) == <PyObject*>Forward:
             return steal((<Forward>runner).run(bound))
@@ -205,4 +206,4 @@ cdef inline object run_plan(Dispatcher self, Plan plan, Arguments bound, Py_ssiz
         return steal(PyObject_Vectorcall(runner, bound, count, NULL))
     except (Decline, MemoryError) as error:
         failure = error
-    return self._failed(plan, as_tuple(bound, count), failure)
+    return self._failed(<Plan>plan, as_tuple(bound, count), failure)
