@@ -1,4 +1,4 @@
-"""Runs the CPU benchmarks one after another, and ends with every bar. Name some, or none for all."""
+"""Runs the CPU benchmarks in turn, and ends with every bar. Name some, or none for all."""
 
 import subprocess
 import sys

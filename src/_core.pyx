@@ -65,6 +65,7 @@ cdef class Plan:
 
     cdef readonly object runner
     cdef public long countdown
+    cdef public bint unproven
 
     def start(self, runner not None):
         with cython.critical_section(self):
@@ -79,7 +80,8 @@ cdef class Dispatcher:
     _coerce(name, value)           an operand that is not a plain NumPy array, as an array
     _miss(arguments)               serve a call that has no plan
     _review(plan, arguments)       serve a call whose plan's countdown has run out
-    _failed(plan, arguments, error)  serve a call whose runner declined or ran out of memory
+    _failed(plan, arguments, error)  serve a call whose runner declined or ran out of memory, or
+                                   whose plan is `unproven` and raised anything
     """
 
     cdef void* vectorcall
@@ -204,6 +206,8 @@ cdef inline object run_plan(Dispatcher self, PyObject* plan, Arguments bound, Py
         if Py_TYPE_OF(runner) == <PyObject*>NativeCall:
             return (<NativeCall>runner).run(bound, count)
         return steal(PyObject_Vectorcall(runner, bound, count, NULL))
-    except (Decline, MemoryError) as error:
+    except Exception as error:
+        if not isinstance(error, (Decline, MemoryError)) and not (<Plan>plan).unproven:
+            raise
         failure = error
     return self._failed(<Plan>plan, as_tuple(bound, count), failure)

@@ -16,7 +16,8 @@ NOT_RUN = "<!-- not run"
 
 
 def examples(page):
-    return re.findall(r"^(.*)\n+```python\n((?:.*\n)*?)```", page.read_text(), re.MULTILINE)
+    pattern = r"^(.*)\n+```python\n((?:.*\n)*?)```"
+    return re.findall(pattern, page.read_text(), re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)

@@ -24,6 +24,9 @@ from .settings import Settings
 Config: TypeAlias = Mapping[str, Any]
 Runner: TypeAlias = Callable[..., Any]
 
+# The origins of a choice that rests on no measurement of its own problem.
+GUESSES = ("predicted", "heuristic")
+
 
 @dataclass(eq=False)
 class Task:
@@ -235,6 +238,10 @@ class Definition(ABC):
         None means that the batch is unknown, so that only the fixed priorities may decide.
         """
         return None
+
+    def can_repeat(self, task: Any) -> bool:
+        """Return whether a call that failed halfway has left its inputs as they were."""
+        return True
 
     def stand_ins(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return the arguments of `op.problem(...)` as the key should count them."""

@@ -6,14 +6,13 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from . import _core
-from .backends import arrays as _arrays  # noqa: F401  (Teaches the core to describe arrays.)
 from .errors import PlanError, bad_argument
 
 _T = TypeVar("_T")
 _ABSENT = object()
 
 # (id of the cache, key) -> the thread that is making the value, and the event of its finishing.
-_making: dict[tuple[int, _core.Key], tuple[int, threading.Event]] = {}
+_making: dict[tuple[int, Hashable], tuple[int, threading.Event]] = {}
 os.register_at_fork(after_in_child=_making.clear)
 
 
@@ -38,7 +37,7 @@ class Cache(_core.KeyTable):
         """
         value: Any = self.get(key, _ABSENT)
         while value is _ABSENT:
-            slot = id(self), _core.key_of((key,), None, True)
+            slot = id(self), key
             mine = threading.get_ident(), threading.Event()
             try:
                 maker = _making.setdefault(slot, mine)

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from . import _core
-from .algorithm import Choice, Definition, Runner, Task
+from .algorithm import GUESSES, Choice, Definition, Runner, Task
 from .errors import ArgumentTypeError, Decline, NoAlgorithmError, PlanError, bad_argument
 from .planner import explain, tuner
 from .planner.choose import Chooser, Excluded, acting_mode, core_of, next_best, ranking_of
@@ -49,6 +49,7 @@ class Dispatcher(_core.Dispatcher):
     ) -> None:
         super().__init__(definition.name, signature, modes)
         self._definition = definition
+        self._title = parent._title if parent else definition.name  # Its name in errors.
         self._signature = signature
         self._names = tuple(signature.parameters)
         self._modes = modes
@@ -56,7 +57,6 @@ class Dispatcher(_core.Dispatcher):
         self._tunings = 0
         self._pinned: dict[str, Dispatcher] = {}
         self._fallbacks: dict[tuple[Choice, Excluded], tuple[Choice, Excluded, Runner]] = {}
-        self._parent = parent
         everyone[self._serial] = self
         weakref.finalize(self, _core.plans._discard, self._serial).atexit = False
 
@@ -143,7 +143,7 @@ class Dispatcher(_core.Dispatcher):
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             expected = ", ".join(self._names)
-            raise ArgumentTypeError(f"{self._definition.name}({expected}): {error}") from None
+            raise ArgumentTypeError(f"{self._title}({expected}): {error}") from None
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 
@@ -179,10 +179,15 @@ class Dispatcher(_core.Dispatcher):
 
     def _failed(self, plan: Plan, arguments: Arguments, error: Exception) -> Any:
         choice, excluded = plan.choice, Excluded()
+        repeatable = self._definition.can_repeat(choice.task)
+        if not isinstance(error, Decline | MemoryError):
+            # A guess has raised. A check shows whether it or the input is at fault.
+            self._tunings += tuner.measure(tuner.subject_in(choice), arguments)
+            if not (plan.stale and repeatable):
+                raise error
+            return self._serve(*self._task(arguments), arguments)
         while True:
-            # A user's algorithm that runs out of memory may have changed its arguments already.
-            in_place = self._definition.needs_arguments and self._definition.outputs
-            if not isinstance(error, Decline) and in_place:
+            if not isinstance(error, Decline) and not repeatable:
                 raise error
             _log.debug("%s: %s declined: %s", choice.task.problem, path_of(choice), error)
             step = choice, excluded
@@ -221,6 +226,8 @@ class Dispatcher(_core.Dispatcher):
             if sure or tuner.is_due(subject):
                 # Other values may allow what these did not: try again, ever less often.
                 review = min(2 * max(waited, 0), 1024) + (waited >= 0) if at_once else _FIRST_REVIEW
+            guessed = core_of(plan.choice)
+            plan.unproven = guessed.origin in GUESSES and not guessed.candidate.algorithm.builtin
         self._start(plan)
         plan.review_after(review)
         _core.plans.put(key, plan)
@@ -228,7 +235,7 @@ class Dispatcher(_core.Dispatcher):
 
     def _start(self, plan: Plan) -> None:
         choice, settings = plan.choice, plan.choice.task.settings
-        guessed = choice.origin in ("predicted", "heuristic")
+        guessed = choice.origin in GUESSES
         if guessed and settings.on_miss == "error" and acting_mode(choice.task) == "frozen":
             raise PlanError(
                 f"{choice.task.problem} is not in {settings.plan or 'the store'}, and on_miss is"
@@ -245,7 +252,9 @@ class Dispatcher(_core.Dispatcher):
     def _run(self, plan: Plan, arguments: Arguments) -> Any:
         try:
             return plan.runner(*arguments)
-        except (Decline, MemoryError) as error:
+        except Exception as error:
+            if not isinstance(error, Decline | MemoryError) and not plan.unproven:
+                raise
             failure = error
         return self._failed(plan, arguments, failure)
 

@@ -86,8 +86,18 @@ cdef object add_ndarray(Words* words, list held, cnp.ndarray array, str kind):
 cdef object add_foreign_array(Words* words, list held, array, TypeInfo info):
     cdef DLTensor tensor
     cdef int i
-    if held is not None or not describe_tensor(info, array, &tensor):
-        return add_spec(words, held, spec_of(array))
+    # An algorithm that is right for plain values may lose a gradient, so that is another problem.
+    cdef bint tracked = info.tracks_gradients and array.requires_grad and gradients_are_on()
+    if held is not None or tracked or not describe_tensor(info, array, &tensor):
+        try:
+            spec = spec_of(array)
+        except ArgumentTypeError:  # It has no strides, as a sparse tensor has none.
+            add_address(words, held, OPAQUE_TAG, type(array))
+            return Opaque(type(array))
+        if tracked:
+            kind = f"{spec.kind}(requires_grad)"
+            spec = TensorSpec(spec.shape, spec.dtype, spec.strides, spec.device, spec.alignment, kind)
+        return add_spec(words, held, spec)
     add_header(
         words, None, tensor.ndim, alignment_of(<uintptr_t>tensor.data + tensor.byte_offset),
         tensor_dtype(&tensor), info.name, tensor_device(&tensor), None,
@@ -95,6 +105,10 @@ cdef object add_foreign_array(Words* words, list held, array, TypeInfo info):
     for i in range(tensor.ndim):
         words_add(words, tensor.shape[i])
         words_add(words, tensor_stride(&tensor, i))
+
+
+cdef bint gradients_are_on() except -1:
+    return "torch" in sys.modules and sys.modules["torch"].is_grad_enabled()
 
 
 cdef bint describe_tensor(TypeInfo info, array, DLTensor* tensor) noexcept:

@@ -6,10 +6,6 @@ cdef inline void drop(Removed removed) noexcept:
     Py_XDECREF(removed.key)
 
 
-cdef inline Key as_key(key):
-    return key if type(key) is Key else key_of((key,), None, True)
-
-
 @cython.no_gc_clear
 cdef class KeyTable:
     """A thread-safe map that evicts entries not used lately once it holds `max_entries`."""

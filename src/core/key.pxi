@@ -105,6 +105,7 @@ cdef object add_value(Words* words, list held, value, bint by_value, int depth):
     elif by_value and category in (NDARRAY, FOREIGN_ARRAY):
         if not hasattr(value, "tolist"):
             raise TypeError("is an array, which cannot count by value")
+        add_token(words, held, str(value.dtype))
         return add_value(words, held, value.tolist(), True, depth + 1)
     elif category == NDARRAY:
         return add_ndarray(words, held, value, info.name)
@@ -205,17 +206,16 @@ cdef Key new_key(const uint64_t* words, Py_ssize_t count, uint64_t last, list he
     return key
 
 
-def key_of(tuple values not None, dict keywords=None, bint by_value=False):
-    """Return the key of values that belong to no operator."""
+def key_of(tuple values not None, dict keywords not None):
+    """Return the key of a call that belongs to no operator."""
     cdef Words words
     cdef list held = []
     cdef Key key
     words_open(&words)
     try:
         words_add(&words, 0)
-        described = add_value(&words, held, values, by_value, 0)
-        if keywords is not None:
-            described += (add_keywords(&words, held, keywords),)
+        described = add_value(&words, held, values, False, 0)
+        described += (add_keywords(&words, held, keywords),)
         key = new_key(words.data, words.count, 0, held)
     except (OverflowError, TypeError) as error:
         raise unfit_for_key("a value", error) from error
@@ -223,6 +223,19 @@ def key_of(tuple values not None, dict keywords=None, bint by_value=False):
         words_close(&words)
     key.described = described
     return key
+
+
+cdef Key as_key(value):
+    """Return a key as it is. Any other value counts by its own hash and equality, as in a dict."""
+    if type(value) is Key:
+        return value
+    cdef Token token
+    try:
+        token = token_for((Key, value))
+    except TypeError as error:
+        raise unfit_for_key("a value", error) from error
+    cdef uint64_t[2] words = [0, TOKEN_TAG | token.serial << 8]
+    return new_key(words, 2, 0, [token])
 
 
 cdef object unfit_for_key(str subject, error, str advice=""):

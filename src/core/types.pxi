@@ -37,6 +37,7 @@ cdef class TypeInfo:
     cdef str name
     cdef DLExchange* exchange
     cdef object capsule
+    cdef bint tracks_gradients
 
 
 cdef dict type_infos = {}
@@ -59,6 +60,7 @@ cdef TypeInfo info_for(kind):
         info.name = type_name(kind)
         info.category = category_of(kind)
         if info.category == FOREIGN_ARRAY:
+            info.tracks_gradients = hasattr(kind, "requires_grad")
             find_exchange(info, getattr(kind, "__dlpack_c_exchange_api__", None))
         if len(type_infos) >= 1024:  # Some programs make classes without end.
             type_infos.clear()

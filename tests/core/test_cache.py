@@ -90,3 +90,12 @@ def test_max_entries_bounds_the_plans_of_all_operators_together():
     assert sum(op.cache_info().size for op in ops) == 50
     hc.configure(max_entries=5)
     assert sum(op.cache_info().size for op in ops) == 5
+
+
+def test_an_object_counts_by_its_own_equality_whatever_it_holds():
+    cache, kind = hc.Cache(8), hc.QuantType("int8", 1.0)
+    first, second = (hc.Quantized(ramp(2, dtype="int8") * n, kind) for n in (1, 2))
+    cache.put(first, "first")
+    assert (cache.get(first), cache.get(second)) == ("first", None)
+    with pytest.raises(TypeError, match="unhashable"):
+        cache.put(ramp(2), "array")

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..algorithm import Adopted, Choice, Config, Definition, Runner, Task, Trials, Untunable
 from ..backends import for_device
-from ..errors import ArgumentTypeError, bad_argument
+from ..errors import ArgumentTypeError, PlanError, bad_argument
 from ..problem import Opaque, Problem, TensorSpec, dtype_name, to_json
 from ..settings import Settings
 from ..tuning.verify import Tolerance
@@ -21,7 +21,7 @@ from .algorithm import with_defaults
 from .calling import Call
 from .nesting import with_children
 from .trials import CopiedTrials
-from .version import version_of
+from .version import captured, version_of
 
 _DEFAULTS: dict[str, Any] = dict.fromkeys(
     ("name", "mutates", "outputs", "key", "rtol", "atol", "check", "inputs")
@@ -29,6 +29,7 @@ _DEFAULTS: dict[str, Any] = dict.fromkeys(
 
 # A problem with more numbers than this has no near neighbours; the rest only name its family.
 _MAX_SIZES = 64
+_MAX_OPTION = 4
 
 
 class FunctionDefinition(Definition):
@@ -71,7 +72,8 @@ class FunctionDefinition(Definition):
         self.tolerance = Tolerance(rtol, atol or 0.0, check)
         self.function = function
         self.generate = self._generator(options["inputs"])
-        self.basis = version_of(function, rtol, atol, check, self.mutates, self.written)[:6]
+        meaning = function, captured(function), rtol, atol, check, self.mutates, self.written
+        self.basis = version_of(*meaning)[:6]
 
     def analyse(self, problem: Problem, settings: Settings) -> Task:
         first = next(problem.tensors(), None)
@@ -87,7 +89,15 @@ class FunctionDefinition(Definition):
         values = dict(zip(self.signature.parameters, arguments, strict=True))
         body = self.kernels.named("reference")[0]
         reference = body.bind(task, body.candidates[0].config, ())
-        return CopiedTrials(task, values, reference, self.mutates, self.written, self.tolerance)
+        defaults = [parameter.default for parameter in self.signature.parameters.values()]
+        roles = self.mutates, self.written
+        try:
+            return CopiedTrials(task, values, defaults, reference, *roles, self.tolerance)
+        except (Untunable, PlanError):
+            raise
+        except Exception as error:  # Whatever the arguments are, the call itself must go on.
+            reason = f"the arguments cannot be examined: {type(error).__name__}: {error}"
+            raise Untunable(reason) from error
 
     def features(self, task: Task) -> tuple[str, Sequence[float]]:
         sizes: list[float] = []
@@ -115,6 +125,10 @@ class FunctionDefinition(Definition):
             return plain[id(config)][1]
 
         return adopted
+
+    def can_repeat(self, task: Task) -> bool:
+        unseen = any(mode is None or callable(mode) for mode in self.modes.values())
+        return not (self.mutates or unseen or _has_state(tuple(task.problem.values.values())))
 
     def stand_ins(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         """`children` receives a float as its type, and may hand that on to `problem`."""
@@ -155,6 +169,15 @@ class FunctionDefinition(Definition):
         return tuple(name for name in known if name in listed)
 
 
+def _has_state(value: Any) -> bool:
+    """Return whether a key's value stands for an object that a call could change, arrays apart."""
+    if type(value) is Opaque:
+        return not issubclass(value.type, float | complex | bytes | np.generic)
+    if isinstance(value, tuple | dict):
+        return any(map(_has_state, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, list)
+
+
 def _outline(value: Any, sizes: list[float]) -> Any:
     """Move a key's numbers into `sizes`, and return what is left of it."""
     room = len(sizes) < _MAX_SIZES
@@ -162,7 +185,10 @@ def _outline(value: Any, sizes: list[float]) -> Any:
         sizes += value.shape if room else ()
         return value.kind, dtype_name(value.dtype), value.device, value.layout, value.ndim
     number = type(value) is int or isinstance(value, np.integer | float)
-    if number and room and abs(value) < 2**63 and math.isfinite(value):
+    # A small integer is more often an axis or an option than a size, and a check at one value of it
+    # says nothing of another.
+    option = number and not isinstance(value, float) and abs(value) <= _MAX_OPTION
+    if number and room and not option and abs(value) < 2**63 and math.isfinite(value):
         sizes.append(float(value))
         return "number"
     if type(value) is not Opaque and isinstance(value, tuple | list):

@@ -26,6 +26,7 @@ class CopiedTrials(Trials):
         self,
         task: Task,
         values: Mapping[str, Any],
+        defaults: Sequence[Any],
         reference: Runner,
         mutates: Sequence[str],
         written: Sequence[str],
@@ -33,11 +34,16 @@ class CopiedTrials(Trials):
     ) -> None:
         self._written = [name for name in written if values[name] is not None]
         self._tolerance = tolerance
+        # A sentinel means something only as itself.
+        parts = [part for name, value in values.items() for _, part in verify.parts(value, name)]
+        sentinels = [part for part in parts if type(part) is object]
+        sentinels += [value for value in defaults if getattr(value, "__dict__", None) == {}]
+        self._kept = {id(sentinel): sentinel for sentinel in sentinels}
         _require_memory(values)
         # Other threads may change the caller's arrays while the trials go on.
-        self._pristine = _copy(values)
+        self._pristine = _copy(values, self._kept)
         self._poison(self._pristine)
-        self._values = self._after_reference = _copy(self._pristine)
+        self._values = self._after_reference = _copy(self._pristine, self._kept)
         try:
             seconds, self._expected = task.backend.time(
                 lambda: reference(*self._values.values()), 1
@@ -65,6 +71,8 @@ class CopiedTrials(Trials):
         ]
         if verify.proves_nothing(self._wanted):
             raise Untunable("the expected result is all zeros, which proves nothing", retry=True)
+        if mutates and not set(mutates) & set(changed):
+            raise Untunable("the reference changed nothing, which proves nothing", retry=True)
 
     def prepare(self, choice: Choice) -> Callable[[], Any]:
         runner = with_children(choice.kernel, choice, in_trial=True)
@@ -72,7 +80,7 @@ class CopiedTrials(Trials):
 
     def reset(self) -> None:
         self._values = {}  # Frees the last copy before making the next.
-        self._values = _copy(self._pristine)
+        self._values = _copy(self._pristine, self._kept)
 
     def fault(self, result: Any) -> str | None:
         for name, before in self._untouched.items():
@@ -147,11 +155,7 @@ def _by_device(values: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 
 def _require_memory(values: Mapping[str, Any]) -> None:
-    try:
-        groups = _by_device(values)
-    except RecursionError:
-        raise Untunable("an argument is nested too deeply to be copied") from None
-    for device, members in groups.items():
+    for device, members in _by_device(values).items():
         spans = sum(stop - start for start, stop, _ in arrays.overlapping(members))
         largest = max(arrays.spec_of(array).nbytes for array in members)
         needed, free = _COPIES * max(spans, largest), for_device(device).free_memory()
@@ -162,15 +166,18 @@ def _require_memory(values: Mapping[str, Any]) -> None:
             )
 
 
-def _copy(values: Mapping[str, Any]) -> dict[str, Any]:
+def _copy(values: Mapping[str, Any], kept: Mapping[int, Any]) -> dict[str, Any]:
     """Deep-copy the arguments, keeping the strides of their arrays and what those share."""
-    memo: dict[int, Any] = {}
+    memo = dict(kept)
     copies = {}
     name = "an array"
     try:
         groups = _by_device(values)  # Holds the arrays, so that no id in the memo is reused.
         for device, members in groups.items():
             memo.update(zip(map(id, members), for_device(device).clone(members), strict=True))
+            for array in members:
+                if (gradient := verify.gradient_of(array)) is not None:
+                    memo[id(array)].grad = memo[id(gradient)]
         for parameter, value in values.items():
             name = f"the argument {parameter!r}"
             copies[parameter] = copy.deepcopy(value, memo)

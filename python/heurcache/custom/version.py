@@ -1,5 +1,6 @@
 """The default version of an algorithm: a hash of what its body does, wherever it stands."""
 
+import contextlib
 import dis
 import enum
 import functools
@@ -21,6 +22,16 @@ def version_of(*things: Any) -> str:
     """Hash functions and plain values. Comments, docstrings and line numbers do not count."""
     text = "\n".join(part for thing in things for part in _parts(thing))
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:10]
+
+
+def captured(function: Any) -> tuple[Any, ...]:
+    """Return the integers and strings in a closure, by which one factory's functions differ."""
+    values = []
+    for cell in getattr(inspect.unwrap(function), "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            if isinstance(cell.cell_contents, int | str):
+                values.append(cell.cell_contents)
+    return tuple(values)
 
 
 def _parts(thing: Any) -> Iterator[str]:
@@ -48,11 +59,19 @@ def _callable(function: Any) -> Iterator[str]:
         yield from _instructions(code)
         keywords = getattr(function, "__kwdefaults__", None) or {}
         defaults = (*(getattr(function, "__defaults__", None) or ()), *keywords.values())
-        yield from _parts(tuple(value for value in defaults if not callable(value)))
+        yield from _parts(tuple(map(_shallow, defaults)))
     if not inspect.isfunction(function):  # Compiled code: its package's release stands for it.
         module = getattr(function, "__module__", None) or ""
         yield f"{module}.{getattr(function, '__name__', type(function).__name__)}"
         yield str(getattr(sys.modules.get(module.partition(".")[0]), "__version__", ""))
+
+
+def _shallow(default: Any) -> Any:
+    """Return a default as plain values: a function by its name, a list or dict by its items."""
+    if isinstance(default, list | dict):
+        items = default.items() if isinstance(default, dict) else default
+        return tuple(item for item in items if not callable(item))
+    return getattr(default, "__name__", None) if callable(default) else default
 
 
 def _instructions(code: CodeType) -> Iterator[str]:

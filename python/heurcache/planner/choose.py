@@ -208,7 +208,9 @@ class Chooser:
         stand_in = definition.without_batch(task) if task.settings.batch_invariant else task
         if mode == "heuristic" or stand_in is None:
             ordered = constraints.by_heuristic(stand_in or task, algorithms)
-            yield from ((candidate, "heuristic") for candidate in ordered)
+            failed = memory_of(definition).failed
+            yield from ((c, "heuristic") for c in ordered if c not in failed)
+            yield from ((c, "heuristic") for c in ordered if c.name == definition.reference)
         else:
             yield from _learnt(stand_in, algorithms)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _core
-from ..algorithm import Choice, Definition, Task
+from ..algorithm import Candidate, Choice, Definition, Task
 from ..store import Record
 from ..store.record import identity_text
 from .knowledge import Knowledge, uses_store
@@ -45,6 +45,7 @@ class Case:
 
     # Candidates that declined the values of a trial: (name, version) -> the reason.
     declined: dict[tuple[str, str], str] | None = None
+    declines = 0
 
     # For mode="auto": the seconds of one call, of all calls and of tuning, and a paused search.
     typical = 0.0
@@ -79,6 +80,7 @@ class Memory:
         self.tuned = 0.0
         self.churning = False
         self.warned: set[object] = set()
+        self.failed: set[Candidate] = set()
 
     def invalidate(self) -> None:
         """Make every plan that involves this operator, as a sub-operator too, plan again."""

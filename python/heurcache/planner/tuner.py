@@ -15,11 +15,11 @@ from functools import partial
 from typing import Any
 
 from .. import _core
-from ..algorithm import Candidate, Choice, Definition, Task, Untunable
+from ..algorithm import GUESSES, Candidate, Choice, Definition, Task, Untunable
 from ..errors import warn
 from ..store import Outcome, Record
 from ..tuning.measure import Bench
-from ..tuning.search import Entrant, Search
+from ..tuning.search import OUT_OF_TIME, Entrant, Search
 from . import constraints
 from .choose import Chooser, current_outcomes, ranking_of, searches_used_up
 from .memory import Case, case_of, knowledge_of, memory_of, walk
@@ -31,6 +31,9 @@ SHARE = 0.1
 
 # A guess at what a first slice costs beyond its runs: making the trials, and a write to the store.
 _FIRST_SETUP = 0.002
+
+# An algorithm that declines a trial's values is offered this many calls' values, ever more rarely.
+_MAX_DECLINES = 8
 
 _LEASED = "another host is measuring it"
 
@@ -105,7 +108,7 @@ def _drop_guesses(task: Task) -> None:
     for plan in case.live_plans():
         for node in walk(plan.choice):
             same = node.task.settings is task.settings and node.task.problem == task.problem
-            if same and node.origin in ("predicted", "heuristic"):
+            if same and node.origin in GUESSES:
                 plan.stale, plan.countdown = True, 0
 
 
@@ -159,9 +162,11 @@ def _credit(task: Task, case: Case) -> float:
 
 def _price(case: Case) -> float:
     """A slice must set up its trials again, so it waits until it can do at least as much work."""
+    usual = _FIRST_SETUP + 3 * case.typical
     if progress := case.paused:
-        return float(progress.setup + max(progress.setup, progress.next_step))
-    return _FIRST_SETUP + 3 * case.typical
+        setup = min(progress.setup, usual)  # A stall in one set-up must not put off the next.
+        return float(setup + max(setup, progress.next_step))
+    return usual
 
 
 @contextmanager
@@ -189,8 +194,11 @@ def _field(
 ) -> tuple[dict[Candidate, Choice], tuple[Candidate, Outcome] | None]:
     """Return the candidates to measure, and the best of those already ranked."""
     chooser, algorithms = Chooser(), constraints.matching(task)
-    outcomes = current_outcomes(task, ranking_of(task)[0], algorithms)
-    declined = case_of(task).declined or {}
+    case, record = case_of(task), ranking_of(task)[0]
+    outcomes = current_outcomes(task, record, algorithms)
+    retry = task.problem.owner.needs_arguments and case.declines < _MAX_DECLINES
+    declined = {} if retry else case.declined or {}
+    more_time = record is not None and record.spent < task.settings.budget
 
     def accepted(candidate: Candidate) -> Choice | None:
         verdict = chooser.consider(task, candidate)
@@ -201,7 +209,8 @@ def _field(
 
     def is_known(candidate: Candidate) -> bool:
         if outcome := outcomes.get(candidate):
-            return outcome.status != "skipped" or incumbent is not None
+            resumed = more_time and outcome.reason == OUT_OF_TIME
+            return outcome.status != "skipped" or not (incumbent is None or resumed)
         return (candidate.name, constraints.stamp(task, candidate)) in declined
 
     field = {
@@ -264,8 +273,7 @@ def _slice(task: Task, case: Case, arguments: Arguments, credit: float, everythi
             case.invalidate()
             return False
         if _run(task, progress, arguments, credit):
-            _conclude(task, case, progress)
-            return True
+            return _conclude(task, case, progress)
         case.paused = progress
     except Untunable as reason:
         warned = memory_of(task.problem.owner).warned
@@ -283,7 +291,10 @@ def _slice(task: Task, case: Case, arguments: Arguments, credit: float, everythi
 
 
 def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -> bool:
-    """Take steps while the credit lasts, and at least one. Return whether the search is over."""
+    """Take steps while the credit lasts, and for at least as long as setting up took.
+
+    Return whether the search is over.
+    """
     definition: Definition = task.problem.owner
     search, start = progress.search, time.perf_counter()
     trials = definition.trials(task, arguments)
@@ -296,7 +307,8 @@ def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -
             now = time.perf_counter()
             search.spent += now - before
             before = now
-            if taken and now - start + progress.next_step > credit:
+            worthwhile = taken and now - start >= 2 * progress.setup
+            if worthwhile and now - start + progress.next_step > credit:
                 return False
         return True
     finally:
@@ -321,9 +333,21 @@ def _for_trial(task: Task, candidate: Candidate) -> Choice:
     return Chooser().admit(task, candidate, "measured") if tasks else choice
 
 
-def _conclude(task: Task, case: Case, progress: _Progress) -> None:
+def _conclude(task: Task, case: Case, progress: _Progress) -> bool:
+    """Keep what a search has found. Return whether it found anything."""
     definition: Definition = task.problem.owner
     memory, knowledge, search = memory_of(definition), knowledge_of(task), progress.search
+    for entrant in search.entrants if definition.needs_arguments else ():
+        if entrant.candidate.name == definition.reference and entrant.status == "failed":
+            raise Untunable(f"the reference does not repeat its own result ({entrant.reason})")
+    case.declined = {
+        (entrant.candidate.name, entrant.version): entrant.reason or ""
+        for entrant in search.entrants
+        if entrant.status == "declined"
+    }
+    case.declines += bool(case.declined)
+    if len(case.declined) == len(search.entrants):
+        return False
     family, sizes = definition.features(task)
     news = Record(
         knowledge.identity,
@@ -339,11 +363,6 @@ def _conclude(task: Task, case: Case, progress: _Progress) -> None:
     memory.searches += earlier is None or origin != "measured"
     memory.tunings += 1
     case.record, case.obstacle, case.hopeless = news.over(earlier), None, False
-    case.declined = {
-        (entrant.candidate.name, entrant.version): entrant.reason or ""
-        for entrant in search.entrants
-        if entrant.status == "declined"
-    }
     case.invalidate()
     warnings = list(_complaints(task, search.entrants))
     knowledge.save(news, case.record)
@@ -352,6 +371,7 @@ def _conclude(task: Task, case: Case, progress: _Progress) -> None:
         _log.info("measured %s in %.3g s: %s", task.problem, progress.spent, times)
     for message in warnings:
         warn(message)
+    return True
 
 
 def _complaints(task: Task, entrants: Sequence[Entrant]) -> Iterator[str]:
@@ -361,9 +381,11 @@ def _complaints(task: Task, entrants: Sequence[Entrant]) -> Iterator[str]:
         algorithm = entrant.candidate.algorithm
         if entrant.status == "failed":
             _log.info("%s: rejected %s: %s", task.problem, entrant.candidate.name, entrant.reason)
+            if entrant.candidate not in memory.failed:
+                memory.failed.add(entrant.candidate)
+                memory.invalidate()  # Guesses for other problems may be using it.
             if algorithm not in memory.warned:
                 memory.warned.add(algorithm)
-                memory.invalidate()  # Guesses for other problems may be using it.
                 yield f"{operator}: {entrant.candidate.name} is rejected: {entrant.reason}"
         elif algorithm.reproducible and not entrant.reproducible:
             algorithm.reproducible = False

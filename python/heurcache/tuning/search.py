@@ -42,6 +42,7 @@ _DUEL_PAIRS = 40
 _CLEAR_GAIN = 1.3
 
 TOO_SLOW = "too slow"
+OUT_OF_TIME = "not tried: the budget ran out"
 
 
 @dataclass(eq=False)
@@ -70,7 +71,7 @@ class Entrant:
     @property
     def seconds(self) -> float:
         """The mean of the faster half of the samples, which spikes do not reach."""
-        if len(self.samples) < 2:
+        if len(self.samples) < 3:
             return self.best
         return max(statistics.fmean(sorted(self.samples)[: (len(self.samples) + 1) // 2]), 1e-12)
 
@@ -150,7 +151,7 @@ class Search:
         tried = any(e.runs and e.candidate.name != self._reference for e in self.entrants)
         known = self.bench.trials.reference_seconds if is_reference else None
         if self._out_of_time() and tried and known is None:
-            entrant.reason = "not tried: the budget ran out"
+            entrant.reason = OUT_OF_TIME
             return
         if entrant.estimate and entrant.estimate > max(_HOPELESS * leader, _LONG):
             entrant.reason = f"not tried: estimated {entrant.estimate / leader:.0f} times slower"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ Leaves: TypeAlias = list[tuple[str, Any]]
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _ATOMS = (str, bytes, type, type(None), FunctionType, MethodType, ModuleType, np.generic, np.dtype)
 _CHUNK = 1 << 16
+_MAX_PARTS = 2_000_000
 
 
 def on_host(array: Any) -> Array:
@@ -32,31 +34,55 @@ def on_host(array: Any) -> Array:
     return for_device(arrays.spec_of(array).device).to_host(array)
 
 
-def parts(value: Any, path: str, seen: dict[int, Any] | None = None) -> Iterator[tuple[str, Any]]:
+def gradient_of(array: Any) -> Any:
+    return array.grad if getattr(array, "is_leaf", False) else None
+
+
+def parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     """Yield the arrays and plain values within a value, and a marker for each container."""
-    seen = {} if seen is None else seen
-    if isinstance(value, _NUMBERS + _ATOMS):
+    for count, part in enumerate(_parts(value, path, {})):
+        if count > _MAX_PARTS:
+            raise ValueError(f"{path} has more than {_MAX_PARTS} parts")
+        yield part
+
+
+def _parts(value: Any, path: str, seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, _NUMBERS + _ATOMS) or type(value) is object:
         yield path, value
     elif _core.is_array(value):
         yield path, value
         if isinstance(value, np.ma.MaskedArray):
             yield f"{path}.mask", np.ma.getmaskarray(value)
+        if (gradient := gradient_of(value)) is not None:
+            yield f"{path}.grad", gradient
     elif id(value) not in seen:
-        seen[id(value)] = value  # Ancestors only: sharing an item is no part of a value.
+        seen[id(value)] = value
         children = _children(value)
         yield path, value if children is None else f"a {type_name(type(value))}"
         for suffix, child in children or ():
-            yield from parts(child, path + suffix, seen)
-        del seen[id(value)]
+            yield from _parts(child, path + suffix, seen)
+        # Whether two equal lists are one list is no part of a value. Other objects are visited
+        # once, since they can form graphs with countless paths.
+        if isinstance(value, tuple | list | dict):
+            del seen[id(value)]
+
+
+def _is_plain(value: Any) -> bool:
+    """Return whether a value's copy is equal to it and prints alike."""
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_plain, value))
+    return isinstance(value, (*_NUMBERS, *_ATOMS, enum.Enum))
 
 
 def _children(value: Any) -> list[tuple[str, Any]] | None:
     if isinstance(value, tuple | list):
         return [(f"[{place}]", item) for place, item in enumerate(value)]
     if isinstance(value, Mapping):
+        if not all(map(_is_plain, value)):
+            return [(f".items[{place}]", item) for place, item in enumerate(value.items())]
         return sorted(((f"[{key!r}]", item) for key, item in value.items()), key=lambda p: p[0])
-    if isinstance(value, set | frozenset):
-        return None
+    if isinstance(value, set | frozenset):  # Copies of objects lie in another order.
+        return None if all(map(_is_plain, value)) else [(".size", len(value))]
     try:  # Any other object is what pickling would keep of it.
         state = value.__reduce_ex__(4)
     except Exception:
@@ -75,7 +101,8 @@ def leaves(value: Any, path: str) -> Leaves:
             found.append((where, part))
             continue
         kind = np.ndarray if isinstance(part, np.memmap) else type(part)
-        found.append((where, f"a {type_name(kind)}"))
+        tracked = " that requires a gradient" if getattr(part, "requires_grad", False) else ""
+        found.append((where, f"a {type_name(kind)}{tracked}"))
         array = on_host(part)
         if array.dtype.hasobject:
             found += leaves(array.tolist(), where)
@@ -88,7 +115,10 @@ def leaves(value: Any, path: str) -> Leaves:
 
 def proves_nothing(expected: Leaves) -> bool:
     """Return whether there are numbers and all are zero or NaN, which wrong code gives too."""
-    numbers = [np.asarray(v) for _, v in expected if isinstance(v, (np.ndarray, *_NUMBERS))]
+    # Beside an array, a scalar such as its length is no evidence.
+    numbers = [value for _, value in expected if isinstance(value, np.ndarray)] or [
+        np.asarray(value) for _, value in expected if isinstance(value, _NUMBERS)
+    ]
     return bool(numbers) and not any(
         array.dtype.kind in "SUMmO"
         or array.dtype.names

@@ -51,6 +51,7 @@ class Conv2d(Dispatcher):
     ) -> None:
         modes = dict.fromkeys(_POSITIONS, _core.OPERAND)
         super().__init__(definition, _SIGNATURE, modes, parent=conv_bias)
+        self._title = _NAME
         self._weights = Weights(w=_own("w", w), bias=_own("bias", bias), out_dtype=out_dtype)
         options = {
             "stride": stride,
