@@ -120,7 +120,9 @@ class Nvrtc(Compiler):
 
     def compile(self, source: str, architecture: str) -> bytes:
         library, program = self._library, ctypes.c_void_p()
-        words = [word.encode() for word in (*_OPTIONS, f"--gpu-architecture={architecture}")]
+        # Unlike nvcc, NVRTC takes a generic lambda in device code for a host function.
+        own = f"--gpu-architecture={architecture}", "--device-as-default-execution-space"
+        words = [word.encode() for word in (*_OPTIONS, *own)]
         options = (ctypes.c_char_p * len(words))(*words)
         if library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None):
             raise DeviceError("nvrtcCreateProgram failed")
