@@ -20,7 +20,6 @@ import threadpoolctl
 import heurcache as hc
 from heurcache.cli import demo
 
-
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from convolve1d import convolve
 
@@ -52,7 +51,9 @@ def new_shapes():
     """300 convolutions whose shapes hardly recur, in the default mode and by heuristic."""
     w, memory = random(32, 16, 3, 3), random(16 * 200 * 200)
     sizes = rng.integers(100, 201, (300, 2))
-    inputs = [memory[: 16 * height * width].reshape(1, 16, height, width) for height, width in sizes]
+    inputs = [
+        memory[: 16 * height * width].reshape(1, 16, height, width) for height, width in sizes
+    ]
     totals = {"auto": [], "heuristic": []}
     for _ in range(5):
         for mode, times in totals.items():
@@ -169,7 +170,9 @@ def large_space():
     chosen, best = operator.explain(a).chosen, min(medians, key=medians.get)
     times = harness.interleaved({name: calls[name] for name in (chosen, best)}, rounds=41)
     print(f"search {searching:.2f} s: {chosen}; exhaustive {exhaustive:.2f} s: {best}")
-    harness.at_most("200 configurations, chosen / exhaustive best", times[chosen] / times[best], 1.05)
+    harness.at_most(
+        "200 configurations, chosen / exhaustive best", times[chosen] / times[best], 1.05
+    )
     harness.at_most("200 configurations, search time / exhaustive", searching / exhaustive, 0.2)
 
 

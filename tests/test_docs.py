@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support import python
 
 ROOT = Path(__file__).parents[1]

@@ -113,11 +113,9 @@ class Dispatcher(_core.Dispatcher):
             settings = settings.replace(mode="tune", store=store, plan=None)
             task = self._definition.analyse(task.problem, settings)
         subject = tuner.subject_of(task)
-        case = case_of(subject)  # Kept alive until the choice has been read from it.
+        self._last_tuned = case_of(subject)  # No plan may hold it yet, and the report needs it.
         self._tunings += tuner.measure(subject, arguments, everything=True)
-        choice = Chooser(ranked=True).choose(task)
-        del case
-        return choice
+        return Chooser(ranked=True).choose(task)
 
     def _plan(self, task: Task) -> Plan:
         """Return a plan that has yet to be started, and cache its children's on their own."""

@@ -31,13 +31,15 @@ arrays = st.builds(
     st.sampled_from([0, 4, 16, 32]),
 )
 SCALARS = [
-        *(None, True, False, 0, 1, -1, 2**55, 2**55 - 1, -(2**55), 2**64, 2**64 + 1),
-        *(0.5, 1.5, "", "a", "a\0", "b" * 300, "b" * 299 + "c", "\ud800", b"a", b"b", {}, {1: 2}),
-        *(Colour.RED, Colour.BLUE, np.int32(1), np.int64(1), np.int64(2), np.True_, np.float32(1)),
-        *(np.dtype("f4"), np.dtype("f8"), np.float32, np.float64, float),
+    *(None, True, False, 0, 1, -1, 2**55, 2**55 - 1, -(2**55), 2**64, 2**64 + 1),
+    *(0.5, 1.5, "", "a", "a\0", "b" * 300, "b" * 299 + "c", "\ud800", b"a", b"b", {}, {1: 2}),
+    *(Colour.RED, Colour.BLUE, np.int32(1), np.int64(1), np.int64(2), np.True_, np.float32(1)),
+    *(np.dtype("f4"), np.dtype("f8"), np.float32, np.float64, float),
 ]
 values = st.recursive(
-    st.sampled_from(SCALARS) | arrays, lambda inner: st.lists(inner, max_size=2) | st.tuples(inner), max_leaves=3
+    st.sampled_from(SCALARS) | arrays,
+    lambda inner: st.lists(inner, max_size=2) | st.tuples(inner),
+    max_leaves=3,
 )
 
 

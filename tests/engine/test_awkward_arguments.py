@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support import Doubler, candidates, ramp
 
 import heurcache as hc
+from support import Doubler, candidates, ramp
 
 X = ramp(4, 4)
 MISSING = object()
@@ -146,11 +146,11 @@ def test_a_rejected_algorithm_does_not_serve_by_priority(clock):
 
 
 def test_one_stall_does_not_put_off_tuning(clock):
-    double = Doubler(clock, lambda x: 0.15 if x is not X and not stalls else 0.004, fast=0.001)
-    stalls = []
+    stalls = [0.15]  # It hits the first run on a trial's copy.
+    double = Doubler(clock, lambda x: stalls.pop() if x is not X and stalls else 0.004, fast=0.001)
     for _ in range(200):
         double.op(X)
-        stalls += [True] * (clock.now > 0.004 * double.runs["reference"] + 0.1)
+    assert not stalls
     assert double.last == "fast"
 
 

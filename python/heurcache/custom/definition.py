@@ -172,7 +172,8 @@ class FunctionDefinition(Definition):
 def _has_state(value: Any) -> bool:
     """Return whether a key's value stands for an object that a call could change, arrays apart."""
     if type(value) is Opaque:
-        return not issubclass(value.type, float | complex | bytes | np.generic)
+        stateless = float | complex | bytes | np.generic
+        return value.type is not object and not issubclass(value.type, stateless)
     if isinstance(value, tuple | dict):
         return any(map(_has_state, value.values() if isinstance(value, dict) else value))
     return isinstance(value, list)
