@@ -74,7 +74,8 @@ def streams(*modules: str) -> None:
         with own_stream():
             ballast = upload(np.ones((8192, 8192), "f4"))
             for operator, first, second in ((hc.matmul, a, b), (hc.conv_bias, x, w)):
-                expected, source, second = operator(first, second), upload(first), upload(second)
+                expected = operator.using("reference")(first, second)
+                source, second = upload(first), upload(second)
                 out, before = upload(np.zeros_like(expected)), context()
                 for name in operator.algorithms(source, second, out=out):
                     call, late = operator.using(name), library.zeros_like(source)
@@ -98,7 +99,7 @@ def graph() -> None:
     import torch
 
     x, w = whole_numbers(2, 16, 12, 12), whole_numbers(8, 16, 3, 3)
-    expected = hc.conv2d(x, w)
+    expected = hc.conv_bias.using("reference")(x, w)
     source, filters = torch.zeros(x.shape).cuda(), torch.from_numpy(w).cuda()
     hc.matmul(source, source)
     captured, tunings = torch.cuda.CUDAGraph(), hc.conv_bias.cache_info().tunings

@@ -152,7 +152,8 @@ def test_a_full_device_yields_to_the_next_algorithm(monkeypatch):
         raise torch.cuda.OutOfMemoryError("full")
 
     monkeypatch.setattr(torch, "_convolution", full)
-    np.testing.assert_array_equal(get(hc.conv2d(put(A), put(A[:3, :3]))), hc.conv2d(A, A[:3, :3]))
+    expected = hc.conv_bias.using("reference")(A, A[:3, :3])
+    np.testing.assert_array_equal(get(hc.conv2d(put(A), put(A[:3, :3]))), expected)
 
 
 def test_a_users_operator_is_tuned_on_copies():

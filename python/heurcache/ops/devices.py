@@ -4,7 +4,7 @@ That package exports:
 
 - `algorithms(operator)`: its algorithms for `"conv_bias"` or `"matmul"`.
 - `adapt(task)`: the task as its algorithms see it. It raises for what the device cannot do.
-- `call(choice, weights)`: a function like `host.HostCall`, on the caller's own arrays.
+- `call(choice)`: a function like `host.HostCall`, on the caller's own arrays.
 """
 
 from __future__ import annotations
@@ -27,11 +27,11 @@ def package(backend: str) -> Any:
     return import_module(f"{__package__}.{backend}")
 
 
-def call(choice: Choice, weights: Any) -> Callable[..., Any]:
+def call(choice: Choice) -> Callable[..., Any]:
     task: TensorTask = choice.task
     if isinstance(choice.candidate.algorithm, Reference):
         return on_host(task, choice.candidate.algorithm)
-    return package(task.backend.name).call(choice, weights)  # type: ignore[no-any-return]
+    return package(task.backend.name).call(choice)  # type: ignore[no-any-return]
 
 
 def on_host(task: TensorTask, reference: Reference[Any]) -> Callable[..., Any]:

@@ -27,7 +27,7 @@ def build(
     task: TensorTask = choice.task
     fixed = weights.arguments if weights else {}
     if task.backend.name != "cpu":
-        on_device = devices.call(choice, values_of(fixed.get(task.operands[1])))
+        on_device = devices.call(choice)
         return _unwrapping(operator, task, on_device, positions, fixed)
 
     host = HostCall(operator, task, choice.kernel, weights)

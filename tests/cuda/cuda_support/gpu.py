@@ -8,7 +8,12 @@ import pycuda.driver as cuda
 from numpy.lib.array_utils import byte_bounds
 from pycuda.gpuarray import GPUArray
 
+import heurcache as hc
+
 cuda.init()
+
+# Direct sums: the CPU's own choice may be a transform, which rounds even whole numbers.
+on_cpu = hc.conv2d.using("default/reference")
 
 
 @cache

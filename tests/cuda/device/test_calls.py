@@ -14,7 +14,7 @@ from pycuda.compiler import SourceModule
 from pycuda.gpuarray import GPUArray
 
 import heurcache as hc
-from cuda_support.gpu import current, get, put, whole_numbers
+from cuda_support.gpu import current, get, on_cpu, put, whole_numbers
 
 A, B = whole_numbers(20, 24), whole_numbers(24, 12)
 X, W = whole_numbers(2, 8, 9, 9), whole_numbers(8, 8, 3, 3)
@@ -72,7 +72,7 @@ def test_eight_threads_without_a_context_get_right_results(capfd):
 
     with ThreadPoolExecutor(8) as pool:
         for result in pool.map(work, range(8)):
-            np.testing.assert_array_equal(get(result), hc.conv2d(X, W))
+            np.testing.assert_array_equal(get(result), on_cpu(X, W))
     assert capfd.readouterr().err == ""
 
 
@@ -90,7 +90,7 @@ def test_out_may_be_z(side):
     for name in hc.conv_bias.algorithms(put(X), put(w), z=put(X), **options):
         z = put(X)
         hc.conv_bias.using(name)(put(X), put(w), z=z, out=z, **options)
-        np.testing.assert_array_equal(get(z), hc.conv2d(X, w, **options) + X, err_msg=name)
+        np.testing.assert_array_equal(get(z), on_cpu(X, w, **options) + X, err_msg=name)
 
 
 def test_a_strided_out_keeps_what_lies_between_its_elements():
@@ -116,13 +116,13 @@ def test_weights_changed_in_place_are_used_but_a_layer_keeps_its_own():
     layer(x), convolve(x, w)
     with current():
         w.set(-W)
-    np.testing.assert_array_equal(get(convolve(x, w)), -hc.conv2d(X, W))
-    np.testing.assert_array_equal(get(layer(x)), hc.conv2d(X, W))
+    np.testing.assert_array_equal(get(convolve(x, w)), -on_cpu(X, W))
+    np.testing.assert_array_equal(get(layer(x)), on_cpu(X, W))
 
 
 def test_numpy_arrays_stay_on_the_cpu_unless_asked():
     assert "cuda_direct" not in hc.conv_bias.algorithms(X, W)
-    x, expected = X[:, :, ::-1, 1:], hc.conv2d(X[:, :, ::-1, 1:], W, flip=True)
+    x, expected = X[:, :, ::-1, 1:], on_cpu(X[:, :, ::-1, 1:], W, flip=True)
     with hc.settings(device="cuda"):
         names = hc.conv_bias.algorithms(x, W, flip=True)
         assert "cuda_direct" in names

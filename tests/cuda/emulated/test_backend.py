@@ -14,7 +14,7 @@ import pytest
 from pycuda import gpuarray
 
 import heurcache as hc
-from cuda_support.gpu import cuda, current, get, put, whole_numbers
+from cuda_support.gpu import cuda, current, get, on_cpu, put, whole_numbers
 from cuda_support.stand_ins import libcuda
 from heurcache.backends import for_device
 from heurcache.backends.cuda import compiler, diagnose
@@ -144,7 +144,7 @@ def test_an_algorithm_that_runs_out_of_memory_yields_to_the_next(pool, leave_fre
     assert next(row.workspace for row in report.candidates if row.name == report.chosen) > 1000
     leave_free(1000)
     hc.conv_bias(x, w, out=out)
-    np.testing.assert_array_equal(get(out), hc.conv2d(X, W))
+    np.testing.assert_array_equal(get(out), on_cpu(X, W))
 
 
 def test_idle_workspace_is_given_up_for_a_result(pool, leave_free):

@@ -10,7 +10,7 @@ from pycuda.compiler import SourceModule
 
 import heurcache as hc
 from cuda_support import stand_ins
-from cuda_support.gpu import cuda, current, get, put, whole_numbers
+from cuda_support.gpu import cuda, current, get, on_cpu, put, whole_numbers
 from cuda_support.stand_ins import Foreign, captured, new_stream
 
 A, B = whole_numbers(20, 24), whole_numbers(24, 12)
@@ -47,7 +47,7 @@ def test_worker_threads_each_keep_to_their_own_stream(kind, name, side):
 
     with ThreadPoolExecutor(4) as pool:
         for factor, result in enumerate(pool.map(work, range(8))):
-            np.testing.assert_array_equal(result, np.maximum(factor * hc.conv2d(X, w), 0))
+            np.testing.assert_array_equal(result, np.maximum(factor * on_cpu(X, w), 0))
 
 
 def test_an_overlapped_input_is_copied_in_stream_order(kind):
@@ -81,7 +81,7 @@ def test_a_foreign_arrays_stream_is_kept_when_a_sub_operator_gets_views():
         x = Foreign.of(X)
         x.stream = stream
         found = hc.conv_bias.using("cuda_pointwise")(x, put(w), activation="relu")
-    np.testing.assert_array_equal(get(found), np.maximum(hc.conv2d(X, w), 0))
+    np.testing.assert_array_equal(get(found), np.maximum(on_cpu(X, w), 0))
 
 
 def test_tuning_works_on_the_callers_stream(kind):
@@ -103,7 +103,7 @@ def test_nothing_is_measured_during_a_capture_and_the_graph_replays(kind):
         x.write(X[1:])
         replay()
         found = result.read()
-    np.testing.assert_array_equal(found, hc.conv2d(X[1:], W))
+    np.testing.assert_array_equal(found, on_cpu(X[1:], W))
 
 
 def test_a_layer_first_called_in_a_capture_is_right_before_any_replay(kind):
@@ -111,9 +111,9 @@ def test_a_layer_first_called_in_a_capture_is_right_before_any_replay(kind):
         x, layer = kind.of(X), hc.Conv2d(kind.of(W)).using("implicit_gemm")
         with captured() as replay:
             recorded = layer(x)
-        np.testing.assert_array_equal(layer(x).read(), hc.conv2d(X, W))
+        np.testing.assert_array_equal(layer(x).read(), on_cpu(X, W))
         replay()
-        np.testing.assert_array_equal(recorded.read(), hc.conv2d(X, W))
+        np.testing.assert_array_equal(recorded.read(), on_cpu(X, W))
 
 
 def test_a_graph_keeps_the_scales_that_it_was_captured_with(kind):

@@ -32,8 +32,8 @@ class ArrayKernel(NamedTuple):
     run: Call
 
 
-def call(choice: Choice, weights: Any) -> Call:
-    """Return a call of the choice. A layer passes its `weights` to each call as well."""
+def call(choice: Choice) -> Call:
+    """Return a call of the choice. A layer has its own, which packs its weights at first use."""
     task, kernel = choice.task, choice.kernel
     if isinstance(kernel, DeviceKernel):
         on_device = by_address(task, kernel)
