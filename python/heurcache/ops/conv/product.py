@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ...algorithm import Choice
+from ...backends.cpu import blas
 from ...problem import Problem, TensorSpec, contiguous_strides
 from ..matmul.operator import matmul
 from ..memory import viewer
@@ -64,9 +67,20 @@ class Product:
         a, b = (self._windows, self._filters) if self._last else (self._filters, self._windows)
         return matmul.problem(a, b, out=self._out)
 
+    def _among_native_layers(self) -> bool:
+        return self._task.packed and self._task.types.accumulator == np.float32
+
     def bind(self, child: Choice) -> Callable[[Array, Array, Array], Any]:
         """Return a function of the windows, the filters and a tile of `out`."""
         run, last, shape = child.runner, self._last, self._out.shape
+        if (
+            self._among_native_layers()
+            and child.candidate.name == "blas"
+            and child.origin != "pinned"
+        ):
+            # The BLAS's threads would spin on through the next layers and halve their speed, which
+            # no trial of this one shows.
+            run = blas.limited(run, self._task.settings.replace(threads=1))
         view_windows = viewer(self._x or self._windows, self._windows)
         view_filters = viewer(self._task.w, self._filters)
         windows_shape, unfolded = self._windows.shape, self._x is None
