@@ -206,15 +206,15 @@ cdef Key new_key(const uint64_t* words, Py_ssize_t count, uint64_t last, list he
     return key
 
 
-def key_of(tuple values not None, dict keywords not None):
-    """Return the key of a call that belongs to no operator."""
+def key_of(tuple values not None, dict keywords not None, bint by_value=False):
+    """Return the key of a call that belongs to no operator. `by_value` is as under `key=`."""
     cdef Words words
     cdef list held = []
     cdef Key key
     words_open(&words)
     try:
         words_add(&words, 0)
-        described = add_value(&words, held, values, False, 0)
+        described = add_value(&words, held, values, by_value, 0)
         described += (add_keywords(&words, held, keywords),)
         key = new_key(words.data, words.count, 0, held)
     except (OverflowError, TypeError) as error:

@@ -87,7 +87,7 @@ def _default_fits(problem: Problem, parameter: Parameter) -> bool:
     mode = problem.owner.modes.get(parameter.name)
     try:
         counted = mode(parameter.default) if mode else parameter.default
-        (value,) = _core.key_of((counted,), None, bool(mode)).values()
+        (value,) = _core.key_of((counted,), {}, bool(mode)).values()
     except Exception:
         return False
     return bool(to_json(value) == to_json(problem.values[parameter.name]))

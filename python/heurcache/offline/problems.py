@@ -161,7 +161,7 @@ def _as_keyed(value: Any, parameter: Parameter, by_value: bool) -> Any:
         if not isinstance(value, dict):
             raise ArgumentError(f'{parameter.name} is {brief(value)}; expected {{"dict": {{...}}}}')
         return _core.key_of((), value).values()[-1]
-    return _core.key_of((value,), None, by_value).values()[0]
+    return _core.key_of((value,), {}, by_value).values()[0]
 
 
 def _tidied(name: str, value: Any) -> Any:
