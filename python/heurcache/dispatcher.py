@@ -12,7 +12,7 @@ from typing import Any
 from . import _core
 from .algorithm import GUESSES, Choice, Definition, Runner, Task
 from .errors import ArgumentTypeError, Decline, NoAlgorithmError, PlanError, bad_argument
-from .planner import explain, tuner
+from .planner import explain, staleness, tuner
 from .planner.choose import Chooser, Excluded, acting_mode, core_of, next_best, ranking_of
 from .planner.memory import Plan, case_of, memory_of, walk
 from .planner.pins import path_of
@@ -233,6 +233,8 @@ class Dispatcher(_core.Dispatcher):
 
     def _start(self, plan: Plan) -> None:
         choice, settings = plan.choice, plan.choice.task.settings
+        if settings.mode == "frozen" and settings.plan is not None:
+            staleness.warn_if_stale(choice, settings.plan)
         guessed = choice.origin in GUESSES
         if guessed and settings.on_miss == "error" and acting_mode(choice.task) == "frozen":
             raise PlanError(

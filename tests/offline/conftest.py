@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -57,4 +58,7 @@ def shell(tmp_path, monkeypatch, capsys):
     folder = tmp_path / "project"
     folder.mkdir()
     monkeypatch.chdir(folder)
-    return Shell(folder, capsys)
+    # A test run in the background ignores SIGINT, and its children would too.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield Shell(folder, capsys)
+    signal.signal(signal.SIGINT, inherited)

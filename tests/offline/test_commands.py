@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import socket
 from dataclasses import replace
@@ -189,3 +190,32 @@ def test_a_password_reaches_no_output(shell, command, url):
         url = url.replace("SERVER", f"127.0.0.1:{closed.getsockname()[1]}")
         shell.call(command.replace("URL", url), code=0 if "info" in command else 2)
     assert "hunter2" not in shell.out + shell.err
+
+
+def test_a_merge_of_nothing_fails_and_writes_no_plan(shell):
+    shell.call(f"merge {FIXTURE} --operator absent -o plan.json", code=1)
+    assert not (shell.folder / "plan.json").exists()
+
+
+@pytest.mark.parametrize("command", ["export --store s.db", f"merge {FIXTURE}", "report"])
+def test_an_output_never_replaces_a_workload_a_store_or_a_newer_plan(shell, command):
+    shell.call(f"import {FIXTURE} --store s.db")
+    shell.workload(("matmul", {"a": "float32[2,2]", "b": "float32[2,2]"}))
+    shell.write("newer.json", '{"format": 2, "machines": []}')
+    for path in list(shell.folder.iterdir()):
+        before = path.read_bytes()
+        shell.call(f"{command} -o {path.name}", code=2)
+        assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("command", ["show --store", "show", "prune", "export -o p.json --store"])
+def test_a_damaged_store_is_named_in_the_error(shell, command):
+    shell.write("broken.db", "SQLite format 3\0" + "x" * 200)
+    shell.call(f"{command} broken.db", code=2)
+    assert re.search(r"the store \S*broken.db has a fault", shell.err)
+
+
+def test_tuning_fails_if_its_results_have_nowhere_to_go(shell):
+    shell.workload(("matmul", {"a": "float32[2,2]", "b": "float32[2,2]"}))
+    shell.call("tune work.jsonl --budget 0.1ms --store work.jsonl/store.db", code=2)
+    assert "store.db" in shell.err

@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import io
 import os
-import sqlite3
 import sys
 import textwrap
 import warnings
@@ -22,7 +21,7 @@ from typing import NoReturn
 from .. import __version__
 from ..errors import Error, HeurcacheWarning
 from ..offline.modules import import_modules
-from ..settings import configure
+from ..settings import configure, current
 from . import common
 
 COMMANDS = [
@@ -47,7 +46,7 @@ HEURCACHE_PLAN=plan.json HEURCACHE_MODE=frozen python app.py
 """
 _EXIT_CODES = """exit codes:
   0  success
-  1  a check failed, or a problem could not be tuned
+  1  a check failed, a problem could not be tuned, or there was nothing to write
   2  a wrong argument, or a file, store or module that cannot be used
   130  interrupted"""
 
@@ -72,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except BrokenPipeError:  # As under `| head`. Python would complain again on its way out.
             os.dup2(os.open(os.devnull, os.O_WRONLY), options.stdout.fileno())
             return common.OK
-        except (Error, OSError, sqlite3.Error) as error:
+        except (Error, OSError) as error:
             message = str(error)
             if isinstance(error, OSError) and error.filename:
                 message = f"{error.filename}: {error.strerror}"
@@ -88,7 +87,8 @@ def _run(options: argparse.Namespace) -> int:
     configure(**neutral)
     import_modules(options.imports)
     configure(**neutral, **({"store": options.store} if options.store else {}))
-    return int(options.run(options))
+    with common.using_store(current().store):
+        return int(options.run(options))
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import json
 import re
+import sqlite3
 import sys
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
+from ..errors import Error
 from ..settings import parse_seconds
+from ..store import StoreError, label_of
 
 OK, FAILED, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
 
@@ -23,6 +27,15 @@ _UNBOUNDED = 100_000
 def redact(text: str) -> str:
     """Remove the credentials and the query from each URL in a text."""
     return re.sub(r"(:/+[^\s?]*)\?\S*", r"\1", re.sub(r"(?<=:/)(/?).*@", r"\1", text))
+
+
+@contextmanager
+def using_store(location: str | None) -> Iterator[None]:
+    """Name the store in its faults, whose own messages do not."""
+    try:
+        yield
+    except (StoreError, sqlite3.Error) as error:
+        raise Error(f"the store {label_of(location)} has a fault: {error}") from error
 
 
 def printable(text: object) -> str:

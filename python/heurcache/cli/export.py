@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from . import common, records
+from . import records
 
 EXAMPLES = """
 heurcache export -o plan.json
@@ -16,8 +16,4 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    if found := records.filtered(options, records.load([])):
-        return records.save(options, found)
-    data = {"output": None, "problems": 0, "machines": 0}
-    common.print_result(options, data, "the store has nothing to export")
-    return common.FAILED
+    return records.save(options, records.filtered(options, records.load([])))

@@ -9,10 +9,9 @@ import time
 from argparse import ArgumentParser, Namespace
 
 from ..offline.audit import without_stale
-from ..store import Store, open_store
+from ..settings import current
 from ..store.plan import name_of, read_plan, write_plan
-from ..store.sqlite import SqliteStore
-from ..store.transfer import is_sqlite, stored_records
+from ..store.transfer import store_at, stored_records
 from . import common, records
 
 EXAMPLES = """
@@ -35,7 +34,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    store = _store(options.source)
+    with common.using_store(options.source or current().store):
+        return _prune(options)
+
+
+def _prune(options: Namespace) -> int:
+    store = store_at(options.source) if options.source else records.the_store()
     everything = stored_records(store) if store else read_plan(options.source)
     chosen = records.filtered(options, everything)
     if aged := options.older_than is not None:
@@ -62,11 +66,3 @@ def run(options: Namespace) -> int:
     )
     common.print_result(options, data | {"dry_run": options.dry_run}, text)
     return common.OK
-
-
-def _store(source: str | None) -> Store | None:
-    if source is None:
-        return records.the_store()
-    if "://" in source:
-        return open_store(source)
-    return SqliteStore(source) if is_sqlite(source) else None

@@ -8,11 +8,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, FileFormatError
 from ..report import format_bytes, format_seconds
 from ..settings import current
 from ..store import Outcome, Record, Store, machines, open_store
-from ..store.plan import write_plan
+from ..store.plan import read_plan, write_plan
 from ..store.transfer import combined, load_records
 from . import common
 
@@ -28,7 +28,23 @@ def load(sources: Sequence[str]) -> list[Record]:
     """Return the records of plans and stores as one set; with none named, those of the store."""
     if not sources:  # As calls open it: it may not exist yet, or be one file for each host.
         return [] if current().store == "none" else combined(the_store().records())
-    return combined(record for source in sources for record in load_records(source))
+    found = []
+    for source in sources:
+        with common.using_store(source):
+            found += load_records(source)
+    return combined(found)
+
+
+def planned(output: str | None) -> list[Record]:
+    """Return the plan at an output path. Raise for any other file, which would be lost."""
+    if not (output and os.path.isfile(output) and os.path.getsize(output)):
+        return []
+    try:
+        return read_plan(output)
+    except FileFormatError as error:
+        raise ArgumentError(
+            f"the output is no plan of this release, so it is kept: {error}"
+        ) from None
 
 
 def add_filters(parser: ArgumentParser) -> None:
@@ -50,7 +66,12 @@ def filtered(options: Namespace, records: Iterable[Record]) -> list[Record]:
 
 
 def save(options: Namespace, records: Sequence[Record]) -> int:
-    """Write the plan that --output names, and say so."""
+    """Write the plan that --output names, and say so. An empty plan would serve no machine."""
+    planned(options.output)
+    if not records:
+        nothing = {"output": None, "problems": 0, "machines": 0}
+        common.print_result(options, nothing, "there is nothing to write")
+        return common.FAILED
     write_plan(options.output, records)
     count = len({record.identity for record in records})
     summary = f"{common.counted(len(records), 'problem')} on {common.counted(count, 'machine')}"

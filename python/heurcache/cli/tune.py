@@ -25,8 +25,8 @@ from ..offline import schedule
 from ..offline.isolation import Job, Result
 from ..report import format_seconds
 from ..settings import current, parse_settings
-from ..store import Record, guarded_store
-from ..store.plan import read_plan, write_plan
+from ..store import guarded_store
+from ..store.plan import write_plan
 from ..store.transfer import file_into
 from ..store.values import describe
 from ..store.workload import Entry, read_workload
@@ -81,11 +81,12 @@ def run(options: Namespace) -> int:
         imports=tuple(options.imports),
         timeout=options.timeout or min(max(options.budget / 4, 10), 30),
         store=location,
-        plan=output if _planned(output) else None,
+        plan=output if records.planned(output) else None,
         force=options.force,
     )
 
-    store, results = guarded_store(location), {}
+    # With no plan to write, results that the store cannot take would be lost.
+    store, results = guarded_store(location) if output else records.the_store(), {}
     assert store
     with closing(_results(options, work, job)) as stream:  # type: ignore[type-var]
         for result in _with_progress(stream, len(work)):
@@ -96,17 +97,13 @@ def run(options: Namespace) -> int:
     found = [record for result in results.values() for record in result.records]
     if output and found:
         # Read again: another machine may have added to it meanwhile.
-        write_plan(output, [*_planned(output), *found])
+        write_plan(output, [*records.planned(output), *found])
     if journal:
         with suppress(FileNotFoundError):
             os.remove(journal)
     counts = Counter(result.status for result in ordered)
     _summarise(options, ordered, counts, options.output if found else None)
     return common.FAILED if counts["failed"] or (output and not found) else common.OK
-
-
-def _planned(path: str | None) -> list[Record]:
-    return read_plan(path) if path and os.path.isfile(path) and os.path.getsize(path) else []
 
 
 def _entries(options: Namespace) -> list[Entry]:

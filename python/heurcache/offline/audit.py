@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..algorithm import Task
 from ..errors import DeviceError, Error
-from ..planner import tuner
+from ..planner import staleness, tuner
 from ..planner.choose import Chooser
 from ..planner.memory import knowledge_of, walk
 from ..settings import current, settings
@@ -50,16 +50,8 @@ def stale_outcomes(record: Record) -> dict[Outcome, str]:
         definition.load("cpu" if machines.is_cpu(record.identity) else "cuda")
     except (ImportError, DeviceError):
         return {}
-    basis = f"+{definition.basis}" if definition.basis else ""
-    versions: dict[str, set[str]] = {}
-    for algorithm in definition.kernels.keys:
-        for candidate in algorithm.candidates:
-            versions.setdefault(candidate.name, set()).add(algorithm.version + basis)
-    return {
-        outcome: "has changed" if outcome.name in versions else "no longer exists"
-        for outcome in record.outcomes
-        if outcome.version not in versions.get(outcome.name, ())
-    }
+    named = {(outcome.name, outcome.version): outcome for outcome in record.outcomes}
+    return {named[key]: fate for key, fate in staleness.stale(definition, named).items()}
 
 
 def without_stale(record: Record) -> Record:

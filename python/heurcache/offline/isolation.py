@@ -15,10 +15,8 @@ from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from typing import Any, Literal, Self
 
-from ..store import Record
+from ..store.record import Name, Record
 from ..store.workload import Entry
-
-Name = tuple[str, str, str]
 
 # For imports, generators and references, which get this many times the time of a candidate.
 SETUP_FACTOR = 10
@@ -100,7 +98,7 @@ class Worker:
                 )
             if culprit is None:
                 return Result(entry, "failed", reason=f"the worker {cause} outside any candidate")
-            name, (outcome,) = _name(culprit), culprit.outcomes
+            name, (outcome,) = culprit.name, culprit.outcomes
             if blamed.setdefault((name, outcome.name), culprit) is not culprit:
                 return Result(entry, "failed", reason=f"{outcome.name} {cause}")
             failure = replace(culprit, outcomes=(replace(outcome, reason=cause),))
@@ -117,7 +115,7 @@ class Worker:
             message = self._connection.recv()
             if isinstance(message, Result):
                 return message
-            self._news[_name(message)] = message
+            self._news[message.name] = message
 
     def _start(self) -> subprocess.Popen[bytes]:
         ours, theirs = socket.socketpair()
@@ -157,7 +155,3 @@ class Worker:
         if code is not None and code < 0:
             return f"crashed: {signal.strsignal(-code)} (signal {-code})", culprit
         return f"crashed: exit code {code}", culprit
-
-
-def _name(record: Record) -> Name:
-    return record.identity, record.operator, record.problem

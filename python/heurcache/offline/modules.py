@@ -4,8 +4,11 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from types import ModuleType
 
 from ..errors import ArgumentError
+
+imported: list[ModuleType] = []
 
 
 def import_modules(names: Iterable[str]) -> None:
@@ -17,8 +20,12 @@ def import_modules(names: Iterable[str]) -> None:
         if folder not in sys.path:
             sys.path.insert(0, folder)
         try:
-            import_module(name)
+            module = import_module(name)
         except (Exception, SystemExit) as error:
             raise ArgumentError(
                 f"cannot import {given}: {type(error).__name__}: {error}"
             ) from error
+        found = getattr(module, "__file__", None) or "a built-in module"
+        if given.endswith(".py") and os.path.realpath(found) != os.path.realpath(given):
+            raise ArgumentError(f"cannot import {given}: the name {name!r} is taken by {found}")
+        imported.append(module)

@@ -31,10 +31,11 @@ from ..settings import configure, current, settings
 from ..store import Outcome, Record, Source, Store
 from ..store.base import Verdicts, add_verdicts, verdicts_of
 from ..store.plan import PlanFile, read_plan
+from ..store.record import Name
 from ..store.workload import Entry
 from . import audit
 from .inputs import ADVICE, arguments_for
-from .isolation import SETUP_FACTOR, Job, Name, Result
+from .isolation import SETUP_FACTOR, Job, Result
 from .modules import import_modules
 
 _LONGEST_ALARM = 1e8
@@ -63,7 +64,7 @@ class _Relay(Store):
 
     def put(self, records: Iterable[Record]) -> None:
         for record in records:
-            name = record.identity, record.operator, record.problem
+            name = record.name
             self.used[name] = self._news[name] = record.over(self.get(*name))
             self._parent.send(self._news[name])
 
@@ -84,7 +85,7 @@ class _Relay(Store):
 
     def delete(self, records: Iterable[Record]) -> None:
         for record in records:
-            self._news.pop((record.identity, record.operator, record.problem), None)
+            self._news.pop(record.name, None)
 
 
 class _Watch:

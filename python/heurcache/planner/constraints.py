@@ -78,5 +78,8 @@ def by_heuristic(task: Task, algorithms: Iterable[Algorithm]) -> dict[Candidate,
 
 def stamp(task: Task, candidate: Candidate) -> str:
     """Return the version under which a candidate's outcomes are stored."""
-    basis = task.problem.owner.basis
-    return f"{candidate.algorithm.version}+{basis}" if basis else candidate.algorithm.version
+    return stamp_of(task.problem.owner, candidate.algorithm)
+
+
+def stamp_of(definition: Definition, algorithm: Algorithm) -> str:
+    return f"{algorithm.version}+{definition.basis}" if definition.basis else algorithm.version

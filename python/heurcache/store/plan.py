@@ -14,7 +14,7 @@ from typing import Any
 from ..errors import FileFormatError, PlanError
 from . import machines, text
 from .base import Source, Verdicts, add_verdicts, verdicts_of
-from .record import Outcome, Record, identity_text
+from .record import Name, Outcome, Record, identity_text
 from .text import Malformed, inside
 from .values import clean_arguments, problem_text, unordered
 
@@ -22,10 +22,9 @@ FORMAT = 1
 MAX_BYTES = 256 << 20
 _LATEST = 1e11
 
-Name = tuple[str, str, str]
-
 
 def name_of(record: Record) -> Name:
+    """Return the name by which a plan knows a record, whatever the order of its arguments."""
     return record.identity, record.operator, unordered(record.problem)
 
 

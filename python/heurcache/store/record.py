@@ -14,6 +14,9 @@ MARGIN = 1.05
 # What reading a malformed record's JSON may raise.
 MALFORMED = (ValueError, TypeError, KeyError, OverflowError, RecursionError)
 
+# An identity, an operator and a problem.
+Name = tuple[str, str, str]
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -72,6 +75,10 @@ class Record:
     outcomes: tuple[Outcome, ...]
     spent: float = 0.0
     updated: float = 0.0
+
+    @property
+    def name(self) -> Name:
+        return self.identity, self.operator, self.problem
 
     @property
     def scale(self) -> float:

@@ -8,18 +8,22 @@ from dataclasses import replace
 
 from . import open_store
 from .base import Store, StoreError
-from .plan import Name, name_of, read_plan
-from .record import Record
+from .plan import name_of, read_plan
+from .record import Name, Record
 from .sqlite import SqliteStore
 
 
-def load_records(location: str | None) -> list[Record]:
-    """Return all that a plan file, a SQLite file, a URL or (for None) the default store holds."""
-    if location is None or "://" in location:
-        return stored_records(open_store(location))
-    if location == "none":
-        return []
-    return stored_records(SqliteStore(location)) if is_sqlite(location) else read_plan(location)
+def load_records(source: str) -> list[Record]:
+    """Return all that a plan file, a SQLite file or a URL holds."""
+    store = store_at(source)
+    return stored_records(store) if store else read_plan(source)
+
+
+def store_at(source: str) -> Store | None:
+    """Return the store that a source names, or None if it should be a plan file."""
+    if "://" in source:
+        return open_store(source)
+    return SqliteStore(source) if is_sqlite(source) else None
 
 
 def stored_records(store: Store) -> list[Record]:
@@ -49,7 +53,7 @@ def file_into(store: Store, records: Iterable[Record]) -> int:
     """Add whole records, but for those that the store has in a form as new. Return how many."""
     news = []
     for record in records:
-        stored = store.get(record.identity, record.operator, record.problem)
+        stored = store.get(*record.name)
         # Plan files keep times to the millisecond.
         if stored is None or record.updated > stored.updated + 1e-3:
             counted = stored.spent if stored else 0.0

@@ -1,0 +1,54 @@
+"""Stored outcomes of algorithms that have since changed or gone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..algorithm import Choice, Definition, Task
+from ..errors import warn
+from .choose import ranking_of
+from .constraints import stamp_of
+from .memory import knowledge_of, walk
+
+_warned: set[str] = set()
+
+
+def stale(definition: Definition, stored: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
+    """Return what has become of each stored name and version that is no longer a candidate's."""
+    versions: dict[str, set[str]] = {}
+    for algorithm in list(definition.kernels.keys):
+        for candidate in algorithm.candidates:
+            versions.setdefault(candidate.name, set()).add(stamp_of(definition, algorithm))
+    return {
+        (name, version): "has changed" if name in versions else "no longer exists"
+        for name, version in stored
+        if version not in versions.get(name, ())
+    }
+
+
+def warn_if_stale(choice: Choice, plan: str) -> None:
+    """Say, once for each plan file, that a frozen choice was made without some of its results."""
+    if plan in _warned:
+        return
+    for node in walk(choice):
+        if node.origin == "pinned" or node.task.empty:
+            continue
+        for (name, _), fate in _ignored(node.task).items():
+            _warned.add(plan)
+            warn(
+                f"the plan {plan} is stale: {name!r} of {node.task.problem.operator} {fate}, so its"
+                " results are ignored. Run `heurcache tune` again, with the minor version of"
+                " Python that is deployed; `heurcache check` lists all that is stale"
+            )
+            return
+
+
+def _ignored(task: Task) -> dict[tuple[str, str], str]:
+    definition = task.problem.owner
+    if record := ranking_of(task)[0]:
+        return stale(definition, ((o.name, o.version) for o in record.outcomes))
+    # A prediction misses only the candidates of which the plan has no current result at all.
+    judged = knowledge_of(task).verdicts().keys()
+    found = stale(definition, judged)
+    current = {name for name, _ in judged - found.keys()}
+    return {key: fate for key, fate in found.items() if key[0] not in current}
