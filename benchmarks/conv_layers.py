@@ -5,10 +5,8 @@ from functools import partial
 
 import numpy as np
 from contest import Result, contest, judge_heuristic, session, show
-from conv_peers import Layer, Work, layouts
-from harness import at_least, geomean, interleaved, versions
-
-import heurcache as hc
+from conv_peers import Layer, Work, better_input
+from harness import at_least, geomean, versions
 
 
 def resnet50() -> list[Layer]:
@@ -74,12 +72,7 @@ NETWORKS = {"ResNet-50": resnet50(), "VGG-16": vgg16(), "MobileNetV2": mobilenet
 
 def run(layer: Layer, threads: int) -> Result:
     work = Work(layer, 1, threads)
-    # Tuning both layouts would double the run, so the heuristic's times choose between them.
-    inputs = dict(zip(("first", "last"), layouts(work.x), strict=True))
-    with hc.settings(mode="heuristic"):
-        calls = {name: partial(work.ours, x) for name, x in inputs.items()}
-        times = interleaved(calls, rounds=3, burst=0.001)
-    x = inputs[min(times, key=times.__getitem__)]
+    x = better_input(work)
     check = partial(np.testing.assert_allclose, desired=work.expected, atol=1e-3)
     return contest(str(layer), work.ours, lambda f: f(x), check, work.peers(), threads)
 

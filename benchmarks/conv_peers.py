@@ -63,7 +63,7 @@ class Work:
         self.expected = next(pytorch(self)).call().numpy()
         self.ours = hc.Conv2d(self.w, self.bias, self.stride, self.padding, groups=self.groups)
 
-    def fastest(self, variants: Iterator[Variant]) -> Callable[[], Any]:
+    def fastest(self, variants: Iterator[Variant]) -> Any:
         """Check every variant's result, and return the fastest one's call."""
         calls = {}
         for index, (call, read) in enumerate(variants):
@@ -81,14 +81,16 @@ class Work:
         return {name: self.fastest(library(self)) for name, library in libraries.items()}
 
 
-def layouts(x: Any) -> list[Any]:
-    """Return `x` stored channels-first and channels-last."""
-    return [x, np.ascontiguousarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)]
+def better_input(work: Work) -> Any:
+    """Return `x` in heurcache's faster layout. Tuning both would double the run, so the heuristic's
+    times choose between them."""
+    last = np.ascontiguousarray(work.x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+    with hc.settings(mode="heuristic"):
+        return work.fastest(Variant(partial(work.ours, x)) for x in (work.x, last)).args[0]
 
 
 def heurcache(work: Work) -> Iterator[Variant]:
-    for x in layouts(work.x):
-        yield Variant(partial(work.ours, x))
+    yield Variant(partial(work.ours, better_input(work)))
 
 
 def pytorch(work: Work) -> Iterator[Variant]:
