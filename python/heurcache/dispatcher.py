@@ -12,8 +12,9 @@ from typing import Any
 from . import _core
 from .algorithm import GUESSES, Choice, Definition, Runner, Task
 from .errors import ArgumentTypeError, Decline, NoAlgorithmError, PlanError, bad_argument
-from .planner import explain, staleness, tuner
+from .planner import explain, pacing, staleness, tuner
 from .planner.choose import Chooser, Excluded, acting_mode, core_of, next_best, ranking_of
+from .planner.due import is_due, subject_in, subject_of
 from .planner.memory import Plan, case_of, memory_of, walk
 from .planner.pins import path_of
 from .problem import Problem
@@ -39,6 +40,7 @@ class Dispatcher(_core.Dispatcher):
     """
 
     _pin = ""
+    _title: str
 
     def __init__(
         self,
@@ -112,7 +114,7 @@ class Dispatcher(_core.Dispatcher):
             store = settings.store if settings.mode in ("auto", "tune") else "none"
             settings = settings.replace(mode="tune", store=store, plan=None)
             task = self._definition.analyse(task.problem, settings)
-        subject = tuner.subject_of(task)
+        subject = subject_of(task)
         self._last_tuned = case_of(subject)  # No plan may hold it yet, and the report needs it.
         self._tunings += tuner.measure(subject, arguments, everything=True)
         return Chooser(ranked=True).choose(task)
@@ -159,20 +161,20 @@ class Dispatcher(_core.Dispatcher):
             return self._serve(*self._task(arguments), arguments, plan.interval)
         calls = plan.interval + 1
         plan.review_after(calls)  # Other threads go on while this one measures.
-        task = tuner.subject_in(plan.choice)
+        task = subject_in(plan.choice)
         if task.backend.busy([value for value in arguments if _core.is_array(value)]):
             return self._run(plan, arguments)
         # The slice comes first: the call may change its arguments.
-        self._tunings += tuner.advance(task, arguments)
+        self._tunings += pacing.advance(task, arguments)
         if plan.stale:
             return self._serve(*self._task(arguments), arguments)
         seconds, result = task.backend.time(lambda: self._run(plan, arguments), 1)
-        tuner.account(task, calls, seconds)
-        wait = min(max(tuner.calls_until_paid(task), 0), 4 * calls, _MAX_INTERVAL)
+        pacing.account(task, calls, seconds)
+        wait = min(max(pacing.calls_until_paid(task), 0), 4 * calls, _MAX_INTERVAL)
         case = case_of(task)
         if case.obstacle:  # Trying again at once would meet the same obstacle.
             wait = min(2 * calls, _MAX_INTERVAL)
-        plan.review_after(int(wait) if case.paused or tuner.is_due(task) else -1)
+        plan.review_after(int(wait) if case.paused or is_due(task) else -1)
         return result
 
     def _failed(self, plan: Plan, arguments: Arguments, error: Exception) -> Any:
@@ -180,7 +182,7 @@ class Dispatcher(_core.Dispatcher):
         repeatable = self._definition.can_repeat(choice.task)
         if not isinstance(error, Decline | MemoryError):
             # A guess has raised. A check shows whether it or the input is at fault.
-            self._tunings += tuner.measure(tuner.subject_in(choice), arguments)
+            self._tunings += tuner.measure(subject_in(choice), arguments)
             if not (plan.stale and repeatable):
                 raise error
             return self._serve(*self._task(arguments), arguments)
@@ -214,14 +216,14 @@ class Dispatcher(_core.Dispatcher):
         learning = acting_mode(task) in ("auto", "tune") and core.origin != "pinned"
         review = -1
         if learning:
-            subject = tuner.subject_in(plan.choice)
+            subject = subject_in(plan.choice)
             at_once = self._measures_at_once(task)
             if at_once:
                 self._tunings += tuner.measure(subject, arguments)
                 plan = self._plan(task) if plan.stale else plan
             # With no ranking, a built-in's problem is surely due, and asking would only cost time.
             sure = not (at_once or self._definition.needs_arguments or ranking_of(subject)[0])
-            if sure or tuner.is_due(subject):
+            if sure or is_due(subject):
                 # Other values may allow what these did not: try again, ever less often.
                 review = min(2 * max(waited, 0), 1024) + (waited >= 0) if at_once else _FIRST_REVIEW
             guessed = core_of(plan.choice)

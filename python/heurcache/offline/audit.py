@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 from ..algorithm import Task
 from ..errors import DeviceError, Error
-from ..planner import staleness, tuner
+from ..planner import staleness
 from ..planner.choose import Chooser
+from ..planner.due import pending, subject_of
 from ..planner.memory import knowledge_of, walk
 from ..settings import current, settings
 from ..store import Outcome, Record, machines
@@ -36,7 +37,7 @@ def subject(entry: Entry) -> Task:
     """
     problem, asked = pose(entry), current()
     relaxed = asked.replace(reproducible=False, batch_invariant=False)
-    task = tuner.subject_of(problem.owner.analyse(problem, relaxed))
+    task = subject_of(problem.owner.analyse(problem, relaxed))
     stand_in: Task | None = (
         task.problem.owner.without_batch(task) if asked.batch_invariant else None
     )
@@ -113,7 +114,7 @@ def _gaps(entry: Entry, path: str, plan: PlanFile, *, whole: bool) -> Iterator[F
         with settings(**entry.settings, mode="frozen", plan=path, max_searches=None):
             task = subject(entry)
             nodes = walk(Chooser().choose(task)) if whole and not task.empty else ()
-            for part in {task: None} | {tuner.subject_of(node.task): None for node in nodes}:
+            for part in {task: None} | {subject_of(node.task): None for node in nodes}:
                 if part.empty:
                     continue
                 which = "it" if part is task else f"its sub-problem {part.problem}"
@@ -122,7 +123,7 @@ def _gaps(entry: Entry, path: str, plan: PlanFile, *, whole: bool) -> Iterator[F
                     if whole:
                         yield Finding("incomplete", str(entry), f"{which} is not in the plan")
                         return
-                elif not stale_outcomes(record) and (new := tuner.pending(part)):
+                elif not stale_outcomes(record) and (new := pending(part)):
                     names = ", ".join({candidate.algorithm.name: None for candidate in new})
                     yield Finding("stale", str(entry), f"{which} was never measured with {names}")
     except Error as error:

@@ -26,6 +26,7 @@ from ..errors import Error, HeurcacheWarning
 from ..operator import cache_clear
 from ..planner import constraints, tuner
 from ..planner.choose import Chooser, ranking_of
+from ..planner.due import is_due, subject_of
 from ..planner.memory import case_of, knowledge_of, walk
 from ..settings import configure, current, settings
 from ..store import Outcome, Record, Source, Store
@@ -133,7 +134,7 @@ def _tune(entry: Entry, budget: float, relay: _Relay, watch: _Watch) -> Result:
     task = audit.subject(entry)
     if task.empty:
         return Result(entry, "known", reason="it has nothing to compute")
-    case, due = case_of(task), tuner.is_due(task)
+    case, due = case_of(task), is_due(task)
     if due and not budget:
         return Result(entry, "left", reason="the budget ran out")
     custom = task.problem.owner.needs_arguments
@@ -160,7 +161,7 @@ def _tune(entry: Entry, budget: float, relay: _Relay, watch: _Watch) -> Result:
         with watch.running(task, choice.candidate), suppress(Exception):
             choice.runner(*arguments)
     for node in walk(choice):
-        child = tuner.subject_of(node.task)
+        child = subject_of(node.task)
         if budget and node is not choice and not child.problem.owner.needs_arguments:
             due |= tuner.measure(child, None)
 

@@ -228,6 +228,8 @@ def _learnt(task: Task, algorithms: Sequence[Algorithm]) -> Iterator[tuple[Candi
     passed, usable = {}, []
     for candidate, estimate in constraints.by_heuristic(task, algorithms).items():
         verdict = verdicts.get((candidate.name, constraints.stamp(task, candidate)))
+        if candidate in memory_of(definition).failed:
+            continue
         if verdict and not candidate.algorithm.naive:
             passed[candidate] = estimate
         if verdict or (verdict is None and candidate.algorithm.builtin):

@@ -1,4 +1,4 @@
-"""Measures a task: at once, or a little at a time as its calls pay for it."""
+"""Runs a task's search, whole or in slices, and keeps what it finds."""
 
 from __future__ import annotations
 
@@ -15,27 +15,17 @@ from functools import partial
 from typing import Any
 
 from .. import _core
-from ..algorithm import GUESSES, Candidate, Choice, Definition, Task, Untunable
+from ..algorithm import Candidate, Choice, Definition, Task, Untunable
 from ..errors import warn
-from ..store import Outcome, Record
+from ..store import Record
 from ..tuning.measure import Bench
-from ..tuning.search import OUT_OF_TIME, Entrant, Search
+from ..tuning.search import Entrant, Search
 from . import constraints
-from .choose import Chooser, current_outcomes, ranking_of, searches_used_up
-from .memory import Case, case_of, knowledge_of, memory_of, walk
+from .choose import Chooser, ranking_of
+from .due import LEASED, field_of, is_due, subject_in
+from .memory import Case, case_of, knowledge_of, memory_of
 
 _log = logging.getLogger("heurcache")
-
-# Under mode="auto", tuning may take this share of the time spent in an operator's calls.
-SHARE = 0.1
-
-# A guess at what a first slice costs beyond its runs: making the trials, and a write to the store.
-_FIRST_SETUP = 0.002
-
-# An algorithm that declines a trial's values is offered this many calls' values, ever more rarely.
-_MAX_DECLINES = 8
-
-_LEASED = "another host is measuring it"
 
 Arguments = Sequence[Any] | None
 
@@ -56,7 +46,7 @@ class _Progress:
     steps: Iterator[float]
     settings: object
     next_step: float = 0.0
-    setup: float = _FIRST_SETUP
+    setup: float = 0.0
     spent: float = 0.0
 
 
@@ -64,113 +54,18 @@ def in_trial() -> bool:
     return _in_trial.get()
 
 
-def subject_of(task: Task) -> Task:
-    """Return the task whose measurement decides this one: its child's, if it only forwards."""
-    if not _only_forwards(task):
-        return task
-    (problem,) = constraints.matching(task)[0].children(task, {})
-    return subject_of(problem.owner.analyse(problem, task.settings))
-
-
-def subject_in(choice: Choice) -> Task:
-    """Return what `subject_of` does, from a choice that has analysed the child already."""
-    while choice.candidate.algorithm.transparent and _only_forwards(choice.task):
-        choice = choice.children[0]
-    return choice.task  # type: ignore[no-any-return]
-
-
-def _only_forwards(task: Task) -> bool:
-    algorithms = constraints.matching(task)
-    return not task.empty and len(algorithms) == 1 and algorithms[0].transparent
-
-
-def is_due(task: Task) -> bool:
-    """Return whether calls may still lead to measuring this task."""
-    if task.empty or case_of(task).hopeless or searches_used_up(task):
-        return False
-    unmeasured, incumbent = _field(task, everything=False)
-    if incumbent:
-        _drop_guesses(task)
-    alone = [candidate.name for candidate in unmeasured] == [task.problem.owner.reference]
-    return bool(unmeasured) and not (alone and task.settings.mode == "auto")
-
-
-def pending(task: Task) -> list[Candidate]:
-    """Return the candidates that accept the task and have no current outcome."""
-    return list(_field(task, everything=False)[0])
-
-
-def _drop_guesses(task: Task) -> None:
-    """Make plans that were guessed take up a ranking that another process has stored since."""
-    case = case_of(task)
-    if case.obstacle == _LEASED:
-        case.obstacle = None
-    for plan in case.live_plans():
-        for node in walk(plan.choice):
-            same = node.task.settings is task.settings and node.task.problem == task.problem
-            if same and node.origin in GUESSES:
-                plan.stale, plan.countdown = True, 0
-
-
 def measure(task: Task, arguments: Arguments, *, everything: bool = False) -> bool:
     """Measure what has no current outcome, or `everything`. Return whether a search finished."""
     case = case_of(task)
-    with _claim(case, task, wait=True) as claimed:
+    with claim(case, task, wait=True) as claimed:
         if not claimed or task.empty or not (everything or is_due(task)):
             return False
         case.paused = None
-        return _slice(task, case, arguments, math.inf, everything)
-
-
-def account(task: Task, calls: int, seconds: float) -> None:
-    """Note that the task has had `calls` more calls, the last of which took `seconds`."""
-    case, memory = case_of(task), memory_of(task.problem.owner)
-    # The lesser of two timings, or one interruption would be multiplied by all those calls.
-    used = calls * min(seconds, case.typical or seconds)
-    case.typical = seconds
-    case.used += used
-    memory.used += used
-
-
-def calls_until_paid(task: Task) -> float:
-    """Return how many more calls it takes to pay for the next slice."""
-    case = case_of(task)
-    return (_price(case) - _credit(task, case)) / (SHARE * max(case.typical, 1e-8))
-
-
-def advance(task: Task, arguments: Arguments) -> bool:
-    """Spend on the search what the task's calls have earned. Return whether it finished."""
-    case, memory = case_of(task), memory_of(task.problem.owner)
-    credit = _credit(task, case)
-    if credit < _price(case):
-        return False
-    with _claim(case, task, wait=False) as claimed:
-        start = time.perf_counter()
-        try:
-            return claimed and _slice(task, case, arguments, credit, everything=False)
-        finally:
-            spent = time.perf_counter() - start
-            case.tuned += spent
-            memory.tuned += spent
-
-
-def _credit(task: Task, case: Case) -> float:
-    """One problem's overrun, as from a reference far slower than expected, holds back the rest."""
-    memory = memory_of(task.problem.owner)
-    return min(SHARE * case.used - case.tuned, SHARE * memory.used - memory.tuned)
-
-
-def _price(case: Case) -> float:
-    """A slice must set up its trials again, so it waits until it can do at least as much work."""
-    usual = _FIRST_SETUP + 3 * case.typical
-    if progress := case.paused:
-        setup = min(progress.setup, usual)  # A stall in one set-up must not put off the next.
-        return float(setup + max(setup, progress.next_step))
-    return usual
+        return run_slice(task, case, arguments, math.inf, everything)
 
 
 @contextmanager
-def _claim(case: Case, task: Task, *, wait: bool) -> Iterator[bool]:
+def claim(case: Case, task: Task, *, wait: bool) -> Iterator[bool]:
     """Make this thread the only one to measure a case, and yield whether that worked.
 
     A thread inside a trial never waits, so two tunings cannot wait for each other. The time-out
@@ -189,44 +84,8 @@ def _claim(case: Case, task: Task, *, wait: bool) -> Iterator[bool]:
         mine.set()
 
 
-def _field(
-    task: Task, everything: bool
-) -> tuple[dict[Candidate, Choice], tuple[Candidate, Outcome] | None]:
-    """Return the candidates to measure, and the best of those already ranked."""
-    chooser, algorithms = Chooser(), constraints.matching(task)
-    case, record = case_of(task), ranking_of(task)[0]
-    outcomes = current_outcomes(task, record, algorithms)
-    retry = task.problem.owner.needs_arguments and case.declines < _MAX_DECLINES
-    declined = {} if retry else case.declined or {}
-    more_time = record is not None and record.spent < task.settings.budget
-
-    def accepted(candidate: Candidate) -> Choice | None:
-        verdict = chooser.consider(task, candidate)
-        return verdict if isinstance(verdict, Choice) else None
-
-    timed = (pair for pair in outcomes.items() if pair[1].status == "timed")
-    incumbent = next((pair for pair in timed if accepted(pair[0])), None)
-
-    def is_known(candidate: Candidate) -> bool:
-        if outcome := outcomes.get(candidate):
-            resumed = more_time and outcome.reason == OUT_OF_TIME
-            return outcome.status != "skipped" or not (incumbent is None or resumed)
-        return (candidate.name, constraints.stamp(task, candidate)) in declined
-
-    field = {
-        candidate: choice
-        for algorithm in algorithms
-        for candidate in algorithm.candidates
-        if (everything or not is_known(candidate)) and (choice := accepted(candidate))
-    }
-    others = [*field, incumbent[0]] if incumbent else field
-    if not all(candidate.algorithm.naive for candidate in others):
-        field = {c: choice for c, choice in field.items() if not c.algorithm.naive}
-    return field, incumbent
-
-
 def _begin(task: Task, case: Case, everything: bool) -> _Progress | None:
-    field, ranked = _field(task, everything)
+    field, ranked = field_of(task, everything)
     if not field:
         return None
     estimates = constraints.by_heuristic(task, {c.algorithm: None for c in field})
@@ -250,7 +109,10 @@ def _begin(task: Task, case: Case, everything: bool) -> _Progress | None:
     return _Progress(search, search.steps(), task.settings)
 
 
-def _slice(task: Task, case: Case, arguments: Arguments, credit: float, everything: bool) -> bool:
+def run_slice(
+    task: Task, case: Case, arguments: Arguments, credit: float, everything: bool
+) -> bool:
+    """Search for about `credit` seconds, under a claim. Return whether that gave a ranking."""
     # Taken out while it runs, so that an interrupt or a fork leaves no half-run generator behind.
     progress, case.paused = case.paused, None
     if obstacle := task.backend.busy([a for a in arguments or () if _core.is_array(a)]):
@@ -263,7 +125,7 @@ def _slice(task: Task, case: Case, arguments: Arguments, credit: float, everythi
         and not everything
         and not store.lease(*name, min(4 * task.settings.budget + 30, 3600))
     ):
-        case.obstacle = _LEASED
+        case.obstacle = LEASED
         return False
     token = _in_trial.set(True)
     try:
