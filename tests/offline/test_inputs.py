@@ -5,7 +5,8 @@ import heurcache as hc
 from heurcache.algorithm import Untunable
 from heurcache.offline.inputs import arguments_for
 from heurcache.offline.problems import pose
-from heurcache.store.workload import Entry
+from heurcache.planner import recorder
+from heurcache.store.workload import Entry, read_workload
 from support import ramp
 
 
@@ -25,6 +26,25 @@ def test_generated_arguments_pose_the_problem_of_the_real_call():
     assert op.problem(*made, step, eps=eps, **more) == op.problem(*real, flag=" a ")
     assert (made[4], step, eps) == (1.5, 4, 1e-5)
     assert made[0].min() < 0 < made[0].max()
+
+
+def test_what_key_hides_is_made_like_a_recorded_call_but_no_data_is_recorded(tmp_path):
+    hidden = {"a": lambda a: a.shape[1], "n": int.bit_length, "tol": round, "step": None}
+
+    @hc.operator(key={**hidden, "token": None, "weights": None})
+    def op(a, n, tol, step, token, weights): ...
+
+    with hc.settings(record=tmp_path / "work.jsonl", mode="off"):
+        for step in range(3):
+            op(ramp(step + 1, 5), 100, 2.25, step, "secret", [0.625, ramp(2)])
+    recorder.flush()
+    (line,) = (tmp_path / "work.jsonl").read_text().splitlines()
+    assert "secret" not in line
+    assert "0.625" not in line
+    (entry,) = read_workload(tmp_path / "work.jsonl")
+    a, *plain, weights = arguments_for(entry, pose(entry))
+    assert (entry.calls, a.shape, plain) == (3, (3, 5), [100, 2.25, 2, None])
+    assert (weights[0], weights[1].shape) == (0.75, (2,))
 
 
 def test_a_generator_supplies_some_arguments_and_their_layout_is_seen_to():

@@ -261,3 +261,9 @@ def test_an_output_that_is_no_plan_is_not_overwritten(shell):
     before = shell.workload(("matmul", {"a": "float32[2,2]", "b": "float32[2,2]"})).read_text()
     shell.call("tune work.jsonl -o work.jsonl", code=2)
     assert (shell.folder / "work.jsonl").read_text() == before
+
+
+def test_an_output_that_is_a_folder_is_refused_before_any_trial(shell):
+    shell.workload(("matmul", {"a": "float32[2,2]", "b": "float32[2,2]"}))
+    shell.call("tune work.jsonl -o .", code=2)
+    assert shell.err == "heurcache: error: cannot write .: it is a folder\n"

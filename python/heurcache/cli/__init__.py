@@ -72,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), options.stdout.fileno())
             return common.OK
         except (Error, OSError) as error:
-            message = str(error)
+            message = str(error).removeprefix("heurcache: ")
             if isinstance(error, OSError) and error.filename:
                 message = f"{error.filename}: {error.strerror}"
             common.note(f"error: {message}")

@@ -57,7 +57,9 @@ def add_filters(parser: ArgumentParser) -> None:
 
 
 def filtered(options: Namespace, records: Iterable[Record]) -> list[Record]:
-    names = {"conv_bias" if name == "conv2d" else name for name in options.operator or ()}
+    names = set(options.operator or ())
+    if "conv2d" in names:  # Its calls are filed under its sub-operator.
+        names.add("conv_bias")
     kept = [record for record in records if not names or record.operator in names]
     if options.this_machine or options.other_machines:
         here = set(filter(machines.is_here, {record.identity for record in kept}))

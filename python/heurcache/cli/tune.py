@@ -73,6 +73,8 @@ def run(options: Namespace) -> int:
     location, journal = current().store, None
     if output and not os.access(os.path.dirname(output), os.W_OK):
         raise ArgumentError(f"cannot write {options.output}: its folder is missing or read-only")
+    if output and os.path.isdir(output):
+        raise ArgumentError(f"cannot write {options.output}: it is a folder")
     if location == "none":
         if not output:
             raise ArgumentError("the store is 'none', so results need --output or --store")

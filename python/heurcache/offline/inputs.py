@@ -13,7 +13,6 @@ import numpy as np
 from .. import _core
 from ..algorithm import Untunable
 from ..backends import for_device
-from ..planner.choose import Chooser
 from ..problem import (
     NUMPY,
     Opaque,
@@ -26,7 +25,6 @@ from ..problem import (
     visible,
 )
 from ..report import format_bytes
-from ..settings import current
 from ..store.workload import Entry
 from .decoding import Unmade, decoded, loaded
 from .problems import operator_named
@@ -37,26 +35,6 @@ _NUMBER = 0.75
 
 def arguments_for(entry: Entry, problem: Problem) -> tuple[Any, ...]:
     """Return one argument for each parameter, such that a call with them poses this problem."""
-    arguments = _arguments(entry, problem, None)
-    # Nothing is known of an argument that the key leaves out. It is often a count of some kind.
-    guessed = [
-        name
-        for (name, parameter), value in zip(
-            problem.owner.signature.parameters.items(), arguments, strict=True
-        )
-        if value is None and _is_unkeyed(problem, name) and parameter.default is parameter.empty
-    ]
-    if not guessed:
-        return arguments
-    task = problem.owner.analyse(problem, current())
-    try:
-        Chooser().choose(task, "reference").runner(*arguments)
-    except Exception:
-        return _arguments(entry, problem, 1)
-    return _arguments(entry, problem, None)  # The reference may have changed the first ones.
-
-
-def _arguments(entry: Entry, problem: Problem, unknown: Any) -> tuple[Any, ...]:
     operator, random = operator_named(entry.operator), np.random.default_rng(0)
     definition = problem.owner
     supplied = _supplied(problem, random)
@@ -66,8 +44,9 @@ def _arguments(entry: Entry, problem: Problem, unknown: Any) -> tuple[Any, ...]:
         if name in supplied:
             arguments.append(_placed(supplied[name], value))
             continue
-        if _is_unkeyed(problem, name):
-            value = _unkeyed(entry, parameter, unknown)
+        unkeyed = definition.modes.get(name, "automatic") is None
+        if unkeyed or (name in definition.modes and name in entry.examples):
+            value = _example(entry, parameter, unkeyed=unkeyed)
         elif _default_fits(problem, parameter):
             arguments.append(parameter.default)
             continue
@@ -97,15 +76,12 @@ def _supplied(problem: Problem, random: np.random.Generator) -> Mapping[str, Any
     raise Untunable(f"inputs= must return a tuple of arguments, or a dict with keys from {names}")
 
 
-def _is_unkeyed(problem: Problem, name: str) -> bool:
-    return problem.owner.modes.get(name, "automatic") is None
-
-
-def _unkeyed(entry: Entry, parameter: Parameter, unknown: Any) -> Any:
-    """Return a value for an argument that the key leaves out: a typed one, else its default."""
-    if (typed := entry.arguments.get(parameter.name)) is not None:
-        return decoded(typed)
-    return unknown if parameter.default is parameter.empty else parameter.default
+def _example(entry: Entry, parameter: Parameter, *, unkeyed: bool) -> Any:
+    """Return a value for an argument that `key=` hides: typed, recorded, or else its default."""
+    typed = entry.arguments.get(parameter.name) if unkeyed else None
+    if (given := entry.examples.get(parameter.name) if typed is None else typed) is not None:
+        return decoded(given)
+    return None if parameter.default is parameter.empty else parameter.default
 
 
 def _default_fits(problem: Problem, parameter: Parameter) -> bool:

@@ -18,10 +18,13 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
-from ..algorithm import Runner, Task
+from .. import _core
+from ..algorithm import Definition, Runner, Task
 from ..errors import warn
+from ..problem import to_json
 from ..settings import chosen_settings
 from ..store.text import write_atomically
 from ..store.workload import MAX_BYTES, MAX_LINE, SETTINGS, Entry, is_cut_short
@@ -29,7 +32,11 @@ from .tuner import in_trial
 
 _PATIENCE = 5.0
 _FOLD_AFTER = 1 << 20
-_RECORDED = re.compile(rb'(\{"format": 1, .*, "calls": )(\d+)(?:, "seconds": (\d[\d.e+-]*))?\}')
+_MAX_ITEMS = 16
+_RECORDED = re.compile(
+    rb'(?P<problem>\{"format": 1, .*, "calls": )(?P<calls>\d+)'
+    rb'(?:, "seconds": (?P<seconds>\d[\d.e+-]*))?(?P<end>(?:, "examples": \{.*\})?\})'
+)
 
 _files: dict[str, _File] = {}
 _lock = threading.RLock()
@@ -41,7 +48,7 @@ def recorded(runner: Runner, task: Task) -> Runner:
     if path is None or task.empty:
         return runner
     settings = chosen_settings(task.settings, SETTINGS)
-    tally = _Tally(Entry(problem.operator, problem.to_json(), settings=settings))
+    tally = _Tally(Entry(problem.operator, problem.to_json(), settings=settings), problem.owner)
     timed = task.backend.name == "cpu"  # A GPU's work goes on after the call.
 
     def run(*arguments: Any) -> Any:
@@ -53,7 +60,7 @@ def recorded(runner: Runner, task: Task) -> Runner:
         finally:
             if timed:
                 tally.seconds = min(tally.seconds, time.perf_counter() - start)
-            (_files.get(path) or _files.setdefault(path, _File(path))).count(tally)
+            (_files.get(path) or _files.setdefault(path, _File(path))).count(tally, arguments)
 
     return run
 
@@ -65,10 +72,20 @@ def flush() -> None:
 
 
 class _Tally:
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, definition: Definition) -> None:
         self.entry = entry
+        self._definition = definition
         self.calls = self.written = 0
         self.seconds = math.inf
+
+    def sample(self, arguments: tuple[Any, ...]) -> None:
+        """Note what `key=` hides of a call, without which trials could not be given arguments."""
+        definition = self._definition
+        if definition.needs_arguments and definition.modes:
+            named = zip(definition.signature.parameters, arguments, strict=True)
+            found = {name: _example(value) for name, value in named if name in definition.modes}
+            examples = {name: value for name, value in found.items() if value is not None}
+            self.entry = replace(self.entry, examples=examples)
 
     def take(self) -> str:
         """Return a line for the calls that have not been written, if there are any."""
@@ -77,6 +94,18 @@ class _Tally:
         seconds = self.seconds if self.seconds < math.inf else None
         line = replace(self.entry, calls=calls, seconds=seconds).line()
         return line if calls and len(line) <= MAX_LINE else ""
+
+
+def _example(value: Any) -> Any:
+    """Return a number, or the layout of arrays. Strings and objects may be private: None."""
+    if isinstance(value, float):
+        return to_json(float(value))
+    short = type(value) in (tuple, list) and len(value) <= _MAX_ITEMS
+    with suppress(Exception):  # The key never reads it, so it may be an array that has no spec.
+        items = value if short else [value]
+        if all(isinstance(item, Number) or _core.is_array(item) for item in items):
+            return to_json(_core.key_of((value,), {}).values()[0])
+    return None
 
 
 class _File:
@@ -88,9 +117,10 @@ class _File:
         if util := sys.modules.get("multiprocessing.util"):  # Its children skip `atexit`.
             util.Finalize(None, flush, exitpriority=0)
 
-    def count(self, tally: _Tally) -> None:
+    def count(self, tally: _Tally, arguments: tuple[Any, ...]) -> None:
         tally.calls += 1
         if 4 * tally.calls > 5 * tally.written:
+            tally.sample(arguments)
             self.write([tally])
         elif not self._broken:
             self.pending.add(tally)
@@ -158,11 +188,12 @@ def _fold(path: str, descriptor: int) -> int:
     kept: dict[bytes | int, bytes] = {}
     for number, line in enumerate(lines):
         match = _RECORDED.fullmatch(line)
-        if match and (earlier := _RECORDED.fullmatch(kept.get(match[1], b""))):
-            line = b"%s%d" % (match[1], int(match[2]) + int(earlier[2]))
-            times = [seconds for seconds in (match[3], earlier[3]) if seconds]
-            line += b', "seconds": %s}' % min(times, key=float) if times else b"}"
-        kept[match[1] if match else number] = line
+        if match and (earlier := _RECORDED.fullmatch(kept.get(match["problem"], b""))):
+            line = b"%s%d" % (match["problem"], int(match["calls"]) + int(earlier["calls"]))
+            if times := [each["seconds"] for each in (match, earlier) if each["seconds"]]:
+                line += b', "seconds": %s' % min(times, key=float)
+            line += match["end"]
+        kept[match["problem"] if match else number] = line
     data = b"".join(line + b"\n" for line in kept.values())
     if len(kept) < len(lines):
         with suppress(OSError):  # As in a read-only folder. The longer file says the same.

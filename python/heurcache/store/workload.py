@@ -29,7 +29,10 @@ SETTINGS = (
 
 @dataclass(frozen=True)
 class Entry:
-    """One problem of a workload. `seconds` is the least time that a recorded call took."""
+    """One problem of a workload. `seconds` is the least time that a recorded call took.
+
+    `examples` has a real value for some of the arguments that `key=` maps or leaves out.
+    """
 
     operator: str
     arguments: Mapping[str, Any]
@@ -37,6 +40,7 @@ class Entry:
     seconds: float | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     where: str = field(default="", compare=False)
+    examples: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def name(self) -> str:
@@ -50,6 +54,8 @@ class Entry:
         data["calls"] = self.calls
         if self.seconds is not None:
             data["seconds"] = float(f"{self.seconds:.3g}")
+        if self.examples:
+            data["examples"] = self.examples
         return json.dumps(data) + "\n"
 
     def __str__(self) -> str:
@@ -93,7 +99,10 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
         if first := distinct.get(name):
             times = [each.seconds for each in (first, entry) if each.seconds is not None]
             entry = replace(
-                first, calls=first.calls + entry.calls, seconds=min(times, default=None)
+                first,
+                calls=first.calls + entry.calls,
+                seconds=min(times, default=None),
+                examples=entry.examples or first.examples,
             )
         distinct[name] = entry
     return list(distinct.values())
@@ -114,10 +123,12 @@ def is_cut_short(line: str) -> bool:
 
 def entry_from(data: Any, where: str) -> Entry:
     text.check_format(data, FORMAT)
-    optional = ("calls", "seconds", "settings", "format")
+    optional = ("calls", "seconds", "settings", "examples", "format")
     members = text.fields(data, ("operator", "arguments"), optional)
     with inside("arguments"):
         arguments = clean_arguments(members["arguments"], short=True)
+    with inside("examples"):
+        examples = clean_arguments(members.get("examples", {}), short=True)
     with inside("settings"):
         try:
             given = text.fields(members.get("settings", {}), (), SETTINGS)
@@ -133,4 +144,5 @@ def entry_from(data: Any, where: str) -> Entry:
         None if seconds is None else text.number(seconds, "seconds"),
         {name: value for name, value in settings.items() if value is not None},
         where,
+        examples,
     )
