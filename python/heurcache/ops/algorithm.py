@@ -120,6 +120,14 @@ class BuiltinAlgorithm(Algorithm, Generic[T]):
         return staged if isinstance(staged, str) else None
 
     def workspace(self, task: T, config: Config) -> int:
+        size, settings = self._workspace(task, config), task.settings
+        limited = settings.batch_invariant and settings.workspace_limit is not None
+        if limited and task.backend.name == "cpu" and not task.empty:
+            # What fitted only a small batch would leave a large one to other bits.
+            return max(size, self._workspace(task.once("large", task.with_large_batch), config))
+        return size
+
+    def _workspace(self, task: T, config: Config) -> int:
         staged = self._staged(task, config)
         if isinstance(staged, str):
             return 0

@@ -58,5 +58,10 @@ def product_seconds(count: int, m: int, k: int, n: int, dtype: DType, threads: i
     arithmetic = 2 * m * k * n * words * (2 if dtype.kind == "c" else 1) / 80e9
     # A matrix-vector product streams its matrix; any other also packs both operands.
     traffic = (m * k + k * n + m * n) * words * (0.1e-9 if min(m, n) == 1 else 0.25e-9)
+    shortest, middle, longest = sorted((m, k, n))
+    if k == 1 and min(m, n) == 1:  # NumPy runs a loop of its own.
+        traffic += m * n * 1.5e-9
+    elif middle < 8:  # The BLAS's edge cases do all the work.
+        traffic += longest * (1.3e-9 if shortest == 1 else 2e-9) * (middle > 1)
     shared = threads**0.8 if m * k * n > 1 << 19 else 1
     return 2e-6 + count * (8e-8 + (arithmetic + traffic) / shared)

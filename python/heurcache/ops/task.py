@@ -94,6 +94,10 @@ class TensorTask(Task, ABC):
     ) -> tuple[Array, Array]:
         """Return both factors of each term of the outputs at `index`, one row for each output."""
 
+    @abstractmethod
+    def with_large_batch(self) -> Self:
+        """Return the task that needs the most workspace of those that differ only in batch."""
+
     def once(self, key: Hashable, make: Callable[[], V]) -> V:
         """Return `make()`, remembered under `key`. The planner asks many things several times."""
         memo = self.memo
@@ -185,6 +189,12 @@ def view(
         return spec
     alignment = min(spec.alignment, offset & -offset) if offset else spec.alignment
     return TensorSpec(shape, spec.dtype, strides, spec.device, alignment, spec.kind, spec.quant)
+
+
+def stacked(spec: TensorSpec, count: int, kept: int) -> TensorSpec:
+    """Return the spec of `count` arrays like the last `kept` axes, with gaps between them."""
+    one = view(spec, spec.shape[-kept:], spec.strides[-kept:])
+    return view(spec, (count, *one.shape), (footprint(one) + spec.dtype.itemsize, *one.strides))
 
 
 def footprint(spec: TensorSpec) -> int:

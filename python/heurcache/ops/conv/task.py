@@ -8,7 +8,7 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 
 from ...problem import TensorSpec
-from ..task import TensorTask, dense
+from ..task import TensorTask, dense, stacked
 from ..types import Array
 
 Pair: TypeAlias = tuple[int, int]
@@ -57,6 +57,12 @@ class ConvTask(TensorTask):
     @property
     def padded(self) -> bool:
         return self.padding != ((0, 0), (0, 0))
+
+    def with_large_batch(self) -> Self:
+        batch = 1 << 16
+        specs = {"x": self.x, "bias": self.bias, "z": self.z, "out": self.out}
+        changes = {name: stacked(s, batch, 3) for name, s in specs.items() if s and s.ndim == 4}
+        return self.replace(batch=batch, **changes)
 
     def terms_at(
         self, first: Array, second: Array, index: tuple[Array, ...], padding: int

@@ -42,6 +42,8 @@ class MatmulReference(Reference[MatmulTask]):
         multiply = sums.by_rows if task.settings.batch_invariant else np.matmul
 
         def run(a: Array, b: Array, out: Array, scales: Scales | None) -> None:
+            if not out.size:
+                return
             for tile in tiles(out.shape, sizes):
                 *batch, rows, columns = tile
                 total = np.zeros(out[tile].shape, dtype)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from ...problem import TensorSpec
-from ..task import TensorTask
+from ..task import TensorTask, stacked
 from ..types import Array
 
 
@@ -38,6 +38,11 @@ class MatmulTask(TensorTask):
     def count(self) -> int:
         """The number of products."""
         return math.prod(self.batch)
+
+    def with_large_batch(self) -> Self:
+        count, rows = 1 << 10, 1 << 12
+        a, out = (stacked(stacked(spec, rows, 1), count, 2) for spec in (self.a, self.out))
+        return self.replace(a=a, b=stacked(self.b, count, 2), out=out, batch=(count,), m=rows)
 
     def terms_at(
         self, first: Array, second: Array, index: tuple[Array, ...], padding: int

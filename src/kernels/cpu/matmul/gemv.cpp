@@ -190,8 +190,10 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
                       (rows ? 5 : 1);
   // Beyond the second-level cache, it waits for memory.
   const double bytes = double(p.count) * double(p.m * p.k) * double(size_of(a.dtype));
-  const double cycles =
-      max((line * double(lines) + 150) * double(p.count), bytes > 512 << 10 ? bytes / 18 : 0);
+  // The results are cleared first, and copied out afterwards.
+  const double results = 3 * double(p.m / lanes);
+  const double cycles = max((line * double(lines) + results + 150) * double(p.count),
+                            bytes > 512 << 10 ? bytes / 18 : 0);
   s.threads = useful_threads(cycles, options.threads);
   const Index parts = p.count >= 4 * s.threads ? 1 : s.threads;
   s.rows = even_part(p.m, min(kMaxRows, ceil_div(p.m, parts)), kLanes);

@@ -18,6 +18,9 @@ constexpr Index kDepthWords = 256;
 template <class Word>
 constexpr Index kPerWord = std::is_integral_v<Word> ? 2 : 1;
 
+// Rows whose sums are kept between passes, when `out` cannot hold them.
+constexpr Index kMaxKeptRows = 384;
+
 struct State {
   Products products;
   Finish finish;
@@ -186,7 +189,8 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   const Index words = ceil_div(s.depth, kPerWord<Word>), passes = ceil_div(p.k, s.depth);
   s.columns = even_part(p.n, min<Index>((cache << 10) / (words * kWord), 1024), kWidth);
   const bool keeps_sums = !s.out_in_place && passes > 1;
-  s.rows = keeps_sums ? even_part(p.m, 384, kTileRows) : p.m;
+  s.rows = keeps_sums ? even_part(p.m, kMaxKeptRows, kTileRows) : p.m;
+  const Index most_columns = round_up(s.columns, kWidth);
 
   const double arithmetic = tile_cycles<Word>(p.m, p.n, words) * double(passes);
   const double packing = double(p.k) * double(round_up(p.n, kWidth)) * move_cycles(m.b) * 1.5;
@@ -198,12 +202,15 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   // An odd number of cache lines, so that the rows of a tile fall into different sets.
   s.strip_pitch = (ceil_div(words * kWord, 64) | 1) * 64 / kWord;
   const Index wide_words = max(kStripRows * 2 * s.strip_pitch, s.depth * kWidth);
+  // A steady plan asks for what any number of rows would need.
+  const bool steady = options.get("steady", 0);
+  const Index columns = steady ? most_columns : s.columns;
+  const Index kept = !keeps_sums ? kStripRows : steady ? round_up(kMaxKeptRows, kTileRows) : s.rows;
   Arena arena{64};
-  s.panels_at = arena.take(words * s.columns * kWord);
-  s.strip_at = arena.take(s.a_in_place ? 0 : kStripRows * s.strip_pitch * kWord);
+  s.panels_at = arena.take(words * columns * kWord);
+  s.strip_at = arena.take(s.a_in_place && !steady ? 0 : kStripRows * s.strip_pitch * kWord);
   s.wide_at = arena.take(std::is_integral_v<Word> ? wide_words * kWord : 0);
-  s.sums_at =
-      arena.take(s.out_in_place ? 0 : (keeps_sums ? s.rows : kStripRows) * s.columns * kWord);
+  s.sums_at = arena.take(s.out_in_place ? 0 : kept * columns * kWord);
   s.slot_bytes = arena.bytes;
 
   // Operands that outgrow the caches are not always there in time.
@@ -212,8 +219,10 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   if (words * s.columns * kWord > 256 << 10) cycles += 0.1 * arithmetic;
   if (!s.a_in_place) cycles += double(p.m * p.k) * double(s.column_blocks) * move_cycles(m.a);
   if (!s.out_in_place) cycles += double(p.m * p.n) * move_cycles(m.out);
+  // A last panel that is not full is stored row by row, through a mask or a buffer.
+  if (p.n % kWidth) cycles += 6 * double(p.m * passes);
   plan.run = run<Word>;
-  plan.workspace = s.slot_bytes * s.threads;
+  plan.workspace = s.slot_bytes * (steady ? options.threads : s.threads);
   plan.cost = (150 + cycles * double(p.count) / s.threads) * kCycleSeconds;
   return nullptr;
 }
@@ -227,6 +236,7 @@ const char* plan_matmul_packed(const MatmulProblem& problem, const Options& opti
   // Zero points and multipliers belong to columns, so an integer product is never transposed.
   if (sum == DType::kInt32) return plan_packed<std::int32_t>(p, options, plan);
   const auto planner = sum == DType::kFloat32 ? plan_packed<float> : plan_packed<double>;
+  if (options.get("steady", 0)) return planner(p, options, plan);
   if (const char* reason = planner(p.transposed(), options, plan)) return reason;
   const double transposed_cost = plan.cost;
   planner(p, options, plan);

@@ -169,6 +169,10 @@ const char* plan_tiny(const Products& p, const Options& options, Plan& plan) {
   // Once `b` outgrows the first-level cache, or a column of `a` is spread over many lines.
   if (b_bytes > 24 << 10) cycles *= b_bytes > 96 << 10 ? 1.35 : 1.12;
   if (p.layout.a.column != 1 && p.m * p.k > 4096) cycles *= 1.3;
+  // Rows of `out` that lie whole pages apart evict each other before their lines are full.
+  if (p.m > 8 && p.layout.out.row * sizeof(T) % 4096 == 0) {
+    cycles += 6 * double(p.m * shape.blocks * shape.vectors);
+  }
   if (copies) {
     const bool square = min(p.k, p.n) >= kLanesOf<T>;
     const double copy = 30 + double(p.k * p.n) * (square ? move_cycles(p.layout.b) : 1.5);

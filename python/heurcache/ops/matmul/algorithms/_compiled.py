@@ -7,7 +7,9 @@ from typing import Any
 
 from .... import _cpu
 from ....algorithm import Config
+from ....problem import TensorSpec
 from ...compiled import CompiledAlgorithm, describe, with_16_bit_floats, with_native_epilogue
+from ...task import compact
 from ...types import FLOAT32, FLOAT64, INT32, DType
 from ..task import MatmulTask
 
@@ -32,3 +34,16 @@ class CompiledMatmul(CompiledAlgorithm[MatmulTask]):
             "out": describe(task.out),
         }
         return _cpu.plan_matmul(self.name, isa, task.settings.threads, description, options)
+
+
+def order_matters(task: MatmulTask) -> bool:
+    """Whether a row's terms must be summed in one order whatever the number of rows."""
+    return task.settings.batch_invariant and task.types.accumulator.kind == "f"
+
+
+def with_dense_rows(spec: TensorSpec) -> TensorSpec:
+    """Return the spec if only its rows are dense, else that of a copy. A kernel turns a product
+    with dense columns on its side, but not one that has a single row."""
+    (rows, columns), (row, column), size = spec.shape[-2:], spec.strides[-2:], spec.dtype.itemsize
+    fits = columns == 1 or (column == size and (rows == 1 or row != size))
+    return spec if fits else compact(spec, spec.dtype, 2)

@@ -3,7 +3,7 @@
 from ....algorithm import Config
 from ...types import FLOAT32, FLOAT64
 from ..task import MatmulTask
-from ._compiled import CompiledMatmul
+from ._compiled import CompiledMatmul, order_matters, with_dense_rows
 
 
 class Tiny(CompiledMatmul):
@@ -11,4 +11,8 @@ class Tiny(CompiledMatmul):
     accumulators = (FLOAT32, FLOAT64)
 
     def stage(self, task: MatmulTask, config: Config) -> MatmulTask:
-        return task.plain()
+        task = task.plain()
+        if not order_matters(task):
+            return task
+        # On its side, a product of many rows would be refused as too large.
+        return task.replace(a=with_dense_rows(task.a), out=with_dense_rows(task.out))
