@@ -18,6 +18,8 @@ def read_only(array):
     ("changes", "kind", "message"),
     [
         ({"x": None}, TypeError, "x is None; expected an array"),
+        ({"out": RESULT.tolist()}, TypeError, "out is a list; expected an array to write to"),
+        ({"padding": 2**31}, ValueError, "expected an int from 0 to 2147483647"),
         ({"x": "image.png"}, TypeError, "x is 'image.png'"),
         ({"x": [[1, 2], [3]]}, ValueError, "x is .*expected an array"),
         ({"x": X[0, 0, 0]}, ValueError, r"x.shape is \(8,\)"),

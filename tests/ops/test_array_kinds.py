@@ -121,3 +121,32 @@ def test_a_layer_detaches_a_modules_weights(torch):
 def test_quantised_tensors_stay_tensors(torch):
     a = hc.Quantized(torch.full((2, 2), 3), hc.QuantType("int8", torch.tensor(0.5)))
     assert_same(hc.matmul(a, a).dequantize(), torch.full((2, 2), 4.5))
+
+
+def test_autograd_learns_that_out_was_overwritten(torch):
+    a, saved = torch.ones(3, 3), torch.ones(3, 3)
+    loss = (torch.ones(3, 3, requires_grad=True) * saved).sum()
+    hc.matmul(a, a, out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        assert hc.matmul(a, a, out=torch.empty(3, 3)).tolist() == [[3] * 3] * 3
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tensors_whose_meaning_would_be_lost_are_errors(torch):
+    a = torch.ones(3, 3)
+    hc.matmul(a, a)
+    with pytest.raises(hc.Error, match="a is a traced tensor"):
+        torch.jit.trace(lambda x: hc.matmul(x, a), a.clone())
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(hc.Error, match="b is a tensor with a tangent"):
+        hc.matmul(a, forward.make_dual(a, a))
+    with pytest.raises(hc.Error, match="a is a MaskedTensor; expected a plain tensor"):
+        hc.matmul(torch.masked.masked_tensor(a, a > 0), a)
+    with pytest.raises(hc.Error, match="whose memory can be read"):
+        hc.matmul(a.to("meta"), a)
+    with pytest.raises(hc.Error, match="expected one that PyTorch has"):
+        hc.matmul(a, a, out_dtype=np.longdouble)
+    with pytest.raises(hc.Error, match="matmul: a is"):
+        hc.matmul([torch.ones(3, requires_grad=True)], a)

@@ -18,7 +18,10 @@ from .types import Types, native
 
 def tensor(operator: str, name: str, value: Any) -> TensorSpec:
     if type(value) is not TensorSpec:
-        raise bad_argument(operator, name, visible(value), "an array", wrong_type=True)
+        allowed = "an array"
+        if hasattr(visible(value), "__dlpack__"):
+            allowed += " whose memory can be read, unlike a meta tensor's or one's under vmap"
+        raise bad_argument(operator, name, visible(value), allowed, wrong_type=True)
     return value
 
 
@@ -73,6 +76,9 @@ def result_spec(
     if values["out"] is None:
         if math.prod(max(size, 1) for size in shape) * types.result.itemsize >= 2**63:
             raise bad_argument(operator, "the result's shape", shape, "one that memory can hold")
+        if types.result.char in "gG" and first.kind.startswith("torch."):
+            found, allowed = dtype_name(types.result), "one that PyTorch has"
+            raise bad_argument(operator, "the result's type", found, allowed, wrong_type=True)
         strides = contiguous_strides(shape, types.result.itemsize, order)
         return TensorSpec(shape, types.result, strides, first.device, kind=first.kind, quant=quant)
 

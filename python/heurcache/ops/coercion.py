@@ -27,7 +27,7 @@ def as_array(operator: str, parameter: str, value: Any) -> Any:
         return value
     try:
         array = np.asarray(value)
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:  # The latter from tensors in a list.
         raise bad_argument(operator, parameter, value, f"an array ({brief(str(error))})") from None
     if array.dtype.kind in "OSU":
         raise bad_argument(operator, parameter, value, "an array of numbers", wrong_type=True)
@@ -45,12 +45,27 @@ def _tensor(torch: Any, operator: str, parameter: str, tensor: Any) -> Any:
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
         found = _A("sparse, nested or quantised tensor")
         raise bad_argument(operator, parameter, found, "a dense one", wrong_type=True)
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        allowed = "a plain tensor, whose memory holds its values"
+        raise bad_argument(operator, parameter, noun_for(tensor), allowed, wrong_type=True)
+    if torch._C._get_tracing_state():
+        allowed = "one outside torch.jit.trace, which would record the result as a constant"
+        raise bad_argument(operator, parameter, _A("traced tensor"), allowed)
+    forward = torch.autograd.forward_ad
+    if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
+        allowed = "one without, since no gradient is kept: use detach()"
+        raise bad_argument(operator, parameter, _A("tensor with a tangent"), allowed)
     if tensor.is_conj() or tensor.is_neg():  # Their memory holds other values than they show.
         if parameter == "out":
             found = _A("lazily conjugated or negated tensor")
             raise bad_argument(operator, parameter, found, "a plain one")
         tensor = tensor.resolve_conj().resolve_neg()
     return tensor
+
+
+def noun_for(value: Any) -> str:
+    """Stand for a value in an error by its type, where its contents are beside the point."""
+    return _A(type(value).__name__)
 
 
 class _A(str):

@@ -22,7 +22,7 @@ from ..problem import Problem, dtype_name
 from ..settings import Settings
 from . import devices, runner
 from .algorithm import Reference, T
-from .coercion import as_array
+from .coercion import as_array, noun_for
 
 P = ParamSpec("P")
 
@@ -144,7 +144,8 @@ def coerce(operator: str, parameter: str, value: Any) -> Any:
     if isinstance(value, np.ndarray):  # The call returns this very object, subclass or not.
         return value
     if isinstance(array, np.ndarray):
-        raise bad_argument(operator, "out", value, "an array to write to", wrong_type=True)
+        found = noun_for(value) if array.ndim else value
+        raise bad_argument(operator, "out", found, "an array to write to", wrong_type=True)
     return array
 
 

@@ -23,12 +23,17 @@ def converting(task: TensorTask, call: Callable[..., Array]) -> Callable[..., An
         (place, _reader(spec)) for place, spec in enumerate(given) if spec and spec.kind != NUMPY
     ]
 
+    writes_tensor = task.problem.values["out"] and task.result.kind.startswith("torch.")
+
     def convert(*arguments: Any) -> Any:
         views = list(arguments)
         for place, read in readers:
             if views[place] is not None:
                 views[place] = read(views[place])
         result, out = call(*views), arguments[-2]
+        if writes_tensor and not isinstance(out, np.ndarray):  # A trial's is NumPy's.
+            # Autograd must learn of a write, or it would use a saved tensor that has changed.
+            sys.modules["torch"].autograd.graph.increment_version(out)
         return like(arguments[0], result) if out is None else out
 
     return convert

@@ -16,7 +16,9 @@ from ..tiling import ceil_div
 from .task import ConvTask, Pair
 
 _LARGEST = 2**31 - 1
-_PADDINGS = "an int from 0 up, a pair, ((top, bottom), (left, right)), 'valid' or 'same'"
+_PADDINGS = (
+    f"an int from 0 to {_LARGEST}, a pair, ((top, bottom), (left, right)), 'valid' or 'same'"
+)
 
 # For each layout and rank, the caller's axis for batch, channels, height and width.
 _AXES: dict[tuple[str, int], tuple[int | None, ...]] = {
