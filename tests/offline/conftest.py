@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from heurcache.cli import main
+from commands import exit_code
 
 
 class Shell:
@@ -44,10 +44,7 @@ class Shell:
 
     def call(self, command, code=0):
         """Like `run`, but in this process, which is quicker."""
-        try:
-            found = main(command.split())
-        except SystemExit as stop:
-            found = stop.code
+        found = exit_code(command.split())
         self.out, self.err = self._capsys.readouterr()
         assert found == code, self.out + self.err
         return json.loads(self.out) if "--json" in command else self.out

@@ -57,8 +57,7 @@ def test_a_scripts_sub_operators_and_classes_are_filed_under_its_names(shell):
     shell.run("check plan.json work.jsonl --import app")
 
 
-def test_a_file_whose_name_another_module_has_is_refused(shell, monkeypatch):
-    monkeypatch.syspath_prepend(shell.folder)
+def test_a_file_whose_name_another_module_has_is_refused(shell):
     shell.write("json.py", "")
     shell.call("kernels --import json.py", code=2)
     assert "the name 'json' is taken" in shell.err

@@ -121,7 +121,7 @@ def declines(a):
     shell.write("kernels.py", KERNELS + bad)
     doubles(shell, 4, 2)
     command = "tune work.jsonl --import kernels.py --timeout 1s -o plan.json --json"
-    assert shell.run(command)["tuned"] == 2
+    assert shell.call(command)["tuned"] == 2
     assert "rejected segfaults: crashed" in shell.err
     small, large = read_plan("plan.json")
     assert small.outcomes[0].name == large.outcomes[0].name == "added"
@@ -130,7 +130,7 @@ def declines(a):
     assert "signal 11" in failed["segfaults"]
     assert "exit code 0" in failed["exits"]
     assert failed["hangs_with_the_gil"].startswith("hung")
-    assert shell.run(command, store="none")["known"] == 2
+    assert shell.call(command)["known"] == 2
 
 
 def test_a_crash_in_a_sub_operator_is_blamed_on_the_sub_operator(shell):
@@ -150,7 +150,7 @@ quadruple.algorithm(name="twice", children=lambda a: double.problem(a))(lambda a
 def test_a_problem_that_cannot_be_tuned_fails_the_command_but_not_the_others(shell):
     shell.write("kernels.py", KERNELS + "hc.operator(name='fatal')(lambda a: os.abort())")
     shell.workload(("fatal", {"a": "float32[64]"}), ("kernels.double", {"a": "float32[4]"}))
-    shell.run("tune work.jsonl --import kernels -o plan.json", code=1)
+    shell.call("tune work.jsonl --import kernels -o plan.json", code=1)
     assert "work.jsonl, line 1" in shell.err
     assert [record.operator for record in read_plan("plan.json")] == ["kernels.double"]
 
@@ -177,7 +177,7 @@ def waits(a):
         assert process.wait(60) == {signal.SIGKILL: -9, signal.SIGINT: 130}[stop]
         shell.write("go", "")
         process.communicate(timeout=60)  # The pipes close only when the worker has gone too.
-    summary = shell.run(command)
+    summary = shell.call(command)
     assert [problem["status"] for problem in summary["problems"]] == ["known", "known", "tuned"]
     assert len(read_plan("plan.json")) == 3
     assert not os.path.exists("plan.json.partial")
@@ -196,15 +196,15 @@ def test_only_what_changed_is_measured_again_and_check_follows(shell):
     doubles(shell, 4)
     tune = "tune work.jsonl --import kernels -o plan.json --store none"
     kernels(("kept", "a * 2"), ("edited", "a * 2"), ("removed", "a * 2"))
-    shell.run(tune)
+    shell.call(tune)
     kernels(("kept", "a * 2"), ("edited", "2 * a"))
-    findings = shell.run("check plan.json --import kernels --json", code=1)["findings"]
+    findings = shell.call("check plan.json --import kernels --json", code=1)["findings"]
     assert {f["cause"] for f in findings} == {"edited has changed", "removed no longer exists"}
-    shell.run(tune)
+    shell.call(tune)
     assert "edited" in (shell.folder / "log").read_text()
     assert outcomes(*read_plan("plan.json")).keys() == {"reference", "added", "kept", "edited"}
     kernels(("kept", "a * 2"), ("edited", "2 * a"), ("new", "a * 2"))
-    assert "never measured with new" in shell.run("check plan.json --import kernels", code=1)
+    assert "never measured with new" in shell.call("check plan.json --import kernels", code=1)
 
 
 def test_the_budget_goes_to_the_costliest_problems(shell):
