@@ -98,7 +98,7 @@ class SqliteStore(Store):
         self._write(lambda connection: _insert(connection, listed))
 
     def delete(self, records: Iterable[Record]) -> None:
-        keys = [(record.identity, record.operator, record.problem) for record in records]
+        keys = [record.name for record in records]
         statement = f"DELETE FROM records WHERE {_MINE} AND problem = ?"
         self._write(lambda connection: connection.executemany(statement, keys))
 
@@ -239,7 +239,7 @@ def _record(identity: str, operator: str, problem: str, body: str) -> Record | N
 def _insert(connection: sqlite3.Connection, records: Sequence[Record]) -> None:
     execute = connection.execute
     for record in records:
-        identity, operator, problem = key = record.identity, record.operator, record.problem
+        identity, operator, problem = key = record.name
         execute("INSERT OR IGNORE INTO machines (identity) VALUES (?)", [identity])
         (machine,) = execute("SELECT id FROM machines WHERE identity = ?", [identity]).fetchone()
         connection.executemany(

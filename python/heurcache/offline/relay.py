@@ -1,0 +1,62 @@
+"""A worker's store: it reads the real ones, and sends what it learns to the parent process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from typing import Any
+
+from .. import store
+from ..store import Record, Source, Store
+from ..store.base import Verdicts, add_verdicts, verdicts_of
+from ..store.plan import PlanFile, read_plan
+from ..store.record import Name
+from .isolation import Job
+
+
+class Relay(Store):
+    """Stands for the store. It notes which records a tuning uses, as its plan will need them."""
+
+    def __init__(self, job: Job, news: dict[Name, Record], parent: Connection[Any, Any]) -> None:
+        self.used: dict[Name, Record] = {}
+        self._news, self._parent = news, parent
+        self._sources: list[Source] = []
+        if not job.force:
+            self._sources.append(PlanFile([*(read_plan(job.plan) if job.plan else ()), *job.known]))
+            self._sources += filter(None, [store.guarded_store(job.store)])
+
+    def get(self, identity: str, operator: str, problem: str) -> Record | None:
+        name = identity, operator, problem
+        found = [self._news.get(name), *(source.get(*name) for source in self._sources)]
+        record = None
+        for each in sorted(filter(None, found), key=lambda record: record.updated):
+            record = replace(each.before(record), problem=problem)
+        if record:
+            self.used[name] = record
+        return record
+
+    def put(self, records: Iterable[Record]) -> None:
+        for record in records:
+            name = record.name
+            self.used[name] = self._news[name] = record.over(self.get(*name))
+            self._parent.send(self._news[name])
+
+    def verdicts(self, identity: str, operator: str) -> Verdicts:
+        verdicts: Verdicts = {}
+        for name, record in self._news.items():
+            if name[:2] == (identity, operator):
+                add_verdicts(verdicts, verdicts_of(record))
+        return verdicts
+
+    def near(
+        self, identity: str, operator: str, family: str, scale: float, count: int
+    ) -> list[Record]:
+        return []  # Whatever is needed gets measured.
+
+    def records(self) -> Iterator[Record]:
+        return iter(self._news.values())
+
+    def delete(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._news.pop(record.name, None)
