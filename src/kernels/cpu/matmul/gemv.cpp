@@ -191,7 +191,8 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
   // Beyond the second-level cache, it waits for memory.
   const double bytes = double(p.count) * double(p.m * p.k) * double(size_of(a.dtype));
   // The results are cleared first, and copied out afterwards.
-  const double results = 3 * double(p.m / lanes);
+  // Columns that are not among a whole eight each take a pass over them too.
+  const double results = (3 + (rows ? 0 : 1.5 * double(p.k % 8))) * double(p.m / lanes);
   const double cycles = max((line * double(lines) + results + 150) * double(p.count),
                             bytes > 512 << 10 ? bytes / 18 : 0);
   s.threads = useful_threads(cycles, options.threads);

@@ -193,7 +193,8 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   const Index most_columns = round_up(s.columns, kWidth);
 
   const double arithmetic = tile_cycles<Word>(p.m, p.n, words) * double(passes);
-  const double packing = double(p.k) * double(round_up(p.n, kWidth)) * move_cycles(m.b) * 1.5;
+  const double packing =
+      double(p.k) * double(round_up(p.n, kWidth)) * move_cycles(m.b, p.k, p.n) * 1.5;
   s.threads = useful_threads((arithmetic + packing) * double(p.count), options.threads);
   share_out(s, kWidth);
   const Index items = p.count * s.row_blocks * s.column_blocks;
@@ -217,8 +218,9 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   const bool large = double(p.m + p.n) * double(p.k) * kWord > 2 << 20;
   double cycles = arithmetic * (large ? 1.1 : 1) + (packing + 250) * double(s.row_blocks);
   if (words * s.columns * kWord > 256 << 10) cycles += 0.1 * arithmetic;
-  if (!s.a_in_place) cycles += double(p.m * p.k) * double(s.column_blocks) * move_cycles(m.a);
-  if (!s.out_in_place) cycles += double(p.m * p.n) * move_cycles(m.out);
+  if (!s.a_in_place)
+    cycles += double(p.m * p.k) * double(s.column_blocks) * move_cycles(m.a, p.m, p.k);
+  if (!s.out_in_place) cycles += double(p.m * p.n) * move_cycles(m.out, p.m, p.n);
   // A last panel that is not full is stored row by row, through a mask or a buffer.
   if (p.n % kWidth) cycles += 6 * double(p.m * passes);
   plan.run = run<Word>;

@@ -48,6 +48,13 @@ struct Products {
   }
 };
 
+// Cycles to move one element of a matrix. One that is narrower than a vector cannot be transposed
+// in registers, and goes element by element.
+HC_INLINE double move_cycles(const View& view, Index rows, Index columns) {
+  const Index lanes = kVectorBytes / size_of(sum_type(view.dtype));
+  return view.column != 1 && min(rows, columns) < lanes ? 1.5 : move_cycles(view);
+}
+
 // Merges the batch axes that can be. With `fold`, an axis along which `b` is shared becomes more
 // rows of one product, where the strides allow.
 Products simplify(const MatmulProblem& problem, bool fold);

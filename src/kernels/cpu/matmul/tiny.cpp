@@ -174,8 +174,7 @@ const char* plan_tiny(const Products& p, const Options& options, Plan& plan) {
     cycles += 6 * double(p.m * shape.blocks * shape.vectors);
   }
   if (copies) {
-    const bool square = min(p.k, p.n) >= kLanesOf<T>;
-    const double copy = 30 + double(p.k * p.n) * (square ? move_cycles(p.layout.b) : 1.5);
+    const double copy = 30 + double(p.k * p.n) * move_cycles(p.layout.b, p.k, p.n);
     cycles += inner.b ? copy : copy / double(inner.size);
   }
 
