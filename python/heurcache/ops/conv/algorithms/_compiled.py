@@ -12,20 +12,20 @@ from .... import _cpu
 from ....algorithm import Choice, Config
 from ...algorithm import Kernel
 from ...compiled import CompiledAlgorithm, describe, with_16_bit_floats, with_native_epilogue
-from ...types import FLOAT32, FLOAT64, INT32, Array
+from ...types import FLOAT32, FLOAT64, INT32, Array, DType
 from ..task import ConvTask
 
 
 class CompiledConv(CompiledAlgorithm[ConvTask]):
     def plan(self, task: ConvTask, isa: str, options: Config) -> Any:
-        description = task.once("description", lambda: _description(task))
+        description = task.once("description", lambda: description_of(task))
         return _cpu.plan_conv(self.name, isa, task.settings.threads, description, options)
 
 
 class PlaneFilter(CompiledConv):
     """A kernel that makes each plane of the result from one plane of the input."""
 
-    accumulators = (FLOAT32, FLOAT64)
+    accumulators: Sequence[DType] = (FLOAT32, FLOAT64)
     batch_invariant = True
 
     def stage(self, task: ConvTask, config: Config) -> ConvTask:
@@ -62,7 +62,7 @@ class IntegerConv(CompiledConv):
         return replace(kernel, pack=pack) if task.packed else kernel
 
 
-def _description(task: ConvTask) -> _cpu.ConvDescription:
+def description_of(task: ConvTask) -> _cpu.ConvDescription:
     description: _cpu.ConvDescription = {
         "x": describe(task.x),
         "w": describe(task.w),
