@@ -336,7 +336,20 @@ def test_every_option_of_a_convolution_is_taken(mode, options):
     assert left_to_pytorch(fast, image()) == set()
 
 
-@pytest.mark.parametrize("make", [conv, block])
+def test_statistics_changed_after_the_convolution_count():
+    def forward(self, x):
+        y = self.a(x)
+        self.bn.running_mean.add_(1)
+        return self.bn(y)
+
+    checked(model_of(forward))
+
+
+def circular():
+    return nn.Sequential(conv(padding_mode="circular"), nn.ReLU(), conv())
+
+
+@pytest.mark.parametrize("make", [conv, block, circular])
 def test_results_keep_pytorchs_memory_order(make):
     last = image().contiguous(memory_format=torch.channels_last)
     checked(make(), last)

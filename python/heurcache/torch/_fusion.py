@@ -9,7 +9,7 @@ import torch
 
 from ._graph import Node, Program, users_of
 from ._kinds import ACTIVATIONS
-from ._layers import Folded, gives_channels_last, memory_format
+from ._layers import Folded, gives_channels_last, memory_format, stays_channels_last
 from ._pooling import MaxPool
 
 
@@ -60,7 +60,8 @@ def fuse(nodes: list[Node]) -> list[Node]:
     users = users_of(nodes)
     chains = [_Chain([node]) for node in nodes if node.kind == "conv"]
     for chain in chains:
-        chain.extend(users, "norm")
+        if not _may_write_before_use(nodes, users, chain.nodes[0]):
+            chain.extend(users, "norm")
         chain.extend(users, *ACTIVATIONS)
     _join_adds(nodes, users, chains)
 
@@ -79,6 +80,16 @@ def fuse(nodes: list[Node]) -> list[Node]:
         if node.kind == "max_pool":
             node.function = MaxPool(node.function)
     return _with_orders(nodes, convs)
+
+
+def _may_write_before_use(nodes: list[Node], users: dict[Node, list[Node]], conv: Node) -> bool:
+    """A batch norm moves up to its convolution, so nothing between may change its statistics."""
+    for node in nodes[nodes.index(conv) + 1 :]:
+        if node in users[conv]:
+            break
+        if not node.kind or (node.kind == "add" and node.in_place):
+            return True
+    return False
 
 
 def _join_adds(nodes: list[Node], users: dict[Node, list[Node]], chains: list[_Chain]) -> None:
@@ -130,7 +141,7 @@ def _with_orders(nodes: list[Node], convs: dict[Node, Any]) -> list[Node]:
                 result.append(first)
             origin = first, (*earlier, convs[node])
             if node in exposed:
-                result.append(Node(_either, (first, *origin[1])))
+                result.append(Node(stays_channels_last, (first, *origin[1])))
                 node.args += (result[-1],)
             else:
                 origins[node] = origin
@@ -139,7 +150,3 @@ def _with_orders(nodes: list[Node], convs: dict[Node, Any]) -> list[Node]:
         result.append(node)
     users = users_of(result)
     return [node for node in result if users[node] or node.function is not gives_channels_last]
-
-
-def _either(channels_last: bool, *convs: Any) -> bool:
-    return channels_last or gives_channels_last(None, *convs)

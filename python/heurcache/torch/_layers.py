@@ -147,7 +147,15 @@ def memory_format(channels_last: bool) -> torch.memory_format:
 
 def gives_channels_last(x: Any, *convs: nn.Conv2d) -> bool:
     """Return whether PyTorch would store channels-last what these convolutions make of `x`."""
-    return _looks_channels_last(x) or any(_looks_channels_last(conv.weight) for conv in convs)
+    return stays_channels_last(_looks_channels_last(x), *convs)
+
+
+def stays_channels_last(channels_last: bool, *convs: nn.Conv2d) -> bool:
+    """Return the same for an input that is known to be stored so, or not."""
+    for conv in convs:
+        kept = channels_last and conv.padding_mode != "circular"  # That makes a contiguous copy.
+        channels_last = kept or _looks_channels_last(conv.weight)
+    return channels_last
 
 
 def _looks_channels_last(x: Any) -> bool:
