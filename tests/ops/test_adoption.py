@@ -120,3 +120,15 @@ def test_one_wrong_element_or_a_write_to_an_input_is_rejected(normal):
     assert "(37, 59)" in rejection(report, "nearly")
     assert "wrote to its input a" in rejection(report, "scribbles")
     assert "is right" not in (rejection(report, "blas") or "")
+
+
+def test_integers_summed_in_float32_are_rejected():
+    @hc.matmul.algorithm
+    def through_floats(a, b):
+        return a.astype(np.float32) @ b.astype(np.float32)
+
+    a = np.ones((9, 9), np.int64)
+    with pytest.warns(hc.HeurcacheWarning, match="through_floats"):
+        report = hc.matmul.tune(a, a)
+    assert "wrong result" in rejection(report, "through_floats")
+    assert rejection(report, "exact_blas") is None

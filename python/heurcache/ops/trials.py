@@ -170,6 +170,10 @@ class GeneratedTrials(Trials):
             least, most = STORAGES[spec.quant.storage][1:]
         elif spec.dtype.itemsize == 1 and self._task.eight_bit:
             least, most = np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max
+        elif factor and types.accumulator.kind in "iu":
+            # Sums then outgrow float32's integers, which exposes an algorithm that relies on it.
+            most = min(max(math.isqrt(2**33 // self._task.terms), 9), np.iinfo(spec.dtype).max)
+            least = 0 if kind == "u" else -most
         else:
             least, most = 0 if kind == "u" else -9, 9
         return random.integers(least, most, count, endpoint=True)
