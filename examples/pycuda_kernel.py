@@ -1,6 +1,6 @@
 """Your own PyCUDA kernel as an algorithm: heurcache checks it, and picks its block size on the GPU.
 
-Needs an NVIDIA GPU, nvcc and `pip install 'heurcache[cuda]'`.
+Needs an NVIDIA GPU, nvcc and `pip install ".[cuda]"`.
 """
 
 import numpy as np

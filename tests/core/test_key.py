@@ -1,6 +1,7 @@
 import enum
 import gc
 import sys
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -148,3 +149,16 @@ def test_no_argument_is_kept_alive_and_hits_leak_no_references(mode):
     watched = weakref.ref(x)
     del x
     assert watched() is None
+
+
+def test_a_hit_allocates_nothing():
+    op = hc.operator(name="frugal")(lambda a, b, k=1, *, text="": None)
+    a, calls = ramp(1, 2, 3, 4), iter([None] * 200)
+    op(a, a, text="text")
+    tracemalloc.start()
+    try:
+        for _ in calls:
+            op(a, a, text="text")
+        assert tracemalloc.get_traced_memory() == (0, 0)
+    finally:
+        tracemalloc.stop()

@@ -60,7 +60,7 @@ def test_the_diagnosis_says_how_to_get_what_is_missing(no_driver, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycuda", None)
     report = diagnose()
     assert report["driver"].startswith("missing: no NVIDIA driver")
-    assert "pip install 'heurcache[cuda]'" in report["PyCUDA"]
+    assert "pip install pycuda" in report["PyCUDA"]
     assert "pip install nvidia-cuda-nvrtc" in report["compiler"]
 
 

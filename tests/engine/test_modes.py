@@ -191,3 +191,13 @@ def test_decisions_go_to_logging(clock, caplog):
         double.op(X)
     assert "measured double(x=float32[8])" in caplog.text
     assert "chose fast (measured)" in caplog.text
+
+
+def test_timings_from_another_thread_count_are_not_reused(clock, store):
+    double = Doubler(clock, fast=0.001)
+    with hc.settings(threads=2):
+        double.op.tune(X)
+    hc.cache_clear()
+    for threads, origin in [(1, "heuristic"), (2, "stored")]:
+        with hc.settings(threads=threads):
+            assert double.op.explain(X).origin == origin

@@ -54,7 +54,7 @@ FORK_MESSAGE = (
     "CUDA cannot be used in a process that was forked after its parent used CUDA; "
     "start workers with the 'spawn' method"
 )
-PYCUDA_ADVICE = "install it with `pip install 'heurcache[cuda]'`"
+PYCUDA_ADVICE = "install heurcache's `cuda` extra, or `pip install pycuda`"
 
 
 class Driver:
