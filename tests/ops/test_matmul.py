@@ -113,3 +113,7 @@ def test_each_transpose_is_a_problem_of_its_own(normal):
     for transpose_a, transpose_b in [(False, False), (False, True), (True, False), (True, True)]:
         found = hc.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
         assert_allclose(found, (a.T if transpose_a else a) @ (b.T if transpose_b else b), atol=1e-5)
+
+
+def test_an_empty_result_with_countless_rows_walks_no_tiles():
+    assert hc.matmul(np.empty((2**58, 0)), np.empty((0, 0))).shape == (2**58, 0)

@@ -45,7 +45,8 @@ def _tensor(torch: Any, operator: str, parameter: str, tensor: Any) -> Any:
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
         found = _A("sparse, nested or quantised tensor")
         raise bad_argument(operator, parameter, found, "a dense one", wrong_type=True)
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    kind, plain = type(tensor), torch.Tensor
+    if kind is not plain and kind.__torch_dispatch__ is not plain.__torch_dispatch__:
         allowed = "a plain tensor, whose memory holds its values"
         raise bad_argument(operator, parameter, noun_for(tensor), allowed, wrong_type=True)
     if torch._C._get_tracing_state():
