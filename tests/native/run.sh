@@ -12,6 +12,7 @@ set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 jobs=${JOBS:-$(nproc)}
+unset MAKEFLAGS MAKELEVEL # Under another make, each folder entered would be announced.
 
 best_isa() {
   if [ "$(uname -m)" = aarch64 ]; then
