@@ -1,5 +1,6 @@
 """Warm calls on two threads against one. Run it on a free-threaded Python."""
 
+import os
 import statistics
 import sys
 import threading
@@ -11,7 +12,7 @@ import numpy as np
 import heurcache as hc
 from heurcache import matmul
 
-CALLS = 200_000
+CALLS = 1_000_000
 
 
 @hc.operator
@@ -34,12 +35,16 @@ def rate(loop, threads):
     """Return calls per second. Every thread poses the same problem, on an array of its own."""
     barrier = threading.Barrier(threads + 1)
 
-    def work():
+    def work(number):
+        # A virtual machine's scheduler can leave two new threads on one core for a whole run.
+        if hasattr(os, "sched_setaffinity"):
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cores[number % len(cores)]])
         a = np.ones((4, 4), np.float32)
         barrier.wait()
         loop(a)
 
-    workers = [threading.Thread(target=work) for _ in range(threads)]
+    workers = [threading.Thread(target=work, args=[number]) for number in range(threads)]
     for worker in workers:
         worker.start()
     start = time.perf_counter()
@@ -55,7 +60,7 @@ if __name__ == "__main__":
     nothing.tune(a, b)
     matmul.tune(a, b, out=out)
     for operator, loop in [(nothing, call_nothing), (matmul, call_matmul)]:
-        samples = [(rate(loop, 1), rate(loop, 2)) for _ in range(15)]
+        samples = [(rate(loop, 1), rate(loop, 2)) for _ in range(7)]
         one, two = map(statistics.median, zip(*samples, strict=True))
         print(f"{operator.__name__}: {one / 1e6:.2f} and {two / 1e6:.2f} million calls a second")
         harness.at_least(f"{operator.__name__}, two threads / one", two / one, 1.6)

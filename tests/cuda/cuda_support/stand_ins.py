@@ -131,6 +131,7 @@ class Tensor(Array):
     __module__ = "torch"
     requires_grad = is_quantized = is_nested = is_cpu = False
     layout = "strided"
+    __torch_dispatch__ = None
 
     def detach(self):
         return self
@@ -188,7 +189,13 @@ vars(torch).update(
     device=lambda name: SimpleNamespace(index=int(name.partition(":")[2])),
     empty=lambda size, dtype, device: Tensor(0, (size,), dtype),
     empty_strided=_empty_strided,
-    _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda index: current_stream()),
+    _C=SimpleNamespace(
+        _cuda_getCurrentRawStream=lambda index: current_stream(), _get_tracing_state=lambda: None
+    ),
+    autograd=SimpleNamespace(
+        forward_ad=SimpleNamespace(_current_level=-1),
+        graph=SimpleNamespace(increment_version=lambda tensor: None),
+    ),
     cuda=SimpleNamespace(
         OutOfMemoryError=type("OutOfMemoryError", (RuntimeError,), {}),
         is_initialized=lambda: True,

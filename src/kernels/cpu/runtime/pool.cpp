@@ -64,16 +64,16 @@ class alignas(64) Worker {
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_t thread;
-    const bool started = pthread_create(&thread, nullptr, serve, this) == 0;
+    const bool started = pthread_create(&thread_, nullptr, serve, this) == 0;
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-    if (started) pthread_detach(thread);
+    if (started) pthread_detach(thread_);
     return started;
   }
 
   bool offer(Job* job) {
     void* idle = nullptr;
     if (!mailbox_.compare_exchange_strong(idle, job)) return false;
+    keep_off_this_cpu();
     if (asleep_.load()) {
       std::lock_guard<std::mutex> lock(mutex_);
       wake_.notify_one();
@@ -88,6 +88,20 @@ class alignas(64) Worker {
   }
 
  private:
+  // In a virtual machine, Linux often wakes a thread on its waker's processor and leaves it there
+  // while another idles, so that two threads are no faster than one. This costs system calls only
+  // when the caller has moved.
+  void keep_off_this_cpu() {
+#ifdef __linux__
+    const int cpu = sched_getcpu();
+    if (cpu < 0 || cpu >= CPU_SETSIZE || avoided_cpu_.exchange(cpu) == cpu) return;
+    cpu_set_t others;
+    if (sched_getaffinity(0, sizeof others, &others) != 0) return;
+    CPU_CLR(cpu, &others);
+    if (CPU_COUNT(&others) > 0) pthread_setaffinity_np(thread_, sizeof others, &others);
+#endif
+  }
+
   static void* serve(void* self) {
     for (;;) static_cast<Worker*>(self)->serve_one();
   }
@@ -111,6 +125,8 @@ class alignas(64) Worker {
 
   std::atomic<void*> mailbox_{nullptr};  // Null when idle, an offered job, or `this` when busy.
   std::atomic<bool> asleep_{false};
+  std::atomic<int> avoided_cpu_{-1};
+  pthread_t thread_;
   std::mutex mutex_;
   std::condition_variable wake_;
 };
