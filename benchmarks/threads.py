@@ -60,9 +60,10 @@ if __name__ == "__main__":
     nothing.tune(a, b)
     matmul.tune(a, b, out=out)
     for operator, loop in [(nothing, call_nothing), (matmul, call_matmul)]:
-        samples = [(rate(loop, 1), rate(loop, 2)) for _ in range(7)]
+        samples = [(rate(loop, 1), rate(loop, 2)) for _ in range(21)]
         one, two = map(statistics.median, zip(*samples, strict=True))
         print(f"{operator.__name__}: {one / 1e6:.2f} and {two / 1e6:.2f} million calls a second")
-        harness.at_least(f"{operator.__name__}, two threads / one", two / one, 1.6)
+        gain = statistics.median(both / alone for alone, both in samples)
+        harness.at_least(f"{operator.__name__}, two threads / one", gain, 1.6)
     gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     print(f"Python {sys.version.split()[0]}, GIL {'on' if gil else 'off'}")
