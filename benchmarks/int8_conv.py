@@ -56,6 +56,8 @@ def peer(x: Any, w: Any, bias: Any, result: Any, stride: int, threads: int) -> A
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    # Its pool would otherwise spin on the second core through the next contender's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     runtime = onnxruntime.InferenceSession(model.SerializeToString(), options)
     feed = {"x": x.values}
     return lambda: runtime.run(None, feed)[0]

@@ -46,7 +46,9 @@ def distinct(problems):
     def pose(numbers):
         for number in numbers:
             x = np.broadcast_to(base, (1 + number // 1000, 1 + number % 1000))
-            if number % 16:
+            # 17, so that every thread gets a share. malloc keeps each thread's peak in its own
+            # arena, and one thread at a time with all the large plans would look like growth.
+            if number % 17:
                 assert op(x) == x.shape
             else:  # A built-in operator, on a small problem that its strides make new.
                 a = np.lib.stride_tricks.as_strided(base, (1, 1), (4 * number, 4))
