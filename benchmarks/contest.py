@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from harness import at_most, geomean, interleaved, table
 from threadpoolctl import threadpool_limits
 
@@ -69,7 +70,9 @@ def contest(
         pinned = operator.using(heuristic)
         ours["heuristic"] = lambda: call(pinned)
     for contender in ours.values():
-        check(contender())
+        check(result := contender())
+        if isinstance(result, np.ndarray):
+            result.fill(77)  # It may be an `out`, which the next contender must write for itself.
     times = timings({**ours, **peers}, threads, pause)
     return Result(
         label,

@@ -5,6 +5,7 @@ import statistics
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import harness
 import numpy as np
@@ -26,9 +27,10 @@ def call_nothing(a):
 
 
 def call_matmul(a):
-    out = np.empty_like(a)  # NumPy's own allocation of small arrays does not scale across threads.
+    out = np.zeros_like(a)  # NumPy's own allocation of small arrays does not scale across threads.
     for _ in range(CALLS):
         matmul(a, a, out=out)
+    assert (out == 4).all()
 
 
 def rate(loop, threads):
@@ -44,14 +46,13 @@ def rate(loop, threads):
         barrier.wait()
         loop(a)
 
-    workers = [threading.Thread(target=work, args=[number]) for number in range(threads)]
-    for worker in workers:
-        worker.start()
-    start = time.perf_counter()
-    barrier.wait()
-    for worker in workers:
-        worker.join()
-    return threads * CALLS / (time.perf_counter() - start)
+    with ThreadPoolExecutor(threads) as pool:
+        workers = [pool.submit(work, number) for number in range(threads)]
+        start = time.perf_counter()
+        barrier.wait()
+        for worker in workers:
+            worker.result()
+        return threads * CALLS / (time.perf_counter() - start)
 
 
 if __name__ == "__main__":

@@ -113,7 +113,7 @@ def test_rocm_has_an_identity_of_its_own():
 def test_the_vendor_is_tuned_and_can_be_turned_off():
     assert set(hc.matmul.algorithms(put(A), put(A))) == {"torch_rocm", "reference"}
     report = hc.matmul.tune(put(A), put(A))
-    assert all(row.seconds for row in report.candidates if row.name == "torch_rocm")
+    assert {row.name: row.seconds for row in report.candidates}["torch_rocm"]
     with hc.settings(vendor=False):
         np.testing.assert_array_equal(get(hc.matmul(put(A), put(A))), A @ A)
         assert hc.matmul.explain(put(A), put(A)).chosen == "reference"

@@ -1,5 +1,6 @@
 """Random `forward` methods, full of shared values and in-place writes, against PyTorch's run."""
 
+import collections
 import os
 import random
 
@@ -40,10 +41,22 @@ def generate(rng):
     return "\n    ".join([*lines, f"return {names[-1]}, {rng.choice(names)}"])
 
 
-def test_generated_models_keep_their_values_strides_and_aliases():
+class Calls(torch.overrides.TorchFunctionMode):
+    """Counts the functions that PyTorch runs."""
+
+    def __init__(self):
+        self.counts = collections.Counter()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.counts[function.__name__] += 1
+        return function(*args, **kwargs or {})
+
+
+def test_generated_models_are_fused_and_keep_their_values_strides_and_aliases():
     hc.configure(mode="heuristic", threads=1)
     torch.manual_seed(SEED)
     rng, nn = random.Random(SEED), torch.nn
+    folded = 0
     for _ in range(MODELS):
         source, methods = generate(rng), {}
         exec(source, methods)
@@ -53,10 +66,19 @@ def test_generated_models_keep_their_values_strides_and_aliases():
         model.same, model.pool = nn.Identity(), nn.MaxPool2d(3, 1, 1)
         resnets.with_statistics(model)
         x = torch.randn(2, 16, 4, 5)
+        fast = accelerate(model)
         with torch.no_grad():
             expected = (*model(given := x.clone()), given)
-            result = (*accelerate(model)(given := x.clone()), given)
+            result = (*fast(given := x.clone()), given)
         torch.testing.assert_close(
             result, expected, rtol=1e-3, atol=1e-3, check_stride=True, msg=source
         )
         assert (result[0] is result[1]) == (expected[0] is expected[1]), source
+
+        with torch.no_grad(), Calls() as calls:
+            fast(x)
+        foldable = source.count("self.bn(self.b(")
+        assert calls.counts["conv2d"] == 0, source
+        assert calls.counts["batch_norm"] <= source.count("self.bn(") - foldable, source
+        folded += foldable
+    assert folded

@@ -54,7 +54,7 @@ def run(seed, short):
             for pid, pipe in children:
                 time.sleep(rng.uniform(0, 0.12))
                 os.kill(pid, signal.SIGKILL)
-                assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) != 1
+                assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) in (0, -signal.SIGKILL)
                 with pipe:
                     finished += map(int, pipe)
                 interrupted += os.path.exists(f"{path}-journal")

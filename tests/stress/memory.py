@@ -1,5 +1,6 @@
 """Memory and reference counts must level off, over warm calls and over ever new problems."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -14,7 +15,9 @@ THREADS = 8
 
 
 def resident_megabytes():
+    """Free pages are first given back, or each thread's arena would count at its peak."""
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
@@ -46,9 +49,7 @@ def distinct(problems):
     def pose(numbers):
         for number in numbers:
             x = np.broadcast_to(base, (1 + number // 1000, 1 + number % 1000))
-            # 17, so that every thread gets a share. malloc keeps each thread's peak in its own
-            # arena, and one thread at a time with all the large plans would look like growth.
-            if number % 17:
+            if number % 17:  # Prime to the number of threads, so that each gets both kinds.
                 assert op(x) == x.shape
             else:  # A built-in operator, on a small problem that its strides make new.
                 a = np.lib.stride_tricks.as_strided(base, (1, 1), (4 * number, 4))
@@ -62,11 +63,10 @@ def distinct(problems):
             sizes.append(resident_megabytes())
             blocks.append(sys.getallocatedblocks())
     assert sys.getrefcount(base) == references
-    # One object kept for every fifth problem would break the first. The allocator's arenas, one for
-    # each thread, take some 10⁵ problems to settle; after that, 100 bytes each break the second.
+    # One object kept for every fifth problem breaks the first, and 100 bytes for each the second.
     assert blocks[-1] - blocks[1] < problems / 2 / 5, blocks
-    assert problems < 10**6 or sizes[-1] - sizes[1] < 100e-6 * problems / 2, sizes
-    return f"{problems} problems: {', '.join(f'{size:.0f}' for size in sizes)} MB at each quarter"
+    assert sizes[-1] - sizes[1] < 100e-6 * problems / 2, sizes
+    return f"{problems} problems: {', '.join(f'{size:.1f}' for size in sizes)} MB at each quarter"
 
 
 def run(seed, short):

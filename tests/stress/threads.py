@@ -83,10 +83,11 @@ def run(seed, short):
 
     def work(number):
         rng, done = random.Random(seed * THREADS + number), collections.Counter()
-        while time.monotonic() < end:
-            (action,) = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        action = list(WEIGHTS)[number % len(WEIGHTS)]  # So that a short run has the rare ones too.
+        while not done or time.monotonic() < end:
             getattr(crowd, action)(rng)
             done[action] += 1
+            (action,) = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
         return done
 
     interval = sys.getswitchinterval()

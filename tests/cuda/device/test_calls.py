@@ -98,9 +98,10 @@ def test_a_strided_out_keeps_what_lies_between_its_elements():
     with current():
         out = whole[:, ::2]
     for name in hc.matmul.algorithms(put(A), put(B), out=out):
-        hc.matmul.using(name)(put(A), put(B), out=out)
-        np.testing.assert_array_equal(get(whole)[:, ::2], A @ B)
-        assert (get(whole)[:, 1::2] == 7).all()
+        for a in (A, -A):  # So that no call finds its result there already.
+            hc.matmul.using(name)(put(a), put(B), out=out)
+            np.testing.assert_array_equal(get(whole)[:, ::2], a @ B)
+            assert (get(whole)[:, 1::2] == 7).all()
 
 
 def test_empty_sums_are_zeros_and_empty_batches_keep_their_shape():

@@ -90,7 +90,7 @@ def test_tuning_works_on_the_callers_stream(kind):
         np.testing.assert_array_equal(hc.matmul(a, b).read(), A[1:] @ B)
         report = hc.matmul.explain(a, b)
     assert report.origin == "measured"
-    assert all(row.seconds for row in report.candidates if row.name == "cuda_direct")
+    assert {row.name: row.seconds for row in report.candidates}["cuda_direct"]
 
 
 def test_nothing_is_measured_during_a_capture_and_the_graph_replays(kind):
