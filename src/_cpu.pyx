@@ -1,12 +1,14 @@
-"""The binding of the native CPU kernels: it turns descriptions into plans, and knows no kernel.
+"""The binding of the native CPU kernels. It knows no operator and no kernel.
 
-kernels/cpu/abi.h states what the fields of a description mean.
+kernels/cpu/abi.h states the contract, and each operator's problem.h its operands and attributes.
 """
 
 cimport numpy as cnp
+from cpython.number cimport PyNumber_Index
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport free
+from libcpp.vector cimport vector
 
 cnp.import_array()
 
@@ -15,15 +17,18 @@ cdef extern from "abi.h" namespace "heurcache" nogil:
     ctypedef int (*Function)(const void* state, void** operands) noexcept nogil
 
     enum:
+        kActivationCount
+        kMaxAttributeValues
         kMaxDims
         kDone
         kOutOfMemory
 
     enum class DType:
-        pass
+        kNone
+        kOther
 
-    enum class Activation:
-        pass
+    const char* kActivationNames[]
+    const char* kDTypeNames[]
 
     cppclass Tensor:
         DType dtype
@@ -31,96 +36,94 @@ cdef extern from "abi.h" namespace "heurcache" nogil:
         int64_t shape[kMaxDims]
         int64_t strides[kMaxDims]
 
-    cppclass ConvProblem:
-        Tensor x, w, bias, z, out
-        int64_t stride[2]
-        int64_t dilation[2]
-        int64_t pad_before[2]
-        int64_t pad_after[2]
-        int64_t groups
-        Activation activation
-        bint flip, packed
+    cppclass Attribute:
+        const char* name
+        int count
+        int64_t integers[kMaxAttributeValues]
+        bint is_real
+        double real
 
-    cppclass MatmulProblem:
-        Tensor a, b, out
+    cppclass Problem:
+        int operand_count, attribute_count
+        const Tensor* operands
+        const Attribute* attributes
 
     cppclass Options:
         int threads, count
         const char** names
         const int64_t* values
 
-    cppclass Plan:
+    cppclass Planned "heurcache::NativeKernel":
         Function run, pack
         int64_t workspace, packed_bytes
         char packed_format[64]
-        double cost
+        double estimate
         unsigned char state[1]
 
     const char* instruction_set(int index)
-    const char* native_plan_conv "heurcache::plan_conv" (
-        const char* name, const char* isa, const ConvProblem&, const Options&, Plan&)
-    const char* native_plan_matmul "heurcache::plan_matmul" (
-        const char* name, const char* isa, const MatmulProblem&, const Options&, Plan&)
+    const char* feature(int index)
+    const char* native_plan "heurcache::plan" (
+        const char* operator_name, const char* kernel_name, const char* isa, const Problem&,
+        Options, Planned&)
 
 
-cdef extern from "runtime/scratch.h" namespace "heurcache" nogil:
+cdef extern from "runtime/workspace.h" namespace "heurcache" nogil:
     void* allocate_aligned(int64_t size)
 
 
 cdef enum:
-    MAX_OPERANDS = 8
-    MAX_PARAMS = 16
+    MAX_OPERANDS = 16
 
-# In the order of the enumerations in abi.h.
-cdef tuple DTYPES = (None, "float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32")
-cdef tuple ACTIVATIONS = (None, "relu", "sigmoid", "hswish")
+cdef dict DTYPES = {kDTypeNames[i].decode(): i for i in range(1, <int>DType.kOther)}
+# An activation's index here is the value of the attribute "activation".
+ACTIVATIONS = (None, *[kActivationNames[i].decode() for i in range(1, <int>kActivationCount)])
 
 
-cdef class Kernel:
-    """A native plan. `function` and `state` are addresses, valid while this object lives."""
+cdef class NativeKernel:
+    """A planned kernel. `function` and `state` are addresses, valid while this object lives."""
 
-    cdef Plan plan
+    cdef Planned planned
 
     def __init__(self):
-        raise TypeError("a Kernel comes from plan_conv or plan_matmul")
+        raise TypeError("a NativeKernel comes from plan")
 
     @property
     def function(self):
-        return <uintptr_t>self.plan.run
+        return <uintptr_t>self.planned.run
 
     @property
     def state(self):
-        return <uintptr_t>&self.plan.state[0]
+        return <uintptr_t>&self.planned.state[0]
 
     @property
     def workspace(self):
-        return self.plan.workspace
+        return self.planned.workspace
 
     @property
-    def cost(self):
-        return self.plan.cost
+    def estimate(self):
+        return self.planned.estimate
 
     @property
     def packed_bytes(self):
-        return self.plan.packed_bytes
+        return self.planned.packed_bytes
 
     @property
     def packed_format(self):
-        return self.plan.packed_format.decode() if self.plan.pack != NULL else None
+        return self.planned.packed_format.decode() if self.planned.pack != NULL else None
 
     def __call__(self, *operands):
         """Run on NumPy arrays, addresses or None. Return False if the kernel declined.
 
         Nothing checks that the operands have the planned layout.
         """
-        return self.invoke(self.plan.run, operands)
+        return self.invoke(self.planned.run, operands)
 
     def pack(self, w, quant=None):
         """Return `w`, which must have the planned layout, in this kernel's packed format."""
-        if self.plan.pack == NULL:
+        if self.planned.pack == NULL:
             raise TypeError("this kernel has no packed format")
-        packed = aligned_bytes(self.plan.packed_bytes)
-        self.invoke(self.plan.pack, (w, packed, quant))
+        packed = aligned_bytes(self.planned.packed_bytes)
+        self.invoke(self.planned.pack, (w, packed, quant))
         return packed
 
     cdef bint invoke(self, Function function, tuple operands) except -1:
@@ -131,9 +134,9 @@ cdef class Kernel:
         for i in range(MAX_OPERANDS):
             addresses[i] = address_of(operands[i]) if i < len(operands) else NULL
         with nogil:
-            status = function(self.plan.state, addresses)
+            status = function(self.planned.state, addresses)
         if status == kOutOfMemory:
-            raise MemoryError(f"cannot allocate a workspace of {self.plan.workspace} bytes")
+            raise MemoryError(f"cannot allocate a workspace of {self.planned.workspace} bytes")
         return status == kDone
 
 
@@ -159,92 +162,92 @@ cdef aligned_bytes(cnp.npy_intp size):
     return array
 
 
-cdef int read_tensor(description, Tensor* tensor) except -1:
-    cdef int axis
-    if description is None:
-        tensor.dtype = <DType>0
-        tensor.ndim = 0
+# The targets of these two readers start as zeros.
+cdef int read_tensor(operand, Tensor* tensor) except -1:
+    if operand is None:
         return 0
-    dtype, shape, strides = description
+    dtype, shape, strides = operand
     if len(shape) > kMaxDims:
         raise OverflowError
-    tensor.dtype = <DType><int>(DTYPES.index(dtype) if dtype in DTYPES else len(DTYPES))
-    tensor.ndim = len(shape)
-    for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
-        tensor.shape[axis] = size
-        tensor.strides[axis] = stride
+    tensor.dtype = <DType><int>DTYPES.get(dtype, <int>DType.kOther)
+    for size, stride in zip(shape, strides, strict=True):
+        tensor.shape[tensor.ndim] = size
+        tensor.strides[tensor.ndim] = stride
+        tensor.ndim += 1
     return 0
 
 
-cdef int read_conv(description, ConvProblem* problem) except -1:
-    read_tensor(description["x"], &problem.x)
-    read_tensor(description["w"], &problem.w)
-    read_tensor(description.get("bias"), &problem.bias)
-    read_tensor(description.get("z"), &problem.z)
-    read_tensor(description["out"], &problem.out)
-    problem.stride[0], problem.stride[1] = description.get("stride", (1, 1))
-    problem.dilation[0], problem.dilation[1] = description.get("dilation", (1, 1))
-    rows, columns = description.get("padding", ((0, 0), (0, 0)))
-    problem.pad_before[0], problem.pad_after[0] = rows
-    problem.pad_before[1], problem.pad_after[1] = columns
-    problem.groups = description.get("groups", 1)
-    problem.activation = <Activation><int>ACTIVATIONS.index(description.get("activation"))
-    problem.flip = description.get("flip", False)
-    problem.packed = description.get("packed", False)
+cdef int read_attribute(value, Attribute* attribute) except -1:
+    if not hasattr(value, "__len__"):
+        if not hasattr(value, "__index__"):
+            attribute.is_real, attribute.real, attribute.count = True, value, 1
+            return 0
+        value = (value,)
+    for item in value:
+        if attribute.count == kMaxAttributeValues:
+            raise OverflowError
+        attribute.integers[attribute.count] = PyNumber_Index(item)
+        attribute.count += 1
     return 0
 
 
-cdef int read_matmul(description, MatmulProblem* problem) except -1:
-    read_tensor(description["a"], &problem.a)
-    read_tensor(description["b"], &problem.b)
-    read_tensor(description["out"], &problem.out)
-    return 0
+def plan(
+    str operator not None, str kernel not None, str isa not None, threads, operands, attributes,
+    options={},
+):
+    """Return a NativeKernel, or a refusal: the reason why the kernel cannot take the problem.
 
-
-cdef plan(bint is_conv, bytes name, bytes isa, threads, description, params):
-    cdef ConvProblem conv
-    cdef MatmulProblem matmul
-    cdef Options options
-    cdef const char* names[MAX_PARAMS]
-    cdef int64_t values[MAX_PARAMS]
-    cdef const char* refusal
-    cdef Kernel kernel = Kernel.__new__(Kernel)
-    cdef list encoded = [key.encode() for key in params]
-    cdef int i
-    if len(encoded) > MAX_PARAMS:
-        raise ValueError(f"a kernel takes at most {MAX_PARAMS} parameters, not {len(encoded)}")
-    options.count = len(encoded)
-    options.names = names
-    options.values = values
+    Each operand is None or (dtype's name, shape, strides in elements). They are in the order of
+    the kernel's call, and end with the result.
+    """
+    cdef vector[Tensor] tensors = vector[Tensor](<size_t>len(operands))
+    cdef vector[Attribute] named = vector[Attribute](<size_t>len(attributes))
+    cdef vector[const char*] option_names
+    cdef vector[int64_t] option_values
+    cdef list encoded = []  # Owns the names that the structs point to.
+    cdef Problem problem
+    cdef Options chosen
+    cdef bytes name
+    cdef size_t i
     try:
-        options.threads = threads
-        for i, value in enumerate(params.values()):
-            names[i] = <bytes>encoded[i]
-            values[i] = value
-        if is_conv:
-            read_conv(description, &conv)
-            refusal = native_plan_conv(name, isa, conv, options, kernel.plan)
-        else:
-            read_matmul(description, &matmul)
-            refusal = native_plan_matmul(name, isa, matmul, options, kernel.plan)
+        chosen.threads = threads
+        for i, operand in enumerate(operands):
+            read_tensor(operand, &tensors.at(i))
+        for i, (key, value) in enumerate(attributes.items()):
+            name = key.encode()
+            encoded.append(name)
+            read_attribute(value, &named.at(i))
+            named[i].name = name
+        for key, value in options.items():
+            name = key.encode()
+            encoded.append(name)
+            option_names.push_back(name)
+            option_values.push_back(value)
     except OverflowError:
         return "a size or the number of axes is too large for the native kernels"
-    return kernel if refusal == NULL else refusal.decode()
+    problem.operand_count, problem.operands = tensors.size(), tensors.data()
+    problem.attribute_count, problem.attributes = named.size(), named.data()
+    chosen.count = option_names.size()
+    chosen.names, chosen.values = option_names.data(), option_values.data()
+    cdef NativeKernel result = NativeKernel.__new__(NativeKernel)
+    cdef const char* refusal = native_plan(
+        operator.encode(), kernel.encode(), isa.encode(), problem, chosen, result.planned
+    )
+    return result if refusal == NULL else refusal.decode(errors="replace")
 
 
-def plan_conv(str name not None, str isa not None, threads, description, params=None):
-    """Return the named convolution's Kernel, or the reason why it refuses the problem."""
-    return plan(True, name.encode(), isa.encode(), threads, description, params or {})
-
-
-def plan_matmul(str name not None, str isa not None, threads, description, params=None):
-    """Return the named matrix product's Kernel, or the reason why it refuses the problem."""
-    return plan(False, name.encode(), isa.encode(), threads, description, params or {})
+cdef tuple list_names(const char* (*name_at)(int) noexcept nogil):
+    names = []
+    while name_at(len(names)) != NULL:
+        names.append(name_at(len(names)).decode())
+    return tuple(names)
 
 
 def instruction_sets():
     """Return the names of the instruction sets that this machine can run, best first."""
-    names = []
-    while instruction_set(len(names)) != NULL:
-        names.append(instruction_set(len(names)).decode())
-    return tuple(names)
+    return list_names(instruction_set)
+
+
+def features():
+    """Return the names of this processor's optional features, which some kernels require."""
+    return list_names(feature)

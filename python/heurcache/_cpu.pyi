@@ -1,5 +1,5 @@
-from collections.abc import Mapping
-from typing import Any, NotRequired, TypeAlias, TypedDict, final, type_check_only
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,29 +8,10 @@ from numpy.typing import NDArray
 _Tensor: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...]]
 _Operand: TypeAlias = NDArray[Any] | int | None
 
-@type_check_only
-class ConvDescription(TypedDict):
-    x: _Tensor
-    w: _Tensor
-    out: _Tensor
-    bias: NotRequired[_Tensor | None]
-    z: NotRequired[_Tensor | None]
-    stride: NotRequired[tuple[int, int]]
-    dilation: NotRequired[tuple[int, int]]
-    padding: NotRequired[tuple[tuple[int, int], tuple[int, int]]]
-    groups: NotRequired[int]
-    activation: NotRequired[str | None]
-    flip: NotRequired[bool]
-    packed: NotRequired[bool]
-
-@type_check_only
-class MatmulDescription(TypedDict):
-    a: _Tensor
-    b: _Tensor
-    out: _Tensor
+ACTIVATIONS: tuple[str | None, ...]
 
 @final
-class Kernel:
+class NativeKernel:
     @property
     def function(self) -> int: ...
     @property
@@ -38,7 +19,7 @@ class Kernel:
     @property
     def workspace(self) -> int: ...
     @property
-    def cost(self) -> float: ...
+    def estimate(self) -> float: ...
     @property
     def packed_bytes(self) -> int: ...
     @property
@@ -46,18 +27,14 @@ class Kernel:
     def __call__(self, *operands: _Operand) -> bool: ...
     def pack(self, w: _Operand, quant: _Operand = None) -> NDArray[np.uint8]: ...
 
-def plan_conv(
-    name: str,
+def plan(
+    operator: str,
+    kernel: str,
     isa: str,
     threads: int,
-    description: ConvDescription,
-    params: Mapping[str, int] | None = None,
-) -> Kernel | str: ...
-def plan_matmul(
-    name: str,
-    isa: str,
-    threads: int,
-    description: MatmulDescription,
-    params: Mapping[str, int] | None = None,
-) -> Kernel | str: ...
+    operands: Sequence[_Tensor | None],
+    attributes: Mapping[str, int | float | Sequence[int]],
+    options: Mapping[str, int] = ...,
+) -> NativeKernel | str: ...
 def instruction_sets() -> tuple[str, ...]: ...
+def features() -> tuple[str, ...]: ...

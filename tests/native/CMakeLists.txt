@@ -3,9 +3,11 @@ cmake_minimum_required(VERSION 3.21)
 project(heurcache_native_tests LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)
+set(HEURCACHE_EXTRA_KERNELS ${CMAKE_CURRENT_SOURCE_DIR}/probe)
 add_subdirectory(../../src/kernels/cpu kernels)
 
-add_executable(driver main.cpp operand.cpp expected.cpp conv.cpp matmul.cpp pool.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(driver ${sources})
 if(CMAKE_CROSSCOMPILING)
   target_compile_definitions(driver PRIVATE HC_UNDER_EMULATOR)
 endif()

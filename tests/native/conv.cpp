@@ -2,16 +2,11 @@
 #include <cmath>
 #include <optional>
 
+#include "conv/problem.h"
 #include "driver.h"
 
 namespace heurcache::test {
 namespace {
-
-constexpr const char* kKernels[] = {
-#define HC_CONV(name) #name,
-#define HC_MATMUL(name)
-#include "kernels.def"
-};
 
 // Channels and filters are those of one group.
 struct Shape {
@@ -55,22 +50,30 @@ std::vector<double> correlate(const ConvProblem& p, const std::vector<double>& x
   return sums;
 }
 
-void check_all(ConvProblem p, void* const (&given)[6], Operand& out, const Expected& expected) {
-  for (const char* name : kKernels) {
-    p.packed = one_in(2);
-    const auto planner = [&](const char* isa, const Options& options, Plan& plan) {
-      return plan_conv(name, isa, p, options, plan);
-    };
-    const auto caller = [&](const Plan& plan) {
-      if (!p.packed || !plan.pack) return plan.run(plan.state, given);
-      const Guarded packed((plan.packed_bytes + 63) / 64 * 64, false);
-      void* const pack_operands[] = {given[kConvW], packed.data, given[kConvQuant]};
-      if (const int status = plan.pack(plan.state, pack_operands)) return status;
-      void* const operands[] = {given[0], packed.data, given[2], given[3], given[4], given[5]};
-      return plan.run(plan.state, operands);
-    };
-    check(std::string("conv ") + name, planner, caller, out, expected);
-  }
+void check_all(const ConvProblem& p, const std::vector<void*>& given, Operand& out,
+               const Expected& expected) {
+  const bool packs = one_in(2);
+  const auto run = [&](const NativeKernel& kernel) {
+    if (!packs || !kernel.pack) return kernel.run(kernel.state, given.data());
+    const Guarded packed((kernel.packed_bytes + 63) / 64 * 64, false);
+    void* const pack_operands[] = {given[kConvW], packed.data, given[kConvQuant]};
+    if (const int status = kernel.pack(kernel.state, pack_operands)) return status;
+    std::vector<void*> operands = given;
+    operands[kConvW] = packed.data;
+    return kernel.run(kernel.state, operands.data());
+  };
+  const auto pair = [](const char* name, const Index(&values)[2]) {
+    return attribute(name, {values[0], values[1]});
+  };
+  check_kernels({"conv",
+                 {p.x, p.w, p.bias, p.z, p.out},
+                 {pair("stride", p.stride), pair("dilation", p.dilation),
+                  pair("pad_before", p.pad_before), pair("pad_after", p.pad_after),
+                  attribute("groups", {p.groups}), attribute("activation", {Index(p.activation)}),
+                  attribute("flip", {p.flip}), attribute("packed", {packs})},
+                 given,
+                 run},
+                out, expected);
 }
 
 void check_convolution(const Shape& s, DType dtype) {
@@ -145,8 +148,6 @@ void check_convolution(const Shape& s, DType dtype) {
             out, expected);
 }
 
-}  // namespace
-
 void check_convolutions() {
   const auto upto = [](Index high) { return random_between(1, high); };
   const auto seldom = [&](Index high) { return one_in(3) ? upto(high) : 1; };
@@ -185,4 +186,7 @@ void check_convolutions() {
   }
 }
 
+const Test registered("conv", check_convolutions);
+
+}  // namespace
 }  // namespace heurcache::test

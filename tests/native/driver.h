@@ -12,6 +12,7 @@ namespace heurcache::test {
 
 // From low to high, both included. The sequence is the same on every machine.
 Index random_between(Index low, Index high);
+void restart_random();
 inline bool one_in(Index count) { return random_between(1, count) == 1; }
 
 template <class T>
@@ -19,7 +20,7 @@ T pick(std::initializer_list<T> choices) {
   return choices.begin()[random_between(0, choices.size() - 1)];
 }
 
-inline bool is_integer(DType dtype) { return dtype >= DType::kInt8; }
+inline bool is_integer(DType dtype) { return dtype >= DType::kInt8 && dtype <= DType::kUInt64; }
 
 // Memory that ends, or starts, at a page that cannot be touched.
 class Guarded {
@@ -93,18 +94,34 @@ struct Expected {
 // The bound for random data, from the largest sum of magnitudes.
 double tolerance_for(DType dtype, double largest_sum);
 
-using Planner = std::function<const char*(const char* isa, const Options&, Plan&)>;
-using Caller = std::function<int(const Plan&)>;
+Attribute attribute(const char* name, std::initializer_list<Index> values);
 
-// Runs one kernel on each instruction set, with one thread and with several, unless it refuses.
-void check(const std::string& kernel, const Planner& planner, const Caller& caller, Operand& out,
-           const Expected& expected);
+// A problem, and the operands to run it on.
+struct Call {
+  const char* operator_name;
+  std::vector<Tensor> tensors;
+  std::vector<Attribute> attributes;
+  std::vector<void*> operands;
+  // Replaces the plain run, for example to pack the weights first.
+  std::function<int(const NativeKernel&)> run = nullptr;
 
-// Prints a line for each kernel, and returns whether all ran and were right.
+  Problem problem() const {
+    return {int(tensors.size()), tensors.data(), int(attributes.size()), attributes.data()};
+  }
+};
+
+// Runs each kernel of the operator that accepts the problem, in each instruction set, with one
+// thread and with several.
+void check_kernels(const Call& call, Operand& out, const Expected& expected);
+
+// Prints a line for each kernel that this machine can run, and returns whether all ran and were
+// right.
 bool report();
 
-void check_convolutions();
-void check_products();
-bool check_pool();
+// A static Test adds a function to those that `main` runs.
+struct Test {
+  Test(const char* name, bool (*passes)());
+  Test(const char* name, void (*check)());  // For one that reports through check_kernels.
+};
 
 }  // namespace heurcache::test

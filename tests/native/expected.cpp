@@ -6,6 +6,7 @@
 #include <map>
 
 #include "driver.h"
+#include "runtime/table.h"
 
 namespace heurcache::test {
 namespace {
@@ -47,6 +48,17 @@ std::string fault(int status, const Operand& out, const Expected& expected) {
   return out.gaps_intact() ? "" : "it wrote between the elements of the result";
 }
 
+// Calls visit(isa, entry, name) for each kernel that this machine can run.
+template <class Visit>
+void for_each_kernel(const Visit& visit) {
+  for (int i = 0; const char* isa = instruction_set(i); ++i) {
+    for (const TableEntry* entry = find_table(isa); entry->operator_name; ++entry) {
+      if (check_features(isa, entry->features)) continue;
+      visit(isa, *entry, std::string(isa) + " " + entry->operator_name + " " + entry->kernel_name);
+    }
+  }
+}
+
 }  // namespace
 
 Quantisation::Quantisation(DType x, DType w, DType out, Index channels, Index terms)
@@ -78,37 +90,47 @@ double tolerance_for(DType dtype, double largest_sum) {
   return 1e-5 * largest_sum * (dtype == DType::kFloat64 ? DBL_EPSILON / FLT_EPSILON : 1);
 }
 
-void check(const std::string& kernel, const Planner& planner, const Caller& caller, Operand& out,
-           const Expected& expected) {
+Attribute attribute(const char* name, std::initializer_list<Index> values) {
+  Attribute result{name, int(values.size())};
+  std::copy(values.begin(), values.end(), result.integers);
+  return result;
+}
+
+void check_kernels(const Call& call, Operand& out, const Expected& expected) {
   const int option_count = one_in(3) ? int(std::size(kOptionNames)) : 0;
-  for (int i = 0; const char* isa = instruction_set(i); ++i) {
-    Tally& tally = tallies[std::string(isa) + " " + kernel];
-    double last_cost = 0;
+  for_each_kernel([&](const char* isa, const TableEntry& entry, const std::string& name) {
+    if (std::strcmp(entry.operator_name, call.operator_name) != 0) return;
+    Tally& tally = tallies[name];
+    double last_estimate = 0;
     for (int threads : {1, 3}) {
-      Plan plan;
-      if (planner(isa, Options{threads, option_count, kOptionNames, kOptionValues}, plan)) continue;
+      const Options options{threads, option_count, kOptionNames, kOptionValues};
+      NativeKernel kernel;
+      if (plan(call.operator_name, entry.kernel_name, isa, call.problem(), options, kernel))
+        continue;
       // An equal estimate means that the problem is too small to be shared.
-      if (threads > 1 && plan.cost == last_cost) continue;
-      last_cost = plan.cost;
+      if (threads > 1 && kernel.estimate == last_estimate) continue;
+      last_estimate = kernel.estimate;
       out.poison();
-      const int status = caller(plan);
+      const int status =
+          call.run ? call.run(kernel) : kernel.run(kernel.state, call.operands.data());
       tally.runs += status == kDone;
       const std::string wrong = fault(status, out, expected);
       if (wrong.empty() || ++tally.failures > 3) continue;
-      std::printf("%s %s, %d threads%s: %s\n  %s\n", isa, kernel.c_str(), threads,
+      std::printf("%s, %d threads%s: %s\n  %s\n", name.c_str(), threads,
                   option_count ? ", with options" : "", wrong.c_str(), expected.problem.c_str());
       std::fflush(stdout);
     }
-  }
+  });
 }
 
 bool report() {
   bool passed = !tallies.empty();
-  for (const auto& [name, tally] : tallies) {
+  for_each_kernel([&](const char*, const TableEntry&, const std::string& name) {
+    const Tally& tally = tallies[name];
     std::printf("%-32s %4d runs, %d wrong\n", name.c_str(), tally.runs, tally.failures);
     if (!tally.runs) std::puts("  It accepts no problem here: add some that it does.");
     passed &= tally.runs && !tally.failures;
-  }
+  });
   return passed;
 }
 

@@ -6,12 +6,6 @@
 namespace heurcache::test {
 namespace {
 
-constexpr const char* kKernels[] = {
-#define HC_CONV(name)
-#define HC_MATMUL(name) #name,
-#include "kernels.def"
-};
-
 struct Types {
   DType a, b, out;
 };
@@ -42,15 +36,8 @@ Layout random_layout(bool input) {
 
 void check_all(Operand& a, Operand& b, Operand& out, void* quant, Expected& expected) {
   expected.problem = a.describe() + b.describe() + out.describe();
-  const MatmulProblem problem{a.tensor, b.tensor, out.tensor};
-  void* const operands[] = {a.data, b.data, out.data, quant};
-  for (const char* name : kKernels) {
-    const auto planner = [&](const char* isa, const Options& options, Plan& plan) {
-      return plan_matmul(name, isa, problem, options, plan);
-    };
-    const auto caller = [&](const Plan& plan) { return plan.run(plan.state, operands); };
-    check(std::string("matmul ") + name, planner, caller, out, expected);
-  }
+  check_kernels({"matmul", {a.tensor, b.tensor, out.tensor}, {}, {a.data, b.data, out.data, quant}},
+                out, expected);
 }
 
 void check_product(Index outer, Index inner, Index m, Index k, Index n) {
@@ -107,8 +94,6 @@ void check_conversions(DType from, DType to) {
   check_all(one, all, out, nullptr, expected);
 }
 
-}  // namespace
-
 void check_products() {
   const auto upto = [](Index high) { return random_between(1, high); };
   // Sizes are drawn inside braces, whose order of evaluation is fixed.
@@ -132,4 +117,7 @@ void check_products() {
   }
 }
 
+const Test registered("matmul", check_products);
+
+}  // namespace
 }  // namespace heurcache::test

@@ -13,10 +13,7 @@ namespace {
 
 constexpr char kPoison = 0x7b;
 
-Index size_of(DType dtype) {
-  constexpr Index kSizes[] = {0, 4, 8, 2, 2, 1, 1, 4};
-  return kSizes[int(dtype)];
-}
+std::uint64_t random_state;
 
 template <class T>
 T read(const char* place) {
@@ -57,10 +54,11 @@ double round_to(double value, int digits, int lowest_exponent, double largest) {
 
 }  // namespace
 
+void restart_random() { random_state = 1; }
+
 Index random_between(Index low, Index high) {
-  static std::uint64_t state = 1;
-  state = state * 6364136223846793005u + 1442695040888963407u;
-  return low + Index(state >> 24) % (high - low + 1);
+  random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+  return low + Index(random_state >> 24) % (high - low + 1);
 }
 
 double rounded(double value, DType dtype) {
@@ -166,8 +164,7 @@ std::vector<double> Operand::values() const {
 }
 
 std::string Operand::describe() const {
-  const char* names[] = {"", "float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32"};
-  std::string text = names[int(tensor.dtype)];
+  std::string text = kDTypeNames[int(tensor.dtype)];
   for (int axis = 0; axis < tensor.ndim; ++axis) {
     text += (axis ? ", " : "[") + std::to_string(tensor.shape[axis]) + " by " +
             std::to_string(tensor.strides[axis]);

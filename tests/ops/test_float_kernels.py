@@ -77,10 +77,10 @@ def native(name, x, w, stride, out):
     def tensor(array):
         return "float32", array.shape, tuple(step // 4 for step in array.strides)
 
-    description = {"x": tensor(x), "w": tensor(w), "out": tensor(out), "stride": (stride, stride)}
+    operands = [tensor(x), tensor(w), None, None, tensor(out)]
     name, _, option = name.partition("[")
-    isa = _cpu.instruction_sets()[0]
-    return _cpu.plan_conv(name, isa, 1, description, {"points": 8} if option else {})
+    isa, options = _cpu.instruction_sets()[0], {"points": 8} if option else {}
+    return _cpu.plan("conv", name, isa, 1, operands, {"stride": (stride, stride)}, options)
 
 
 @pytest.mark.parametrize("isa", _cpu.instruction_sets())
@@ -164,18 +164,26 @@ def test_nans_reach_only_what_the_padded_sum_reaches(name, w_shape):
     np.testing.assert_allclose(result, np.maximum(direct(x, w, padding=1), 0), atol=1e-4)
 
 
+@pytest.mark.parametrize("isa", _cpu.instruction_sets())
 @pytest.mark.parametrize("channels", [3, 512])
-def test_a_large_dilation_stages_only_the_rows_that_it_reads(channels):
+def test_a_large_dilation_stages_only_the_rows_that_it_reads(channels, isa):
     x, w = normal((1, channels, 7, 34)), normal((4, channels, 3, 3))
     spread = np.zeros((4, channels, 41, 3), np.float32)
     spread[:, :, ::20] = w
     expected = direct(np.pad(x, [(0, 0), (0, 0), (19, 19), (0, 0)]), spread)
-    options = {"padding": (19, 0), "dilation": (20, 1)}
-    result = hc.conv_bias.using("implicit_gemm")(x, w, **options)
+
+    def options(dilation):
+        return {"padding": (dilation - 1, 0), "dilation": (dilation, 1)}
+
+    def workspace(dilation):
+        report = hc.conv_bias.explain(x, w, **options(dilation))
+        return next(c.workspace for c in report.candidates if c.name == "implicit_gemm")
+
+    with hc.settings(isa=isa, threads=1):
+        result = hc.conv_bias.using("implicit_gemm")(x, w, **options(20))
+        # The result has the same shape, and the window spans 3,960 more rows.
+        assert workspace(2000) == workspace(20)
     np.testing.assert_allclose(result, expected, atol=1e-3)
-    report = hc.conv_bias.explain(x, w, **options)
-    (workspace,) = (c.workspace for c in report.candidates if c.name == "implicit_gemm")
-    assert workspace < 41 * x[0, :, 0].nbytes + 2 * 64 * w[0].nbytes
 
 
 @pytest.mark.parametrize("name", ["winograd_f2", "winograd_f4", "winograd_f6"])
@@ -218,25 +226,3 @@ def test_a_forked_child_computes_on_threads_of_its_own():
             finally:
                 os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
-
-
-@pytest.mark.parametrize(
-    ("change", "reason"),
-    [
-        ({"x": ("float32", (1, 1, 4, 4), (0, 0, 2**62, 1))}, "too large"),
-        ({"x": ("float32", (1, 1, 4, 4), (0, 0, 2**70, 1))}, "too large"),
-        ({"dilation": (2**40, 1)}, "too large"),
-        ({"out": ("float32", (1, 1, 3, 2), (6, 6, 2, 1))}, "do not fit"),
-        ({"groups": 0}, "do not fit"),
-        ({"w": ("complex64", (1, 1, 3, 3), (9, 9, 3, 1))}, "float32"),
-    ],
-)
-def test_planning_refuses_what_a_kernel_could_not_run(change, reason):
-    description = {
-        "x": ("float32", (1, 1, 4, 4), (16, 16, 4, 1)),
-        "w": ("float32", (1, 1, 3, 3), (9, 9, 3, 1)),
-        "out": ("float32", (1, 1, 2, 2), (4, 4, 2, 1)),
-    }
-    isa = _cpu.instruction_sets()[0]
-    assert isinstance(_cpu.plan_conv("implicit_gemm", isa, 1, description), _cpu.Kernel)
-    assert reason in _cpu.plan_conv("implicit_gemm", isa, 1, description | change)

@@ -32,7 +32,7 @@ class CompiledAlgorithm(NativeAlgorithm[T]):
         return planned if isinstance(planned, str) else None
 
     def seconds(self, task: T, config: Config) -> float:
-        return float(self.planned(task, config).cost)
+        return float(self.planned(task, config).estimate)
 
 
 def describe(spec: TensorSpec) -> tuple[str, tuple[int, ...], tuple[int, ...]]:

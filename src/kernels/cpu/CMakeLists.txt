@@ -27,15 +27,56 @@ if(NOT HEURCACHE_EMULATE_AVX512)
 endif()
 
 find_package(Threads REQUIRED)
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *.cpp)
-list(REMOVE_ITEM kernel_sources ${runtime_sources})
 
-add_library(heurcache_cpu STATIC ${runtime_sources})
+# Folders are found by their files, so a new operator needs no edit here. The native tests add a
+# folder of their own through HEURCACHE_EXTRA_KERNELS.
+function(find_files result pattern)
+  set(patterns ${CMAKE_CURRENT_SOURCE_DIR} ${HEURCACHE_EXTRA_KERNELS})
+  list(TRANSFORM patterns APPEND /${pattern})
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${patterns})
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# Writes a header that includes every file called `name`.
+function(include_all header name)
+  find_files(files ${name})
+  set(text "")
+  foreach(file IN LISTS files)
+    file(RELATIVE_PATH file ${CMAKE_CURRENT_SOURCE_DIR} ${file})
+    string(APPEND text "#include \"${file}\"\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${header} CONTENT "${text}")
+endfunction()
+
+# For a folder's flags.cmake: compiles `source` with further flags in the instruction set `isa`.
+function(heurcache_source_flags source isa)
+  if(NOT (isa STREQUAL "avx512" AND HEURCACHE_EMULATE_AVX512))
+    foreach(flag IN LISTS ARGN)
+      set_property(SOURCE ${CMAKE_CURRENT_LIST_DIR}/${source} APPEND PROPERTY COMPILE_OPTIONS
+                   "$<$<STREQUAL:$<TARGET_PROPERTY:NAME>,heurcache_${isa}>:${flag}>")
+    endforeach()
+  endif()
+endfunction()
+
+include_all(all_problems.h problem.h)
+include_all(all_kernels.def kernels.def)
+set_property(SOURCE simd/table.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+find_files(flag_files flags.cmake)
+foreach(file IN LISTS flag_files)
+  include(${file})
+endforeach()
+
+# runtime/ and each problem.cpp are compiled once, and the rest once for each instruction set.
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+find_files(problem_sources problem.cpp)
+find_files(kernel_sources *.cpp)
+list(REMOVE_ITEM kernel_sources ${runtime_sources} ${problem_sources})
+
+add_library(heurcache_cpu STATIC ${runtime_sources} ${problem_sources})
 target_include_directories(heurcache_cpu PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(heurcache_cpu PUBLIC Threads::Threads)
 if(HEURCACHE_EMULATE_AVX512)
-  target_compile_definitions(heurcache_cpu PRIVATE HC_EMULATE_AVX512)
+  target_compile_definitions(heurcache_cpu PUBLIC HC_EMULATE_AVX512)
 endif()
 
 foreach(isa IN LISTS HEURCACHE_ISAS)

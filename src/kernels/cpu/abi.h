@@ -1,8 +1,8 @@
-// What the CPU kernels and their callers agree on. Nothing here depends on Python.
+// The interface between the CPU kernels and their callers. It knows no operator, and no Python.
 //
-// A planner reads a problem and either fills a Plan or returns the reason why it cannot. Planning
-// allocates nothing. The plan's function then runs on any operands with the planned layout, from
-// any number of threads at once, and never throws.
+// `plan` takes a problem and either fills a NativeKernel or returns a refusal: the reason why the
+// kernel cannot take the problem. Planning allocates nothing. The NativeKernel then runs on any
+// operands with the planned layout, from any number of threads at once, and never throws.
 #pragma once
 
 #include <cstddef>
@@ -20,7 +20,7 @@ using Index = std::int64_t;
 
 enum Status : int {
   kDone = 0,
-  kDeclined = 1,  // A guard met values that this algorithm cannot take; `out` holds garbage.
+  kDeclined = 1,  // The kernel met values that it cannot take; `out` holds garbage.
   kOutOfMemory = 2,
 };
 
@@ -28,19 +28,54 @@ using Function = int (*)(const void* state, void* const* operands);
 
 enum class DType : int {
   kNone,  // The operand is absent.
-  kFloat32,
-  kFloat64,
-  kFloat16,
-  kBFloat16,
-  kInt8,
-  kUInt8,
-  kInt32,
+#define HC_DTYPE(enumerator, name, bytes) enumerator,
+#include "dtypes.def"
+#undef HC_DTYPE
   kOther,
 };
 
-enum class Activation : int { kNone, kRelu, kSigmoid, kHSwish };
+// Indexed by DType.
+constexpr const char* kDTypeNames[] = {
+    "none",
+#define HC_DTYPE(enumerator, name, bytes) name,
+#include "dtypes.def"
+#undef HC_DTYPE
+    "other",
+};
+
+HC_INLINE constexpr Index size_of(DType dtype) {
+  switch (dtype) {
+#define HC_DTYPE(enumerator, name, bytes) \
+  case DType::enumerator:                 \
+    return bytes;
+#include "dtypes.def"
+#undef HC_DTYPE
+    default:
+      return 0;
+  }
+}
+
+enum class Activation : int {
+  kNone,
+#define HC_ACTIVATION(enumerator, name) enumerator,
+#include "activations.def"
+#undef HC_ACTIVATION
+};
+
+// Indexed by Activation.
+constexpr const char* kActivationNames[] = {
+    "none",
+#define HC_ACTIVATION(enumerator, name) #name,
+#include "activations.def"
+#undef HC_ACTIVATION
+};
+constexpr int kActivationCount = sizeof kActivationNames / sizeof *kActivationNames;
 
 constexpr int kMaxDims = 8;
+constexpr int kMaxAttributeValues = 2 * kMaxDims;
+constexpr int kMaxThreads = 256;
+// Every tensor that a planner sees has no empty axis, and its size and offsets are below this.
+constexpr Index kMaxExtent = Index{1} << 44;
 
 // Strides count elements, and may be negative or zero. An operand points at its first logical
 // element and is aligned to the element's size.
@@ -53,30 +88,23 @@ struct Tensor {
   HC_INLINE bool present() const { return dtype != DType::kNone; }
 };
 
-// Every tensor has four axes in the order (batch, channel, row, column), whatever its order in
-// memory; those of `w` are (out, in / groups, row, column). `bias` and `z` have the shape of `out`,
-// so a bias per channel has three zero strides.
-struct ConvProblem {
-  Tensor x, w, bias, z, out;
-  Index stride[2];
-  Index dilation[2];
-  Index pad_before[2];  // Top, left.
-  Index pad_after[2];   // Bottom, right.
-  Index groups;
-  Activation activation;
-  bool flip;    // Reverse the rows and columns of `w`.
-  bool packed;  // The weight operand is what Plan::pack wrote, and not `w`.
+// A named parameter of an operator: some integers, or one real number.
+struct Attribute {
+  const char* name;
+  int count;
+  Index integers[kMaxAttributeValues];
+  bool is_real;
+  double real;
 };
 
-enum ConvOperand { kConvX, kConvW, kConvBias, kConvZ, kConvOut, kConvQuant };
-
-// `a` is (..., m, k), `b` is (..., k, n) and `out` is (..., m, n). All have the same batch axes: a
-// broadcast operand has zero strides there.
-struct MatmulProblem {
-  Tensor a, b, out;
+// Any operator's problem. The operands are in the order in which NativeKernel::run takes them, and
+// the result is the last. Each operator's problem.h says what they and the attributes mean.
+struct Problem {
+  int operand_count;
+  const Tensor* operands;
+  int attribute_count;
+  const Attribute* attributes;
 };
-
-enum MatmulOperand { kMatmulA, kMatmulB, kMatmulOut, kMatmulQuant };
 
 // The caller's choices: the thread count, and named integers that only the kernel understands.
 struct Options {
@@ -88,18 +116,19 @@ struct Options {
   Index get(const char* name, Index otherwise) const;
 };
 
-// The operands of Plan::pack. The packed weights are aligned to 64 bytes.
+// The operands of NativeKernel::pack. The packed weights are aligned to 64 bytes.
 enum PackOperand { kPackSource, kPackTarget, kPackQuant };
 
-struct Plan {
+struct NativeKernel {
   Function run;
-  Function pack;  // Null if the kernel has no packed format.
-  Index workspace;
+  Function pack;    // Null if the kernel has no packed format.
+  Index workspace;  // Bytes that one call uses.
   Index packed_bytes;
-  char packed_format[64];  // Plans for one `w` and `flip` with equal formats can share a copy.
-  double cost;             // Estimated seconds for one call.
+  char packed_format[64];  // Kernels with equal formats pack the same weights identically.
+  double estimate;         // Seconds for one call, by the kernel's cost model.
   alignas(16) unsigned char state[4096];
 
+  // Creates the state that `run` and `pack` receive.
   template <class State>
   HC_INLINE State& emplace() {
     static_assert(sizeof(State) <= sizeof(state) && alignof(State) <= 16);
@@ -108,19 +137,15 @@ struct Plan {
   }
 };
 
-// Planners return null, or the reason for a refusal. They see only consistent problems without an
-// empty axis, whose sizes and offsets are below kMaxExtent.
-using ConvPlanner = const char*(const ConvProblem&, const Options&, Plan&);
-using MatmulPlanner = const char*(const MatmulProblem&, const Options&, Plan&);
-
-constexpr Index kMaxExtent = Index{1} << 44;
-constexpr int kMaxThreads = 256;
+// Fills `kernel` and returns null, or returns a refusal that is valid until this thread plans
+// again.
+const char* plan(const char* operator_name, const char* kernel_name, const char* isa,
+                 const Problem& problem, Options options, NativeKernel& kernel);
 
 // The name of the index-th instruction set that this machine can run, best first; then null.
 const char* instruction_set(int index);
 
-const char* plan_conv(const char* name, const char* isa, const ConvProblem&, const Options&, Plan&);
-const char* plan_matmul(const char* name, const char* isa, const MatmulProblem&, const Options&,
-                        Plan&);
+// The name of the index-th optional feature that this processor has; then null.
+const char* feature(int index);
 
 }  // namespace heurcache

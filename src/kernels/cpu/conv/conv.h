@@ -5,7 +5,9 @@
 // epilogue.h on the way out. So every kernel takes any strides.
 #pragma once
 
-#include "simd/simd.h"
+#include "conv/problem.h"
+#include "runtime/workspace.h"
+#include "simd/machine.h"
 
 namespace heurcache::HC_ISA::conv {
 
@@ -58,27 +60,7 @@ struct Operands {
         out(static_cast<float*>(operands[kConvOut])) {}
 };
 
-// Fills `conv`, or returns why no kernel here takes the problem.
+// Fills `conv`, or returns a refusal.
 const char* describe(const ConvProblem& problem, const Options& options, Conv& conv);
-
-// The index-th of `parts` nearly equal parts of [0, total).
-struct Share {
-  Index begin, size;
-
-  HC_INLINE Share(Index total, Index parts, Index index)
-      : begin(index * (total / parts) + min(index, total % parts)),
-        size(total / parts + (index < total % parts)) {}
-};
-
-// Lays out a workspace as parts that each start on a cache line.
-struct Arena {
-  Index floats = 0;
-
-  HC_INLINE Index take(Index count) {
-    const Index offset = floats;
-    floats += round_up(count, kLineFloats);
-    return offset;
-  }
-};
 
 }  // namespace heurcache::HC_ISA::conv

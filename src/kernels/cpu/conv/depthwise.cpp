@@ -4,8 +4,8 @@
 #include "conv/epilogue.h"
 #include "conv/staging.h"
 #include "conv/weights.h"
-#include "runtime/pool.h"
-#include "runtime/scratch.h"
+#include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
 
 namespace heurcache::HC_ISA {
 namespace conv {
@@ -240,9 +240,9 @@ int run(const void* state, void* const* pointers) {
   const Depthwise& g = *static_cast<const Depthwise*>(state);
   const Conv& c = g.conv;
   const Operands operands(pointers);
-  const Scratch scratch(g.workspace());
-  if (!scratch) return kOutOfMemory;
-  float* shared = scratch.at<float>();
+  const Workspace workspace(g.workspace());
+  if (!workspace) return kOutOfMemory;
+  float* shared = workspace.at<float>();
   fill_zero(shared + g.zeros_at, g.chunk_channels);
   if (!c.packed) pack_weights(g, operands.w, shared + g.weights_at);
   const float* weights = c.packed ? operands.w : shared + g.weights_at;
@@ -300,14 +300,14 @@ void lay_out_workspace(Depthwise& g, Index packed_floats) {
   const Conv& c = g.conv;
   const Index rows = ceil_div(c.rows.out, g.bands);
   const Index window = c.rows.span(rows) * c.columns.span(g.block_columns);
-  Arena shared, own;
+  Arena<float> shared, own;
   g.zeros_at = shared.take(g.chunk_channels);
   g.weights_at = shared.take(c.packed ? 0 : packed_floats);
   g.pointers_at = own.take(g.lines * g.form->span() * Index{sizeof(void*)} / kFloatBytes);
   g.input_at = own.take(g.staged ? window * g.chunk_channels + kLanes : 0);
   g.sums_at = own.take(g.direct ? 0 : rows * g.block_columns * g.chunk_channels);
-  g.shared_floats = shared.floats;
-  g.slot_floats = own.floats;
+  g.shared_floats = shared.size;
+  g.slot_floats = own.size;
 }
 
 double count_cycles(const Depthwise& g) {
@@ -326,11 +326,11 @@ double count_cycles(const Depthwise& g) {
   return cycles + (c.packed ? 0 : double(c.taps() * c.group_channels()) * vectors * kGatherCycles);
 }
 
-const char* plan_lanes(const ConvProblem& problem, const Options& options, Plan& plan,
+const char* plan_lanes(const ConvProblem& problem, const Options& options, NativeKernel& kernel,
                        bool grouped) {
-  Depthwise& g = plan.emplace<Depthwise>();
+  Depthwise& g = kernel.emplace<Depthwise>();
   Conv& c = g.conv;
-  if (const char* reason = describe(problem, options, c)) return reason;
+  if (const char* refusal = describe(problem, options, c)) return refusal;
   const Index members = c.group_channels();
   if (!grouped && (members != 1 || c.filters != c.channels)) {
     return "needs one input and one output channel in each group";
@@ -344,27 +344,30 @@ const char* plan_lanes(const ConvProblem& problem, const Options& options, Plan&
   g.staged = c.x.channel != 1 || c.channels % kLanes;
   g.direct = sinks_directly(c) && c.filters % kLanes == 0;
   const Index packed_floats = c.taps() * members * g.padded_filters;
-  c.threads = useful_threads(c.threads, double(c.pixels()) * double(packed_floats) / kLanes);
+  c.threads = useful_threads(double(c.pixels()) * double(packed_floats) / kLanes, c.threads,
+                             kMultipliesPerThread);
   choose_blocks(g);
   lay_out_workspace(g, packed_floats);
-  plan.run = run;
-  plan.pack = pack;
-  plan.workspace = g.workspace();
-  plan.packed_bytes = packed_floats * kFloatBytes;
-  plan.cost = estimate(count_cycles(g), c.threads, g.items());
-  name_format(plan, "lanes");
+  kernel.run = run;
+  kernel.pack = pack;
+  kernel.workspace = g.workspace();
+  kernel.packed_bytes = packed_floats * kFloatBytes;
+  kernel.estimate = estimate_seconds(count_cycles(g), c.threads, g.items());
+  name_format(kernel, "lanes");
   return nullptr;
 }
 
 }  // namespace
 }  // namespace conv
 
-const char* plan_conv_depthwise(const ConvProblem& problem, const Options& options, Plan& plan) {
-  return conv::plan_lanes(problem, options, plan, false);
+const char* plan_conv_depthwise(const ConvProblem& problem, const Options& options,
+                                NativeKernel& kernel) {
+  return conv::plan_lanes(problem, options, kernel, false);
 }
 
-const char* plan_conv_grouped(const ConvProblem& problem, const Options& options, Plan& plan) {
-  return conv::plan_lanes(problem, options, plan, true);
+const char* plan_conv_grouped(const ConvProblem& problem, const Options& options,
+                              NativeKernel& kernel) {
+  return conv::plan_lanes(problem, options, kernel, true);
 }
 
 }  // namespace heurcache::HC_ISA

@@ -1,7 +1,7 @@
 #include "conv/epilogue.h"
 
-#include "conv/strided.h"
 #include "simd/activation.h"
+#include "simd/strided.h"
 
 namespace heurcache::HC_ISA::conv {
 namespace {

@@ -4,11 +4,11 @@
 // term of a sum is then at a fixed offset from its output, and a band of rows is one long line.
 #include "conv/cost.h"
 #include "conv/epilogue.h"
-#include "conv/register_tile.h"
 #include "conv/staging.h"
-#include "conv/strided.h"
-#include "runtime/pool.h"
-#include "runtime/scratch.h"
+#include "micro/register_tile.h"
+#include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
+#include "simd/strided.h"
 
 namespace heurcache::HC_ISA {
 namespace conv {
@@ -78,10 +78,6 @@ void list_terms(const Planar& g, Term* term) {
   }
 }
 
-struct EvenLanes {
-  static constexpr int lane(int i) { return 2 * i; }
-};
-
 // Copies `count` pixels, `step` apart, to one row of each channel's plane. Up to a vector of zeros
 // or repeats follows each row.
 void copy_row(const float* source, Index step, Index count, Index channel_stride, Index channels,
@@ -104,7 +100,7 @@ void copy_row(const float* source, Index step, Index count, Index channel_stride
     Index p = 0;
     for (; step == 1 && p + kLanes <= count; p += kLanes) store(target + p, load(source + p));
     for (; step == 2 && p + kLanes < count; p += kLanes) {
-      store(target + p, shuffle<EvenLanes>(load(source + 2 * p), load(source + 2 * p + kLanes)));
+      store(target + p, load_even(source + 2 * p));
     }
     for (; p < count; p += kLanes) {
       store(target + p, load_strided(source + p * step, step, lanes_left(count - p)));
@@ -169,15 +165,15 @@ void compute_item(const Planar& g, const Operands& operands, const Term* terms, 
 int run(const void* state, void* const* pointers) {
   const Planar& g = *static_cast<const Planar*>(state);
   const Operands operands(pointers);
-  const Scratch scratch(g.workspace());
-  if (!scratch) return kOutOfMemory;
-  list_terms(g, scratch.at<Term>());
+  const Workspace workspace(g.workspace());
+  if (!workspace) return kOutOfMemory;
+  list_terms(g, workspace.at<Term>());
   const Index parts = min<Index>(g.items(), 16 * g.conv.threads);
   parallel_for(g.conv.threads, parts, [&](Index part, int slot) {
-    float* own = scratch.at<float>() + g.shared_floats + slot * g.slot_floats;
+    float* own = workspace.at<float>() + g.shared_floats + slot * g.slot_floats;
     const Share items(g.items(), parts, part);
     for (Index item = items.begin; item < items.begin + items.size; ++item) {
-      compute_item(g, operands, scratch.at<Term>(), item, own);
+      compute_item(g, operands, workspace.at<Term>(), item, own);
     }
   });
   return kDone;
@@ -224,25 +220,27 @@ double count_cycles(const Planar& g) {
 }  // namespace
 }  // namespace conv
 
-const char* plan_conv_few_channel(const ConvProblem& problem, const Options& options, Plan& plan) {
+const char* plan_conv_few_channel(const ConvProblem& problem, const Options& options,
+                                  NativeKernel& kernel) {
   using namespace conv;
-  Planar& g = plan.emplace<Planar>();
+  Planar& g = kernel.emplace<Planar>();
   Conv& c = g.conv;
-  if (const char* reason = describe(problem, options, c)) return reason;
+  if (const char* refusal = describe(problem, options, c)) return refusal;
   if (c.group_filters() > kMaxGroupFilters) return "needs at most 32 output channels in a group";
   g.depth = c.taps() * c.group_channels();
   g.row_phases = min(c.rows.stride, c.rows.span(1));
   g.column_phases = min(c.columns.stride, c.columns.span(1));
-  c.threads = useful_threads(c.threads, double(c.pixels()) * double(c.filters * g.depth) / kLanes);
+  c.threads = useful_threads(double(c.pixels()) * double(c.filters * g.depth) / kLanes, c.threads,
+                             kMultipliesPerThread);
   choose_blocks(g);
-  Arena own;
+  Arena<float> own;
   own.take(g.planes() * g.plane_stride);
   g.sums_at = own.take(kTileFilters * g.sums_stride);
-  g.slot_floats = own.floats;
+  g.slot_floats = own.size;
   g.shared_floats = round_up(g.depth * Index{sizeof(Term)} / kFloatBytes, kLineFloats);
-  plan.run = run;
-  plan.workspace = g.workspace();
-  plan.cost = estimate(count_cycles(g), c.threads, g.items());
+  kernel.run = run;
+  kernel.workspace = g.workspace();
+  kernel.estimate = estimate_seconds(count_cycles(g), c.threads, g.items());
   return nullptr;
 }
 

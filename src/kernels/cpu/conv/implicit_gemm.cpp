@@ -5,11 +5,11 @@
 // loop over: it lists every element.
 #include "conv/cost.h"
 #include "conv/epilogue.h"
-#include "conv/register_tile.h"
 #include "conv/staging.h"
 #include "conv/weights.h"
-#include "runtime/pool.h"
-#include "runtime/scratch.h"
+#include "micro/register_tile.h"
+#include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
 
 namespace heurcache::HC_ISA {
 namespace conv {
@@ -63,8 +63,8 @@ struct Product {
 
 // Computes `tiles` register tiles of consecutive pixels.
 template <int kRows, int kVectors, bool kListed>
-void multiply(const Product& product, const Pixel* pixels, Index tiles, Lookahead& lookahead) {
-  Lookahead ahead = lookahead;
+void multiply(const Product& product, const Pixel* pixels, Index tiles, Prefetcher& prefetcher) {
+  Prefetcher ahead = prefetcher;
   for (; tiles > 0; --tiles, pixels += kRows) {
     const float* inputs[kRows];
     HC_UNROLL
@@ -125,10 +125,10 @@ void multiply(const Product& product, const Pixel* pixels, Index tiles, Lookahea
       }
     }
   }
-  lookahead = ahead;
+  prefetcher = ahead;
 }
 
-using Multiply = void (*)(const Product&, const Pixel*, Index, Lookahead&);
+using Multiply = void (*)(const Product&, const Pixel*, Index, Prefetcher&);
 
 template <int kVectors, bool kListed>
 constexpr Multiply kByRows[kTileRows] = {
@@ -251,10 +251,10 @@ class Block {
                           buffered ? &Pixel::sum : &Pixel::out};
     // Tiles of nearly equal height, since a very short one is bound by latency.
     const Index tiles = ceil_div(count, kTileRows), rows = count / tiles, taller = count % tiles;
-    Lookahead lookahead(tiles);
-    lookahead.aim(product.weights, g_.panel_floats());
-    if (taller) by_rows[rows](product, pixels, taller, lookahead);
-    by_rows[rows - 1](product, pixels + taller * (rows + 1), tiles - taller, lookahead);
+    Prefetcher prefetcher(tiles);
+    prefetcher.start_at(product.weights, g_.panel_floats());
+    if (taller) by_rows[rows](product, pixels, taller, prefetcher);
+    by_rows[rows - 1](product, pixels + taller * (rows + 1), tiles - taller, prefetcher);
     if (!buffered) return;
     for_each_image([&](Index image, Index row, Index height) {
       const Patch patch{image, filter, filters, row, height, columns_.begin, columns_.size};
@@ -274,9 +274,9 @@ class Block {
 int run(const void* state, void* const* pointers) {
   const Gemm& g = *static_cast<const Gemm*>(state);
   const Operands operands(pointers);
-  const Scratch scratch(g.workspace());
-  if (!scratch) return kOutOfMemory;
-  float* shared = scratch.at<float>();
+  const Workspace workspace(g.workspace());
+  if (!workspace) return kOutOfMemory;
+  float* shared = workspace.at<float>();
   list_runs(g, reinterpret_cast<Index*>(shared + g.offsets_at));
   if (g.packs_first) pack_all(g, operands.w, shared + g.weights_at);
   parallel_for(g.conv.threads, g.items(), [&](Index item, int slot) {
@@ -332,14 +332,14 @@ void lay_out_workspace(Gemm& g) {
       g.bands > 1 ? band_rows * g.row_stride + kLanes : c.rows.dilation * g.row_stride;
   const Index rows = g.bands > 1 ? g.bands * band_rows : window_rows;
   g.staged_pixels = g.staged ? rows * c.columns.span(columns) : 0;
-  Arena shared, own;
+  Arena<float> shared, own;
   g.offsets_at = shared.take(g.depth * Index{sizeof(Index)} / kFloatBytes);
   g.weights_at = shared.take(g.packs_first ? g.panels * g.panel_floats() : 0);
   g.input_at = own.take(g.staged_pixels * g.pixel_stride + g.bands * kLanes);
   g.sums_at = own.take(lines * columns * kPanel);
   g.panel_at = own.take(c.packed || g.packs_first ? 0 : g.panel_floats());
-  g.shared_floats = shared.floats;
-  g.slot_floats = own.floats;
+  g.shared_floats = shared.size;
+  g.slot_floats = own.size;
 }
 
 double count_cycles(const Gemm& g) {
@@ -360,10 +360,11 @@ double count_cycles(const Gemm& g) {
   return cycles + (c.packed ? 0 : weight_vectors * kGatherCycles);
 }
 
-const char* plan_gemm(const ConvProblem& problem, const Options& options, Plan& plan, bool listed) {
-  Gemm& g = plan.emplace<Gemm>();
+const char* plan_gemm(const ConvProblem& problem, const Options& options, NativeKernel& kernel,
+                      bool listed) {
+  Gemm& g = kernel.emplace<Gemm>();
   Conv& c = g.conv;
-  if (const char* reason = describe(problem, options, c)) return reason;
+  if (const char* refusal = describe(problem, options, c)) return refusal;
   if (listed && c.group_channels() > kFirstLayerChannels) {
     return "needs at most 4 input channels in a group";
   }
@@ -372,21 +373,22 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Plan& 
   g.panels = g.group_panels * c.groups;
   g.staged = c.x.channel != 1 || c.rows.reads_padding() || c.columns.reads_padding();
   g.direct = sinks_directly(c);
-  c.threads = useful_threads(c.threads, double(c.pixels()) * double(g.panels * g.depth));
+  c.threads = useful_threads(double(c.pixels()) * double(g.panels * g.depth), c.threads,
+                             kMultipliesPerThread);
   choose_blocks(g);
   g.packs_first = !c.packed && g.line_blocks * g.column_blocks > 1;
-  plan.packed_bytes = g.panels * g.panel_floats() * kFloatBytes;
+  kernel.packed_bytes = g.panels * g.panel_floats() * kFloatBytes;
   g.pixels_outermost = g.direct && c.group_filters() % (kPanel / 2) == 0 &&
-                       plan.packed_bytes <= kCacheBytes && (c.packed || g.packs_first);
+                       kernel.packed_bytes <= kCacheBytes && (c.packed || g.packs_first);
   lay_out_workspace(g);
   const bool taps_adjoin = g.pixel_stride * c.columns.dilation == c.group_channels();
   g.run_length = listed ? 1 : c.group_channels() * (taps_adjoin ? c.columns.taps : 1);
   g.runs = g.depth / g.run_length;
-  plan.run = run;
-  plan.pack = pack;
-  plan.workspace = g.workspace();
-  plan.cost = estimate(count_cycles(g), c.threads, g.items());
-  name_format(plan, "panels");
+  kernel.run = run;
+  kernel.pack = pack;
+  kernel.workspace = g.workspace();
+  kernel.estimate = estimate_seconds(count_cycles(g), c.threads, g.items());
+  name_format(kernel, "panels");
   return nullptr;
 }
 
@@ -394,12 +396,13 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Plan& 
 }  // namespace conv
 
 const char* plan_conv_implicit_gemm(const ConvProblem& problem, const Options& options,
-                                    Plan& plan) {
-  return conv::plan_gemm(problem, options, plan, false);
+                                    NativeKernel& kernel) {
+  return conv::plan_gemm(problem, options, kernel, false);
 }
 
-const char* plan_conv_first_layer(const ConvProblem& problem, const Options& options, Plan& plan) {
-  return conv::plan_gemm(problem, options, plan, true);
+const char* plan_conv_first_layer(const ConvProblem& problem, const Options& options,
+                                  NativeKernel& kernel) {
+  return conv::plan_gemm(problem, options, kernel, true);
 }
 
 }  // namespace heurcache::HC_ISA

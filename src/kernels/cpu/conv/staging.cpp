@@ -1,6 +1,6 @@
 #include "conv/staging.h"
 
-#include "conv/strided.h"
+#include "simd/strided.h"
 
 namespace heurcache::HC_ISA::conv {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "conv/strided.h"
+#include "simd/strided.h"
 
 namespace heurcache::HC_ISA::conv {
 namespace {
@@ -109,8 +109,8 @@ void gather_filters(const Conv& conv, const float* w, Index first, Index count, 
   }
 }
 
-void name_format(Plan& plan, const char* family, Index first, Index second) {
-  std::snprintf(plan.packed_format, sizeof(plan.packed_format), "%s/%dx%d/%lld/%lld", family,
+void name_format(NativeKernel& kernel, const char* family, Index first, Index second) {
+  std::snprintf(kernel.packed_format, sizeof(kernel.packed_format), "%s/%dx%d/%lld/%lld", family,
                 kLanes, kRegisters, static_cast<long long>(first), static_cast<long long>(second));
 }
 

@@ -11,7 +11,7 @@ void gather_filters(const Conv& conv, const float* w, Index first, Index count, 
                     float* target, Index gap = 0);
 
 // Names a packed format. The vector width is part of every name.
-void name_format(Plan& plan, const char* family, Index first = 0, Index second = 0);
+void name_format(NativeKernel& kernel, const char* family, Index first = 0, Index second = 0);
 
 // Estimated cycles for gather_filters to write one vector.
 constexpr double kGatherCycles = 7;

@@ -2,8 +2,8 @@
 
 #include "conv/staging.h"
 #include "conv/weights.h"
-#include "runtime/pool.h"
-#include "runtime/scratch.h"
+#include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
 
 namespace heurcache::HC_ISA::conv {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 // One position's product for one register tile.
 template <int kRows>
 HC_INLINE void multiply_stack(const Winograd& g, const float* inputs, const float* weights,
-                              float* products, Lookahead& ahead) {
+                              float* products, Prefetcher& ahead) {
   const Index stride = g.product_stride, vectors = g.runs * g.run_vectors;
   const Index rest = g.run_length % kLanes;
   Index partial = rest ? g.run_vectors - 1 : -1;  // The next vector that is not full.
@@ -48,12 +48,12 @@ HC_INLINE void multiply_stack(const Winograd& g, const float* inputs, const floa
 
 template <int kRows>
 void multiply(const Winograd& g, Index stacks, const float* inputs, const float* weights,
-              float* products, Lookahead& lookahead) {
-  Lookahead ahead = lookahead;
+              float* products, Prefetcher& prefetcher) {
+  Prefetcher ahead = prefetcher;
   for (; stacks > 0; --stacks, inputs += g.stack_stride, products += kRows * g.product_stride) {
     multiply_stack<kRows>(g, inputs, weights, products, ahead);
   }
-  lookahead = ahead;
+  prefetcher = ahead;
 }
 
 constexpr decltype(&multiply<1>) kMultiply[kTileRows] = {multiply<1>, multiply<2>, multiply<3>,
@@ -238,12 +238,12 @@ class Block {
     const Index shorter_inputs = taller_ * g_.stack_stride;
     const Index shorter_products = first_of(taller_) * g_.product_stride;
     const float* inputs = inputs_;
-    Lookahead lookahead(stacks_);
+    Prefetcher prefetcher(stacks_);
     for (Index position = g_.scheme->positions(); position > 0; --position) {
-      lookahead.aim(weights, distance);
-      if (taller_) kMultiply[height_](g_, taller_, inputs, weights, products, lookahead);
+      prefetcher.start_at(weights, distance);
+      if (taller_) kMultiply[height_](g_, taller_, inputs, weights, products, prefetcher);
       kMultiply[height_ - 1](g_, stacks_ - taller_, inputs + shorter_inputs, weights,
-                             products + shorter_products, lookahead);
+                             products + shorter_products, prefetcher);
       inputs += g_.position_stride;
       weights += step;
       products += kPanel;
@@ -362,17 +362,17 @@ class Call {
 
 int run_winograd(const void* state, void* const* operands) {
   const Winograd& g = *static_cast<const Winograd*>(state);
-  const Scratch scratch(g.workspace());
-  return scratch ? Call(g, operands, scratch.at<float>()).run() : kOutOfMemory;
+  const Workspace workspace(g.workspace());
+  return workspace ? Call(g, operands, workspace.at<float>()).run() : kOutOfMemory;
 }
 
 int pack_winograd(const void* state, void* const* operands) {
   const Winograd& g = *static_cast<const Winograd*>(state);
-  const Scratch scratch(g.conv.threads * g.raw_floats() * kFloatBytes);
-  if (!scratch) return kOutOfMemory;
+  const Workspace workspace(g.conv.threads * g.raw_floats() * kFloatBytes);
+  if (!workspace) return kOutOfMemory;
   parallel_for(g.conv.threads, g.all_panels(), [&](Index panel, int slot) {
     pack_panel(g, static_cast<const float*>(operands[kPackSource]), panel,
-               scratch.at<float>() + slot * g.raw_floats(),
+               workspace.at<float>() + slot * g.raw_floats(),
                static_cast<float*>(operands[kPackTarget]) + panel * g.panel_floats());
   });
   return kDone;

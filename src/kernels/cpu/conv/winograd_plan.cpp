@@ -54,7 +54,7 @@ void lay_out_workspace(Winograd& g) {
   g.product_stride = s.positions() * kPanel + kLineFloats;
   const Index strip_floats =
       s.row_points * c.rows.stride * g.strip_columns(strip_tiles) * c.group_channels();
-  Arena shared, own;
+  Arena<float> shared, own;
   g.zeros_at = shared.take(c.group_channels());
   g.weights_at = shared.take(g.packs_first ? g.all_panels() * g.panel_floats() : 0);
   g.inputs_at = (g.shares_input ? shared : own).take(s.positions() * g.position_stride);
@@ -63,8 +63,8 @@ void lay_out_workspace(Winograd& g) {
   g.sums_at = own.take(strip_tiles * s.tile_rows() * s.tile_columns() * kPanel);
   g.raw_at = own.take(c.packed ? 0 : g.raw_floats());
   g.panel_at = own.take(c.packed || g.packs_first ? 0 : g.panel_floats());
-  g.shared_floats = shared.floats;
-  g.slot_floats = own.floats;
+  g.shared_floats = shared.size;
+  g.slot_floats = own.size;
 }
 
 // For one group.
@@ -98,7 +98,7 @@ double count_cycles(const Winograd& g) {
          double(c.taps() * c.group_channels()) * panel_vectors * kGatherCycles;
 }
 
-const char* plan_scheme(Winograd& g, const Options& options, Plan& plan) {
+const char* plan_scheme(Winograd& g, const Options& options, NativeKernel& kernel) {
   Conv& c = g.conv;
   const Scheme& s = *g.scheme;
   if (c.groups > 1 && c.group_channels() < kLanes) return "needs wider groups";
@@ -120,58 +120,62 @@ const char* plan_scheme(Winograd& g, const Options& options, Plan& plan) {
   g.stack_stride = g.runs * g.run_vectors * kInputStep;
   g.staged = c.x.channel != 1 || c.group_channels() % kLanes;
   g.direct = sinks_directly(c);
-  c.threads = useful_threads(
-      c.threads, double(g.tiles * s.positions()) * double(g.all_panels()) * double(g.depth + 8));
+  c.threads =
+      useful_threads(double(g.tiles * s.positions()) * double(g.all_panels()) * double(g.depth + 8),
+                     c.threads, kMultipliesPerThread);
   choose_blocks(g, options.get("tiles", 0));
   g.shares_input = g.blocks == 1 && c.groups == 1;
   g.packs_first = !c.packed && g.blocks > 1;
   lay_out_workspace(g);
-  plan.run = run_winograd;
-  plan.pack = pack_winograd;
-  plan.workspace = g.workspace();
-  plan.packed_bytes = g.all_panels() * g.panel_floats() * kFloatBytes;
-  plan.cost = estimate(double(c.groups) * count_cycles(g), c.threads,
-                       g.shares_input ? g.panels : c.groups * g.blocks);
-  name_format(plan, "winograd", s.row_points * kMaxPoints + s.column_points, c.rows.stride);
+  kernel.run = run_winograd;
+  kernel.pack = pack_winograd;
+  kernel.workspace = g.workspace();
+  kernel.packed_bytes = g.all_panels() * g.panel_floats() * kFloatBytes;
+  kernel.estimate = estimate_seconds(double(c.groups) * count_cycles(g), c.threads,
+                                     g.shares_input ? g.panels : c.groups * g.blocks);
+  name_format(kernel, "winograd", s.row_points * kMaxPoints + s.column_points, c.rows.stride);
   return nullptr;
 }
 
-const char* plan_unstrided(const ConvProblem& problem, const Options& options, Plan& plan,
+const char* plan_unstrided(const ConvProblem& problem, const Options& options, NativeKernel& kernel,
                            Index tile_rows, Index tile_columns, const char* wrong_kernel) {
-  Winograd& g = plan.emplace<Winograd>();
+  Winograd& g = kernel.emplace<Winograd>();
   const Conv& c = g.conv;
-  if (const char* reason = describe(problem, options, g.conv)) return reason;
+  if (const char* refusal = describe(problem, options, g.conv)) return refusal;
   g.scheme = find_scheme(c.rows.taps, tile_rows, tile_columns);
   if (!g.scheme || c.rows.taps != c.columns.taps) return wrong_kernel;
   if (c.rows.stride != 1 || c.columns.stride != 1) return "needs stride 1";
-  return plan_scheme(g, options, plan);
+  return plan_scheme(g, options, kernel);
 }
 
 }  // namespace
 }  // namespace conv
 
-const char* plan_conv_winograd_f2(const ConvProblem& problem, const Options& options, Plan& plan) {
-  return conv::plan_unstrided(problem, options, plan, 2, 2, "needs a 3x3, 5x5 or 7x7 kernel");
+const char* plan_conv_winograd_f2(const ConvProblem& problem, const Options& options,
+                                  NativeKernel& kernel) {
+  return conv::plan_unstrided(problem, options, kernel, 2, 2, "needs a 3x3, 5x5 or 7x7 kernel");
 }
 
 const char* plan_conv_winograd_f4x2(const ConvProblem& problem, const Options& options,
-                                    Plan& plan) {
-  return conv::plan_unstrided(problem, options, plan, 4, 2, "needs a 3x3 kernel");
+                                    NativeKernel& kernel) {
+  return conv::plan_unstrided(problem, options, kernel, 4, 2, "needs a 3x3 kernel");
 }
 
-const char* plan_conv_winograd_f4(const ConvProblem& problem, const Options& options, Plan& plan) {
-  return conv::plan_unstrided(problem, options, plan, 4, 4, "needs a 3x3 or 5x5 kernel");
+const char* plan_conv_winograd_f4(const ConvProblem& problem, const Options& options,
+                                  NativeKernel& kernel) {
+  return conv::plan_unstrided(problem, options, kernel, 4, 4, "needs a 3x3 or 5x5 kernel");
 }
 
-const char* plan_conv_winograd_f6(const ConvProblem& problem, const Options& options, Plan& plan) {
-  return conv::plan_unstrided(problem, options, plan, 6, 6, "needs a 3x3 kernel");
+const char* plan_conv_winograd_f6(const ConvProblem& problem, const Options& options,
+                                  NativeKernel& kernel) {
+  return conv::plan_unstrided(problem, options, kernel, 6, 6, "needs a 3x3 kernel");
 }
 
 const char* plan_conv_winograd_strided(const ConvProblem& problem, const Options& options,
-                                       Plan& plan) {
-  conv::Winograd& g = plan.emplace<conv::Winograd>();
+                                       NativeKernel& kernel) {
+  conv::Winograd& g = kernel.emplace<conv::Winograd>();
   const conv::Conv& c = g.conv;
-  if (const char* reason = describe(problem, options, g.conv)) return reason;
+  if (const char* refusal = describe(problem, options, g.conv)) return refusal;
   if (c.rows.stride == 1 || c.rows.stride != c.columns.stride) {
     return "needs one stride above 1 on both axes";
   }
@@ -182,7 +186,7 @@ const char* plan_conv_winograd_strided(const ConvProblem& problem, const Options
   if (!g.scheme || c.rows.taps != c.columns.taps) {
     return "has no tile of that size for this kernel and stride";
   }
-  return conv::plan_scheme(g, options, plan);
+  return conv::plan_scheme(g, options, kernel);
 }
 
 }  // namespace heurcache::HC_ISA

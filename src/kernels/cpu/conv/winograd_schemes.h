@@ -2,7 +2,7 @@
 #pragma once
 
 #include "conv/epilogue.h"
-#include "conv/register_tile.h"
+#include "micro/register_tile.h"
 
 namespace heurcache::HC_ISA::conv {
 

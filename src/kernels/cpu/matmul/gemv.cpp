@@ -1,9 +1,9 @@
 // A matrix times a vector. Each element of the matrix is used once, so it is read in place, along
 // whichever axis is dense: as dot products of rows, or as a sum of scaled columns.
-#include "int8/quant.h"
 #include "matmul/products.h"
-#include "runtime/pool.h"
-#include "runtime/scratch.h"
+#include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
+#include "simd/quant.h"
 
 namespace heurcache::HC_ISA {
 namespace {
@@ -117,14 +117,14 @@ template <class Sum>
 int run(const void* state, void* const* operands) {
   const State& s = *static_cast<const State*>(state);
   const Products& p = s.products;
-  const Scratch scratch(s.slot_bytes * s.threads);
-  if (!scratch) return kOutOfMemory;
+  const Workspace workspace(s.slot_bytes * s.threads);
+  if (!workspace) return kOutOfMemory;
   const void* table = std::is_integral_v<Sum> ? operands[kMatmulQuant] : nullptr;
   const Quant quant{static_cast<const std::int32_t*>(table), p.swapped ? p.m : 1};
   parallel_for(s.threads, p.count * s.blocks, [&](Index item, int slot) {
-    Sum* x = scratch.at<Sum>(slot * s.slot_bytes);
-    Sum* y = scratch.at<Sum>(slot * s.slot_bytes + s.y_at);
-    const Operands m = p.at(operands, item / s.blocks);
+    Sum* x = workspace.at<Sum>(slot * s.slot_bytes);
+    Sum* y = workspace.at<Sum>(slot * s.slot_bytes + s.y_at);
+    const Matrices m = p.at(operands, item / s.blocks);
     const Index top = item % s.blocks * s.rows, rows = min(s.rows, p.m - top);
     for (Index i = 0; i < rows; i += kLanesOf<Sum>) store(y + i, Vector<Sum>{});
     [[maybe_unused]] std::uint32_t sum_of_x = 0;
@@ -150,15 +150,16 @@ int run(const void* state, void* const* operands) {
 }
 
 template <class T>
-void choose(bool rows, State& s, Plan& plan) {
+void choose(bool rows, State& s, NativeKernel& kernel) {
   s.multiply = rows ? by_rows<T> : by_columns<T>;
-  plan.run = run<SumOf<T>>;
+  kernel.run = run<SumOf<T>>;
 }
 
 }  // namespace
 
-const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& options, Plan& plan) {
-  if (const char* reason = check_types(problem)) return reason;
+const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& options,
+                             NativeKernel& kernel) {
+  if (const char* refusal = check_types(problem)) return refusal;
   Products p = simplify(problem, false);
   if (p.m == 1) {
     p = p.transposed();
@@ -171,15 +172,15 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
   const bool rows = a.column == 1 && (a.row != 1 || p.k >= p.m);
   if (!rows && a.row != 1) return "neither the rows nor the columns of the matrix are dense";
 
-  State& s = plan.emplace<State>();
+  State& s = kernel.emplace<State>();
   s.products = p;
   s.finish = finish_for(problem.out.dtype, options);
-  if (a.dtype == DType::kFloat32) choose<float>(rows, s, plan);
-  if (a.dtype == DType::kFloat64) choose<double>(rows, s, plan);
-  if (a.dtype == DType::kFloat16) choose<Half>(rows, s, plan);
-  if (a.dtype == DType::kBFloat16) choose<BFloat>(rows, s, plan);
-  if (a.dtype == DType::kInt8) choose<std::int8_t>(rows, s, plan);
-  if (a.dtype == DType::kUInt8) choose<std::uint8_t>(rows, s, plan);
+  if (a.dtype == DType::kFloat32) choose<float>(rows, s, kernel);
+  if (a.dtype == DType::kFloat64) choose<double>(rows, s, kernel);
+  if (a.dtype == DType::kFloat16) choose<Half>(rows, s, kernel);
+  if (a.dtype == DType::kBFloat16) choose<BFloat>(rows, s, kernel);
+  if (a.dtype == DType::kInt8) choose<std::int8_t>(rows, s, kernel);
+  if (a.dtype == DType::kUInt8) choose<std::uint8_t>(rows, s, kernel);
 
   const Index word = size_of(sum_type(a.dtype)), lanes = kVectorBytes / word;
   const Index dense = rows ? p.k : p.m, lines = rows ? p.m : p.k;
@@ -201,12 +202,12 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
   s.blocks = ceil_div(p.m, s.rows);
   s.threads = int(min<Index>(s.threads, p.count * s.blocks));
   s.depth = min(p.k, kMaxDepth);
-  Arena arena{};
+  Arena<char> arena{};
   arena.take(s.depth * word + kVectorBytes);
   s.y_at = arena.take(s.rows * word);
-  s.slot_bytes = arena.bytes;
-  plan.workspace = s.slot_bytes * s.threads;
-  plan.cost = (100 + cycles / s.threads) * kCycleSeconds;
+  s.slot_bytes = arena.size;
+  kernel.workspace = s.slot_bytes * s.threads;
+  kernel.estimate = (100 + cycles / s.threads) * kCycleSeconds;
   return nullptr;
 }
 

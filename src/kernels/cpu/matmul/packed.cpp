@@ -3,9 +3,10 @@
 // one. Narrow types are widened as they are packed, so they run at the speed of the type of their
 // sums.
 #include "matmul/products.h"
-#include "matmul/tile.h"
-#include "runtime/pool.h"
-#include "runtime/scratch.h"
+#include "micro/multiply_rows.h"
+#include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
+#include "simd/quant.h"
 
 namespace heurcache::HC_ISA {
 namespace {
@@ -36,7 +37,7 @@ struct State {
 template <class Word>
 struct Worker {
   static constexpr bool kInteger = std::is_integral_v<Word>;
-  static constexpr Index kWidth = kPanel<Word>;
+  static constexpr Index kWidth = kPanelOf<Word>;
 
   const State& s;
   const Quant quant;
@@ -105,7 +106,7 @@ struct Worker {
   }
 
   // `packed` is the start of the block of `b` that the panels hold, so a shared one is packed once.
-  void multiply_block(const Operands& m, Index top, Index left, const void*& packed) const {
+  void multiply_block(const Matrices& m, Index top, Index left, const void*& packed) const {
     const Products& p = s.products;
     const Index rows = min(s.rows, p.m - top), columns = min(s.columns, p.n - left);
     for (Index k = 0; k < p.k; k += s.depth) {
@@ -136,25 +137,25 @@ template <class Word>
 int run(const void* state, void* const* operands) {
   const State& s = *static_cast<const State*>(state);
   const Products& p = s.products;
-  const Scratch scratch(s.slot_bytes * s.threads);
-  if (!scratch) return kOutOfMemory;
+  const Workspace workspace(s.slot_bytes * s.threads);
+  if (!workspace) return kOutOfMemory;
   const void* table = std::is_integral_v<Word> ? operands[kMatmulQuant] : nullptr;
   const Quant quant{static_cast<const std::int32_t*>(table), p.n};
-  for (int slot = 0; slot < s.threads; ++slot) *scratch.at<void*>(slot * s.slot_bytes) = nullptr;
+  for (int slot = 0; slot < s.threads; ++slot) *workspace.at<void*>(slot * s.slot_bytes) = nullptr;
   const Index blocks = s.row_blocks * s.column_blocks;
   parallel_for(s.threads, p.count * blocks, [&](Index item, int slot) {
     const Index base = slot * s.slot_bytes, block = item % blocks;
-    const auto part = [&](Index at) HC_LAMBDA { return scratch.at<Word>(base + at); };
+    const auto part = [&](Index at) HC_LAMBDA { return workspace.at<Word>(base + at); };
     const Worker<Word> worker{
         s, quant, part(s.panels_at), part(s.strip_at), part(s.wide_at), part(s.sums_at)};
     worker.multiply_block(p.at(operands, item / blocks), block % s.row_blocks * s.rows,
-                          block / s.row_blocks * s.columns, *scratch.at<const void*>(base));
+                          block / s.row_blocks * s.columns, *workspace.at<const void*>(base));
   });
   return kDone;
 }
 
 // Splits further until every thread gets as many blocks as the others, or there are plenty.
-void share_out(State& s, Index panel) {
+void split_work(State& s, Index panel) {
   const Products& p = s.products;
   Index row_parts = ceil_div(p.m, s.rows), column_parts = ceil_div(p.n, s.columns);
   for (;;) {
@@ -174,12 +175,12 @@ void share_out(State& s, Index panel) {
 }
 
 template <class Word>
-const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
-  constexpr Index kWord = sizeof(Word), kWidth = kPanel<Word>;
+const char* plan_packed(const Products& p, const Options& options, NativeKernel& kernel) {
+  constexpr Index kWord = sizeof(Word), kWidth = kPanelOf<Word>;
   const Index cache = options.get("cache_kib", 256);
   if (cache < 1 || cache > 1 << 20) return "cache_kib must be from 1 to 1048576";
-  const Operands& m = p.layout;
-  State& s = plan.emplace<State>();
+  const Matrices& m = p.layout;
+  State& s = kernel.emplace<State>();
   s.products = p;
   s.finish = finish_for(m.out.dtype, options);
   s.a_in_place =
@@ -196,7 +197,7 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   const double packing =
       double(p.k) * double(round_up(p.n, kWidth)) * move_cycles(m.b, p.k, p.n) * 1.5;
   s.threads = useful_threads((arithmetic + packing) * double(p.count), options.threads);
-  share_out(s, kWidth);
+  split_work(s, kWidth);
   const Index items = p.count * s.row_blocks * s.column_blocks;
   s.threads = int(min<Index>(s.threads, items));
 
@@ -207,12 +208,12 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   const bool steady = options.get("steady", 0);
   const Index columns = steady ? most_columns : s.columns;
   const Index kept = !keeps_sums ? kStripRows : steady ? round_up(kMaxKeptRows, kTileRows) : s.rows;
-  Arena arena{64};
+  Arena<char> arena{64};
   s.panels_at = arena.take(words * columns * kWord);
   s.strip_at = arena.take(s.a_in_place && !steady ? 0 : kStripRows * s.strip_pitch * kWord);
   s.wide_at = arena.take(std::is_integral_v<Word> ? wide_words * kWord : 0);
   s.sums_at = arena.take(s.out_in_place ? 0 : kept * columns * kWord);
-  s.slot_bytes = arena.bytes;
+  s.slot_bytes = arena.size;
 
   // Operands that outgrow the caches are not always there in time.
   const bool large = double(p.m + p.n) * double(p.k) * kWord > 2 << 20;
@@ -223,26 +224,28 @@ const char* plan_packed(const Products& p, const Options& options, Plan& plan) {
   if (!s.out_in_place) cycles += double(p.m * p.n) * move_cycles(m.out, p.m, p.n);
   // A last panel that is not full is stored row by row, through a mask or a buffer.
   if (p.n % kWidth) cycles += 6 * double(p.m * passes);
-  plan.run = run<Word>;
-  plan.workspace = s.slot_bytes * (steady ? options.threads : s.threads);
-  plan.cost = (150 + cycles * double(p.count) / s.threads) * kCycleSeconds;
+  kernel.run = run<Word>;
+  kernel.workspace = s.slot_bytes * (steady ? options.threads : s.threads);
+  kernel.estimate = (150 + cycles * double(p.count) / s.threads) * kCycleSeconds;
   return nullptr;
 }
 
 }  // namespace
 
-const char* plan_matmul_packed(const MatmulProblem& problem, const Options& options, Plan& plan) {
-  if (const char* reason = check_types(problem)) return reason;
+const char* plan_matmul_packed(const MatmulProblem& problem, const Options& options,
+                               NativeKernel& kernel) {
+  if (const char* refusal = check_types(problem)) return refusal;
   const Products p = simplify(problem, true);
   const DType sum = sum_type(problem.out.dtype);
   // Zero points and multipliers belong to columns, so an integer product is never transposed.
-  if (sum == DType::kInt32) return plan_packed<std::int32_t>(p, options, plan);
+  if (sum == DType::kInt32) return plan_packed<std::int32_t>(p, options, kernel);
   const auto planner = sum == DType::kFloat32 ? plan_packed<float> : plan_packed<double>;
-  if (options.get("steady", 0)) return planner(p, options, plan);
-  if (const char* reason = planner(p.transposed(), options, plan)) return reason;
-  const double transposed_cost = plan.cost;
-  planner(p, options, plan);
-  return plan.cost <= 1.05 * transposed_cost ? nullptr : planner(p.transposed(), options, plan);
+  if (options.get("steady", 0)) return planner(p, options, kernel);
+  if (const char* refusal = planner(p.transposed(), options, kernel)) return refusal;
+  const double transposed_cost = kernel.estimate;
+  planner(p, options, kernel);
+  return kernel.estimate <= 1.05 * transposed_cost ? nullptr
+                                                   : planner(p.transposed(), options, kernel);
 }
 
 }  // namespace heurcache::HC_ISA

@@ -1,6 +1,6 @@
 #include "matmul/products.h"
 
-#include "int8/quant.h"
+#include "simd/quant.h"
 
 namespace heurcache::HC_ISA {
 namespace {
@@ -50,7 +50,8 @@ Products simplify(const MatmulProblem& problem, bool fold) {
 
 const char* check_types(const MatmulProblem& problem) {
   const DType a = problem.a.dtype, b = problem.b.dtype, sum = sum_type(problem.out.dtype);
-  const bool known = sum == DType::kInt32 ? is_8_bit(a) && is_8_bit(b) : sum != DType::kOther;
+  const bool floats = sum == DType::kFloat32 || sum == DType::kFloat64;
+  const bool known = floats || (is_8_bit(a) && is_8_bit(b));
   if (known && sum_type(a) == sum && sum_type(b) == sum) return nullptr;
   return "it needs 8-bit integers, or float64, or floats of at most 32 bits, throughout";
 }

@@ -1,11 +1,12 @@
 // A matmul problem in its simplest form: a batch of equal products.
 #pragma once
 
+#include "matmul/problem.h"
 #include "simd/block.h"
 
 namespace heurcache::HC_ISA {
 
-struct Operands {
+struct Matrices {
   View a, b, out;
 };
 
@@ -15,14 +16,14 @@ struct BatchAxis {
 
 struct Products {
   Index m, n, k;
-  Operands layout;  // With null data.
+  Matrices layout;  // With null data.
   Index count;
   int axes;  // At least one; the last is the fastest.
   BatchAxis batch[kMaxDims];
   bool swapped;
 
   // The matrices of one product.
-  HC_INLINE Operands at(void* const* operands, Index index) const {
+  HC_INLINE Matrices at(void* const* operands, Index index) const {
     Index a = 0, b = 0, out = 0;
     for (int axis = axes - 1; axis >= 0; --axis) {
       const BatchAxis& along = batch[axis];
@@ -59,7 +60,7 @@ HC_INLINE double move_cycles(const View& view, Index rows, Index columns) {
 // rows of one product, where the strides allow.
 Products simplify(const MatmulProblem& problem, bool fold);
 
-// Returns the reason if the three types have no common type of sum.
+// Returns a refusal if the three types have no common type of sum.
 const char* check_types(const MatmulProblem& problem);
 
 }  // namespace heurcache::HC_ISA

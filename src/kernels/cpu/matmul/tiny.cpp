@@ -1,8 +1,8 @@
 // Products that are too small to repay packing. The loop over the batch is inside the kernel, and
 // there are no edge cases: a last block of rows or columns moves back to overlap the one before.
 #include "matmul/products.h"
-#include "runtime/pool.h"
-#include "runtime/scratch.h"
+#include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
 
 namespace heurcache::HC_ISA {
 namespace {
@@ -15,7 +15,7 @@ constexpr Index kCopyBytes = 16 << 10;
 
 struct Run {
   Index count, m, n, k;
-  Operands first;
+  Matrices first;
   BatchAxis step;
 };
 
@@ -140,20 +140,20 @@ int run_batch(const void* state, void* const* operands) {
   const State& s = *static_cast<const State*>(state);
   const Products& p = s.products;
   const BatchAxis& inner = p.batch[p.axes - 1];
-  const Scratch scratch(max<Index>(s.slot_bytes * s.threads, 1));
-  if (!scratch) return kOutOfMemory;
+  const Workspace workspace(max<Index>(s.slot_bytes * s.threads, 1));
+  if (!workspace) return kOutOfMemory;
   parallel_for(s.threads, p.count / inner.size * s.parts, [&](Index item, int slot) {
     const Index start = item % s.parts * s.part;
-    const Operands first = p.at(operands, item / s.parts * inner.size + start);
+    const Matrices first = p.at(operands, item / s.parts * inner.size + start);
     Run run{min(s.part, inner.size - start), p.m, p.n, p.k, first, inner};
-    if (s.slot_bytes) copy_b(run, scratch.at<T>(slot * s.slot_bytes));
+    if (s.slot_bytes) copy_b(run, workspace.at<T>(slot * s.slot_bytes));
     s.multiply(run);
   });
   return kDone;
 }
 
 template <class T>
-const char* plan_tiny(const Products& p, const Options& options, Plan& plan) {
+const char* plan_tiny(const Products& p, const Options& options, NativeKernel& kernel) {
   const Index b_bytes = p.k * p.n * Index(sizeof(T));
   if (b_bytes > kMaxBytesOfB) return "the matrices are too large";
   const int rows = p.m > 9 ? kMaxRows : int(even_part(p.m, kMaxRows, 1));
@@ -178,7 +178,7 @@ const char* plan_tiny(const Products& p, const Options& options, Plan& plan) {
     cycles += inner.b ? copy : copy / double(inner.size);
   }
 
-  State& s = plan.emplace<State>();
+  State& s = kernel.emplace<State>();
   s.products = p, s.multiply = shape.multiply;
   const double total = cycles * double(p.count) + 60.0 * double(p.count / inner.size);
   s.threads = int(min<Index>(useful_threads(total, options.threads), p.count));
@@ -186,15 +186,16 @@ const char* plan_tiny(const Products& p, const Options& options, Plan& plan) {
   if (copies && inner.b) s.part = min(s.part, ceil_div(kCopyBytes, b_bytes));
   s.parts = ceil_div(inner.size, s.part);
   s.slot_bytes = copies ? round_up((inner.b ? s.part : 1) * b_bytes, 64) : 0;
-  plan.run = run_batch<T>;
-  plan.workspace = s.slot_bytes * s.threads;
-  plan.cost = (100 + total / s.threads) * kCycleSeconds;
+  kernel.run = run_batch<T>;
+  kernel.workspace = s.slot_bytes * s.threads;
+  kernel.estimate = (100 + total / s.threads) * kCycleSeconds;
   return nullptr;
 }
 
 }  // namespace
 
-const char* plan_matmul_tiny(const MatmulProblem& problem, const Options& options, Plan& plan) {
+const char* plan_matmul_tiny(const MatmulProblem& problem, const Options& options,
+                             NativeKernel& kernel) {
   const DType dtype = problem.out.dtype;
   if ((dtype != DType::kFloat32 && dtype != DType::kFloat64) || problem.a.dtype != dtype ||
       problem.b.dtype != dtype) {
@@ -202,12 +203,12 @@ const char* plan_matmul_tiny(const MatmulProblem& problem, const Options& option
   }
   // Threads share out products, so folding them into one would leave nothing to share.
   Products p = simplify(problem, options.threads == 1);
-  const Operands& given = p.layout;
+  const Matrices& given = p.layout;
   if (given.out.column != 1 || (p.n == 1 && given.a.row == 1 && given.out.row == 1)) {
     p = p.transposed();
   }
   if (p.layout.out.column != 1) return "neither the rows nor the columns of the result are dense";
-  return (dtype == DType::kFloat32 ? plan_tiny<float> : plan_tiny<double>)(p, options, plan);
+  return (dtype == DType::kFloat32 ? plan_tiny<float> : plan_tiny<double>)(p, options, kernel);
 }
 
 }  // namespace heurcache::HC_ISA

@@ -1,9 +1,12 @@
-#include "runtime/isa.h"
-
+// Which instruction sets were built, and which sets and features this processor has.
 #include <cstring>
+
+#include "runtime/table.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace heurcache {
@@ -42,28 +45,70 @@ bool has_f16c() {
 }
 #endif
 
+unsigned detect_features() {
+  unsigned found = 0;
+#if defined(__x86_64__)
+  unsigned eax, ebx, ecx, edx;
+  if (!has_avx2() || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx)) return 0;
+  if (has_avx512() && (ecx >> 11 & 1)) found |= kAvx512Vnni;
+  if (eax < 1 || !__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx)) return found;
+  if (eax >> 4 & 1) found |= kAvxVnni;
+  if (has_avx512() && (eax >> 5 & 1)) found |= kAvx512Bf16;
+#elif defined(__aarch64__) && defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) found |= kDotProduct;
+#endif
+  return found;
+}
+
+bool has_feature(Feature feature) {
+  static const unsigned found = detect_features();
+  return found & feature;
+}
+
+struct NamedFeature {
+  Feature feature;
+  const char *name, *refusal;
+};
+
+#define HC_FEATURE(feature, name) {feature, name, "needs " name ", which this processor lacks"}
+constexpr NamedFeature kFeatures[] = {
+    HC_FEATURE(kAvxVnni, "avx_vnni"),
+    HC_FEATURE(kAvx512Vnni, "avx512_vnni"),
+    HC_FEATURE(kAvx512Bf16, "avx512_bf16"),
+    HC_FEATURE(kDotProduct, "dotprod"),
+};
+
 struct InstructionSet {
   const char* name;
   bool (*runs)();
   const TableEntry* table;
+  unsigned extensions = 0;
+  bool emulated = false;  // Then its extensions are emulated too.
 };
 
 constexpr InstructionSet kSets[] = {
 #if defined(HC_BUILT_avx512) && defined(HC_EMULATE_AVX512)
-    {"avx512", always, avx512::kTable},
+    {"avx512", always, avx512::kTable, kAvx512Vnni | kAvx512Bf16, true},
 #elif defined(HC_BUILT_avx512)
-    {"avx512", has_avx512, avx512::kTable},
+    {"avx512", has_avx512, avx512::kTable, kAvx512Vnni | kAvx512Bf16},
 #endif
 #if defined(HC_BUILT_avx2)
-    {"avx2", has_avx2, avx2::kTable},
+    {"avx2", has_avx2, avx2::kTable, kAvxVnni},
 #endif
 #if defined(HC_BUILT_neon)
-    {"neon", always, neon::kTable},
+    {"neon", always, neon::kTable, kDotProduct},
 #endif
 #if defined(HC_BUILT_baseline)
     {"baseline", always, baseline::kTable},
 #endif
 };
+
+const InstructionSet* find_set(const char* isa) {
+  for (const InstructionSet& set : kSets) {
+    if (std::strcmp(set.name, isa) == 0 && set.runs()) return &set;
+  }
+  return nullptr;
+}
 
 }  // namespace
 
@@ -74,9 +119,27 @@ const char* instruction_set(int index) {
   return nullptr;
 }
 
+const char* feature(int index) {
+  for (const NamedFeature& named : kFeatures) {
+    if (has_feature(named.feature) && index-- == 0) return named.name;
+  }
+  return nullptr;
+}
+
 const TableEntry* find_table(const char* isa) {
-  for (const InstructionSet& set : kSets) {
-    if (std::strcmp(set.name, isa) == 0 && set.runs()) return set.table;
+  const InstructionSet* set = find_set(isa);
+  return set ? set->table : nullptr;
+}
+
+const char* check_features(const char* isa, unsigned features) {
+  if (!features) return nullptr;
+  const InstructionSet* set = find_set(isa);
+  const unsigned required = set ? features & set->extensions : 0;
+  if (!required) return "needs a processor feature of another instruction set";
+  for (const NamedFeature& named : kFeatures) {
+    if ((required & named.feature) && !set->emulated && !has_feature(named.feature)) {
+      return named.refusal;
+    }
   }
   return nullptr;
 }

@@ -1,4 +1,4 @@
-// The activations, on vectors. Each passes NaN through.
+// The functions of activations.def, on vectors of floats and on doubles. Each passes NaN through.
 #pragma once
 
 #include "simd/simd.h"
@@ -41,10 +41,23 @@ HC_INLINE Floats hswish(Floats x) {
   return x * (gate > 1.0f ? splat(1.0f) : gate);
 }
 
-HC_INLINE Floats activate(Floats x, Activation activation) {
+HC_INLINE double relu(double x) { return x < 0 ? 0 : x; }
+HC_INLINE double sigmoid(double x) { return 1 / (1 + __builtin_exp(-x)); }
+HC_INLINE double hswish(double x) { return x * (min(max(x + 3, 0.0), 6.0) / 6); }
+
+// Value is Floats or double.
+template <class Value>
+HC_INLINE Value activate(Value x, Activation activation) {
   if (activation == Activation::kNone) return x;
-  if (activation == Activation::kRelu) return relu(x);
-  return activation == Activation::kSigmoid ? sigmoid(x) : hswish(x);
+  switch (activation) {
+#define HC_ACTIVATION(enumerator, name) \
+  case Activation::enumerator:          \
+    return name(x);
+#include "activations.def"
+#undef HC_ACTIVATION
+    default:
+      __builtin_trap();  // Planning refuses any other.
+  }
 }
 
 }  // namespace heurcache::HC_ISA

@@ -3,23 +3,9 @@
 #pragma once
 
 #include "simd/convert.h"
+#include "simd/machine.h"
 
 namespace heurcache::HC_ISA {
-
-HC_INLINE constexpr Index size_of(DType dtype) {
-  switch (dtype) {
-    case DType::kFloat64:
-      return 8;
-    case DType::kFloat16:
-    case DType::kBFloat16:
-      return 2;
-    case DType::kInt8:
-    case DType::kUInt8:
-      return 1;
-    default:
-      return 4;
-  }
-}
 
 // The type in which elements of this type are summed.
 HC_INLINE constexpr DType sum_type(DType dtype) {
@@ -55,31 +41,6 @@ template <class Sum>
 void read_block(const View& source, Index rows, Index columns, Sum* target, Index pitch);
 template <class Sum>
 void write_block(const Sum* source, Index pitch, Index rows, Index columns, const View& target);
-
-// Lays out a slot's scratch memory: each part starts on a cache line.
-struct Arena {
-  Index bytes;
-
-  HC_INLINE Index take(Index size) {
-    const Index offset = bytes;
-    bytes += round_up(size, 64);
-    return offset;
-  }
-};
-
-// The size of the fewest and most even parts of `total` that are multiples of `unit` and no larger
-// than `limit`, rounded up to one.
-HC_INLINE constexpr Index even_part(Index total, Index limit, Index unit) {
-  return round_up(ceil_div(total, ceil_div(total, round_up(max(limit, unit), unit))), unit);
-}
-
-// Cost models count cycles at this rate.
-constexpr double kCycleSeconds = 1 / 3.2e9;
-
-// How many threads are worth waking for so many cycles of work.
-HC_INLINE int useful_threads(double cycles, int threads) {
-  return int(max(1.0, min(double(threads), cycles / 50e3)));
-}
 
 // Cycles to move one element between a view and a buffer of sums.
 HC_INLINE double move_cycles(const View& view) {

@@ -18,8 +18,10 @@ from ..task import ConvTask
 
 class CompiledConv(CompiledAlgorithm[ConvTask]):
     def plan(self, task: ConvTask, isa: str, options: Config) -> Any:
-        description = task.once("description", lambda: description_of(task))
-        return _cpu.plan_conv(self.name, isa, task.settings.threads, description, options)
+        operands, attributes = task.once("description", lambda: description_of(task))
+        return _cpu.plan(
+            "conv", self.name, isa, task.settings.threads, operands, attributes, options
+        )
 
 
 class PlaneFilter(CompiledConv):
@@ -62,20 +64,20 @@ class IntegerConv(CompiledConv):
         return replace(kernel, pack=pack) if task.packed else kernel
 
 
-def description_of(task: ConvTask) -> _cpu.ConvDescription:
-    description: _cpu.ConvDescription = {
-        "x": describe(task.x),
-        "w": describe(task.w),
-        "z": describe(task.z) if task.z else None,
-        "out": describe(task.out),
-        "stride": task.stride,
-        "dilation": task.dilation,
-        "padding": task.padding,
-        "groups": task.groups,
-        "activation": task.activation,
-        "packed": task.packed,
-    }
+def description_of(task: ConvTask) -> tuple[list[Any], dict[str, Any]]:
+    """Return the operands and the attributes that `_cpu.plan` takes."""
+    bias = None
     if task.bias:
         dtype, _, (step,) = describe(task.bias)
-        description["bias"] = dtype, task.out.shape, (0, step, 0, 0)
-    return description
+        bias = dtype, task.out.shape, (0, step, 0, 0)
+    z = describe(task.z) if task.z else None
+    before, after = zip(*task.padding, strict=True)
+    return [describe(task.x), describe(task.w), bias, z, describe(task.out)], {
+        "stride": task.stride,
+        "dilation": task.dilation,
+        "pad_before": before,
+        "pad_after": after,
+        "groups": task.groups,
+        "activation": _cpu.ACTIVATIONS.index(task.activation),
+        "packed": task.packed,
+    }

@@ -25,7 +25,7 @@ class ThroughRealFft(PlaneFilter):
         real = _real_type(task)
         x, w = (TensorSpec(spec.shape, real, spec.strides) for spec in task.factors)
         parts = task.replace(x=x, w=w, out=TensorSpec(task.out.shape, real))
-        return _cpu.plan_conv("fft", isa, task.settings.threads, description_of(parts), options)
+        return _cpu.plan("conv", "fft", isa, task.settings.threads, *description_of(parts), options)
 
     def real_filter(self, task: ConvTask, config: Config) -> Callable[[Array, Array], Array]:
         """Return a function of a real `x` and `w`, which makes an array of their sums."""

@@ -28,12 +28,8 @@ class CompiledMatmul(CompiledAlgorithm[MatmulTask]):
         return with_16_bit_floats(task, task.operands)
 
     def plan(self, task: MatmulTask, isa: str, options: Config) -> Any:
-        description: _cpu.MatmulDescription = {
-            "a": describe(task.a),
-            "b": describe(task.b),
-            "out": describe(task.out),
-        }
-        return _cpu.plan_matmul(self.name, isa, task.settings.threads, description, options)
+        operands = [describe(spec) for spec in (task.a, task.b, task.out)]
+        return _cpu.plan("matmul", self.name, isa, task.settings.threads, operands, {}, options)
 
 
 def order_matters(task: MatmulTask) -> bool:
