@@ -28,7 +28,7 @@ import weakref
 
 import numpy as np
 
-from heurcache.errors import ArgumentError, ArgumentTypeError, Decline, Error, bad_argument
+from heurcache.model.errors import ArgumentError, ArgumentTypeError, Decline, Error, bad_argument
 
 cdef extern from "numpy/arrayobject.h":
     object PyArray_NewFromDescr "HEURCACHE_NEW_ARRAY"(
@@ -56,7 +56,7 @@ cdef KeyTable plan_cache = KeyTable()
 plans = plan_cache
 
 
-cdef class Plan:
+cdef class CacheEntry:
     """What the cache holds for one key.
 
     `countdown` is the number of calls to run before one goes to the dispatcher's `_review` hook;
@@ -79,8 +79,8 @@ cdef class Dispatcher:
     _bind(args, kwargs)            one value for each parameter, for a call that C cannot bind
     _coerce(name, value)           an operand that is not a plain NumPy array, as an array
     _miss(arguments)               serve a call that has no plan
-    _review(plan, arguments)       serve a call whose plan's countdown has run out
-    _failed(plan, arguments, error)  serve a call whose runner declined or ran out of memory, or
+    _review(entry, arguments)       serve a call whose plan's countdown has run out
+    _failed(entry, arguments, error)  serve a call whose runner declined or ran out of memory, or
                                    whose plan is `unproven` and raised anything
     """
 
@@ -174,32 +174,32 @@ cdef tuple coerced(Dispatcher self, Arguments bound):
 
 cdef object dispatch(Dispatcher self, Arguments bound):
     cdef Words words
-    cdef Loan plan
+    cdef Loan entry
     words_open(&words)
     try:
         words_add(&words, self._serial)
         self.binder.add_arguments(&words, bound)
         words_add(&words, settings_serial())
-        plan_cache.borrow(words_hash(words.data, words.count), words.data, words.count, &plan)
+        plan_cache.borrow(words_hash(words.data, words.count), words.data, words.count, &entry)
     finally:
         words_close(&words)
-    if plan.value == NULL:
+    if entry.value == NULL:
         return self._miss(as_tuple(bound, self.binder.count))
     self.hits.add()
     try:
-        return run_plan(self, plan.value, bound, self.binder.count)
+        return run_entry(self, entry.value, bound, self.binder.count)
     finally:
-        plan_cache.lock.give_back(&plan)
+        plan_cache.lock.give_back(&entry)
 
 
-cdef inline object run_plan(Dispatcher self, PyObject* plan, Arguments bound, Py_ssize_t count):
-    # A variable of type Plan would count a reference, which every calling thread would contend for.
-    cdef long countdown = (<Plan>plan).countdown
-    cdef PyObject* runner = <PyObject*>(<Plan>plan).runner
+cdef inline object run_entry(Dispatcher self, PyObject* entry, Arguments bound, Py_ssize_t count):
+    # A variable of type CacheEntry would count a reference, which every calling thread would contend for.
+    cdef long countdown = (<CacheEntry>entry).countdown
+    cdef PyObject* runner = <PyObject*>(<CacheEntry>entry).runner
     if countdown >= 0:
         if countdown == 0:
-            return self._review(<Plan>plan, as_tuple(bound, count))
-        (<Plan>plan).countdown = countdown - 1
+            return self._review(<CacheEntry>entry, as_tuple(bound, count))
+        (<CacheEntry>entry).countdown = countdown - 1
     try:
         if Py_TYPE_OF(runner) == <PyObject*>Forward:
             return steal((<Forward>runner).run(bound))
@@ -207,7 +207,7 @@ cdef inline object run_plan(Dispatcher self, PyObject* plan, Arguments bound, Py
             return (<NativeCall>runner).run(bound, count)
         return steal(PyObject_Vectorcall(runner, bound, count, NULL))
     except Exception as error:
-        if not isinstance(error, (Decline, MemoryError)) and not (<Plan>plan).unproven:
+        if not isinstance(error, (Decline, MemoryError)) and not (<CacheEntry>entry).unproven:
             raise
         failure = error
-    return self._failed(<Plan>plan, as_tuple(bound, count), failure)
+    return self._failed(<CacheEntry>entry, as_tuple(bound, count), failure)

@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 from heurcache.cli import main
-from heurcache.registry import operators
+from heurcache.dispatch.registry import operators
 
 
 def exit_code(words):

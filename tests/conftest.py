@@ -4,7 +4,7 @@ import time
 import pytest
 
 import heurcache as hc
-from heurcache.settings import _SETTINGS
+from heurcache.model.settings import _SETTINGS
 
 for _name in [name for name in os.environ if name.startswith("HEURCACHE_")]:
     if not _name.startswith("HEURCACHE_TEST_"):

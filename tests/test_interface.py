@@ -5,9 +5,9 @@ import inspect
 from pathlib import Path
 
 import heurcache as hc
-from heurcache.operator import CacheInfo
-from heurcache.report import CandidateReport
-from heurcache.settings import _SETTINGS
+from heurcache.dispatch.operator import CacheInfo
+from heurcache.model.report import CandidateReport
+from heurcache.model.settings import _SETTINGS
 
 PINNED = Path(__file__).parent / "fixtures" / "interface.txt"
 
@@ -41,7 +41,7 @@ def describe(name, thing):
 
 def interface():
     from heurcache.cli import COMMANDS
-    from heurcache.custom import algorithm, definition
+    from heurcache.dispatch.functions import algorithm, definition
 
     for name in hc.__all__:
         yield from describe(name, getattr(hc, name))

@@ -4,14 +4,14 @@ The names listed here are the public interface; submodules other than `heurcache
 Most load on first use, so that importing the package costs a few milliseconds.
 """
 
-import sys as _sys
 from importlib import import_module as _import_module
-from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from . import threads as _threads  # noqa: F401
+from . import ops as _ops
 from ._core import KernelKey
-from .errors import (
+from .model import moved as _moved
+from .model import threads as _threads  # noqa: F401
+from .model.errors import (
     ArgumentError,
     ArgumentTypeError,
     Decline,
@@ -22,15 +22,18 @@ from .errors import (
     NoAlgorithmError,
     PlanError,
 )
-from .settings import configure, settings
+from .model.settings import configure, settings
 
 if _TYPE_CHECKING:
-    from .cache import Cache
-    from .operator import Operator, cache_clear, make_key, operator
-    from .ops import Conv2d, Quantized, QuantType, conv2d, conv_bias, matmul
-    from .problem import TensorSpec
-    from .registry import registry
-    from .report import Report
+    from .dispatch.cache import Cache
+    from .dispatch.operator import Operator, cache_clear, make_key, operator
+    from .dispatch.registry import registry
+    from .model.report import Report
+    from .model.specs import TensorSpec
+    from .opkit.quantised import Quantized, QuantType
+    from .ops.conv.layer import Conv2d
+    from .ops.conv.operator import conv2d, conv_bias
+    from .ops.matmul.operator import matmul
 
 __version__ = "0.1.0"
 
@@ -64,21 +67,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("Operator", "cache_clear", "make_key", "operator"), "operator"),
-    **dict.fromkeys(("Conv2d", "QuantType", "Quantized", "conv2d", "conv_bias", "matmul"), "ops"),
-    **{"Cache": "cache", "Report": "report", "TensorSpec": "problem", "registry": "registry"},
+    **dict.fromkeys(("Operator", "cache_clear", "make_key", "operator"), "dispatch.operator"),
+    **dict.fromkeys(("QuantType", "Quantized"), "opkit.quantised"),
+    **{name: f"ops.{module}" for name, module in _ops.MODULES.items() if name in __all__},
+    "Cache": "dispatch.cache",
+    "Conv2d": "ops.conv.layer",
+    "Report": "model.report",
+    "TensorSpec": "model.specs",
+    "registry": "dispatch.registry",
 }
 
-
-class _Package(_ModuleType):
-    def __setattr__(self, name: str, value: object) -> None:
-        # Importing the submodule `operator` or `registry` would hide the object of that name.
-        if isinstance(value, _ModuleType) and name in _HOMES:
-            value = getattr(value, name)
-        super().__setattr__(name, value)
-
-
-_sys.modules[__name__].__class__ = _Package
+_moved.register_aliases()
 
 if not _TYPE_CHECKING:
 

@@ -6,7 +6,7 @@ from typing import Any, Final, final
 import numpy as np
 import numpy.typing as npt
 
-from .problem import TensorSpec
+from .model.specs import TensorSpec
 
 OPERAND: Final[str]
 BY_VALUE: Final[str]
@@ -101,7 +101,7 @@ class KernelTable:
     def add(self, algorithm: Any) -> None: ...
     def tiers(self, backends: Sequence[str | None], key: KernelKey) -> list[tuple[Any, ...]]: ...
 
-class Plan:
+class CacheEntry:
     countdown: int
     unproven: bool
     @property

@@ -56,7 +56,7 @@ cdef class KernelKey:
 
 
 cdef object as_dtype(value):
-    from heurcache.problem import dtype_of
+    from heurcache.model.specs import dtype_of
 
     try:
         return dtype_of(value)

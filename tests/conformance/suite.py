@@ -9,7 +9,7 @@ import numpy as np
 
 import heurcache as hc
 from heurcache import _cpu
-from heurcache.settings import current
+from heurcache.model.settings import current
 
 from . import cases
 

@@ -11,7 +11,7 @@ import heurcache as hc
 from conformance.suite import check_operator
 from cuda_support import dlpack
 from heurcache.backends import cuda, for_device
-from heurcache.settings import current
+from heurcache.model.settings import current
 
 torch = pytest.importorskip("torch")
 

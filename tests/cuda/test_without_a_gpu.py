@@ -9,8 +9,8 @@ import pytest
 
 import heurcache as hc
 from heurcache.backends.cuda import compiler, diagnose, driver, toolkit
-from heurcache.errors import DeviceError
-from heurcache.ops.cuda import work
+from heurcache.model.errors import DeviceError
+from heurcache.opkit.cuda import work
 
 INSTANCE = compiler.Instance("transfer", "float", 128)
 

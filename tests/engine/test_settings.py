@@ -6,8 +6,8 @@ import pytest
 import threadpoolctl
 
 import heurcache as hc
-from heurcache import host
-from heurcache.settings import current
+from heurcache.model import machine
+from heurcache.model.settings import current
 from support import python
 
 
@@ -57,7 +57,7 @@ def test_a_bad_setting_is_named_and_changes_nothing(setting, message):
 
 def test_the_environment_sets_defaults():
     code = """
-        from heurcache.settings import current as c
+        from heurcache.model.settings import current as c
         print(c().mode, c().workspace_limit, c().budget, c().reproducible, c().threads)
     """
     variables = {"MODE": " Frozen ", "WORKSPACE_LIMIT": "2MiB", "BUDGET": "250ms"}
@@ -82,7 +82,7 @@ def test_threadpoolctl_sees_and_limits_the_threads():
 def test_an_affinity_mask_of_one_cpu_gives_one_thread():
     code = """
         import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        from heurcache.settings import current; print(current().threads)
+        from heurcache.model.settings import current; print(current().threads)
     """
     assert python(code) == "1"
 
@@ -98,16 +98,16 @@ def test_a_container_quota_of_one_cpu_gives_one_thread(tmp_path, monkeypatch, me
     for name, text in {**files, "own": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(host, "_CGROUP_ROOT", str(tmp_path))
-    monkeypatch.setattr(host, "_OWN_CGROUPS", str(tmp_path / "own"))
+    monkeypatch.setattr(machine, "_CGROUP_ROOT", str(tmp_path))
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", str(tmp_path / "own"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
-    assert host.cpu_count() == 1
+    assert machine.cpu_count() == 1
 
 
 def test_importing_loads_nothing_heavy_and_touches_no_store(tmp_path):
     code = """
         import sys, heurcache
-        print(*{"sqlite3", "rich", "torch", "pycuda", "heurcache.ops"} & sys.modules.keys())
+        print(*{"sqlite3", "rich", "torch", "pycuda", "heurcache.opkit"} & sys.modules.keys())
     """
     assert python(code, HEURCACHE_STORE=tmp_path / "store.sqlite") == ""
     assert not list(tmp_path.iterdir())

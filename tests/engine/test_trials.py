@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import heurcache as hc
-from heurcache import host
+from heurcache.model import machine
 from support import Doubler, candidates, ramp
 
 X = ramp(4, 6)
@@ -213,7 +213,7 @@ def test_an_argument_that_cannot_be_copied_is_not_tuned_and_the_report_says_why(
 
 
 def test_copies_that_would_not_fit_are_not_made(clock, monkeypatch):
-    monkeypatch.setattr(host, "free_memory", lambda: 100)
+    monkeypatch.setattr(machine, "free_memory", lambda: 100)
     double = Doubler(clock, fast=0.001)
     assert double.served_by(X) == "reference"
     assert double.runs == {"reference": 1}

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import heurcache as hc
-from heurcache.algorithm import Untunable
+from heurcache.dispatch import recorder
+from heurcache.model.algorithm import Untunable
 from heurcache.offline.inputs import arguments_for
 from heurcache.offline.problems import pose
-from heurcache.planner import recorder
 from heurcache.store.workload import Entry, read_workload
 from support import ramp
 

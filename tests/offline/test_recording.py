@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import heurcache as hc
-from heurcache.planner import recorder
+from heurcache.dispatch import recorder
 from heurcache.store.workload import read_workload
 from support import ramp
 

@@ -3,7 +3,7 @@ import pytest
 import threadpoolctl
 
 import heurcache as hc
-from heurcache.ops.matmul.algorithms.blas import Blas
+from heurcache.ops.matmul.cpu.blas import Blas
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@ import pytest
 
 import heurcache as hc
 from conformance import cases
-from heurcache.algorithm import Choice, Untunable
 from heurcache.backends import for_device
-from heurcache.ops.algorithm import Bound, Kernel
-from heurcache.settings import current
+from heurcache.model.algorithm import Plan, Untunable
+from heurcache.model.settings import current
+from heurcache.opkit.algorithm import Bound, Kernel
 
 
 def trials_for(operator, *args, **kwargs):
@@ -18,7 +18,7 @@ def trials_for(operator, *args, **kwargs):
 def fault_of(task, trials, spoil=None):
     """Try the reference, with `spoil(out, earlier contents)` run after it."""
     reference = task.problem.owner.host_reference
-    choice = Choice(task, reference.candidates[0], (), 0, "pinned")
+    choice = Plan(task, reference.candidates[0], (), 0, "pinned")
     run = choice.kernel.kernel.run
 
     def spoilt(*operands):

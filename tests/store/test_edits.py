@@ -5,7 +5,7 @@ import functools
 import pytest
 
 import heurcache as hc
-from heurcache.custom.version import version_of
+from heurcache.dispatch.functions.version import version_of
 from support import python, ramp
 
 REFERENCE = """
@@ -127,7 +127,7 @@ def test_a_version_looks_through_wrappers_and_counts_partial_arguments():
 
 def test_a_version_is_the_same_in_every_process():
     code = """
-        from heurcache.custom.version import version_of
+        from heurcache.dispatch.functions.version import version_of
         print(version_of(lambda x, log=object(): x in {"a", "b", "c", "d"} and f"{x!r}"))
     """
     assert python(code, PYTHONHASHSEED=1) == python(code, PYTHONHASHSEED=2)

@@ -1,20 +1,32 @@
 """Devices: their identity, timer and memory. The CUDA back end is imported on first use."""
 
 from functools import cache
-from importlib import import_module
 
-from ..errors import DeviceError
-from . import arrays
-from .base import Backend
-
-__all__ = ["Backend", "arrays", "for_device"]
+from ..arrays import layout
+from ..model.backend import Backend
+from ..model.errors import DeviceError
+from .cpu import CPU
 
 
 @cache
 def for_device(device: str) -> Backend:
     """Return the back end of `"cpu"`, `"cuda"` or `"cuda:N"`."""
     name = device.partition(":")[0]
-    if name not in ("cpu", "cuda"):
+    if name == "cpu":
+        return CPU
+    if name != "cuda":
         raise DeviceError(f"arrays on {device!r} are not supported; expected 'cpu' or 'cuda'")
-    backend: Backend = import_module(f".{name}", __name__).backend(device)
+    from . import cuda
+
+    backend = cuda.backend(device)
+    backend.peer = for_device
     return backend
+
+
+def _device_of(address: int) -> int:
+    from .cuda import driver
+
+    return driver.load().device_of(address)
+
+
+layout.device_finder.append(_device_of)

@@ -19,9 +19,9 @@ from importlib import import_module
 from typing import NoReturn
 
 from .. import __version__
-from ..errors import Error, HeurcacheWarning
+from ..model.errors import Error, HeurcacheWarning
+from ..model.settings import configure, current
 from ..offline.modules import import_modules
-from ..settings import configure, current
 from . import common
 
 COMMANDS = [

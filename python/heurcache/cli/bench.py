@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..errors import ArgumentError, brief
+from ..model.errors import ArgumentError, brief
+from ..model.settings import current
 from ..offline.isolation import Job, tune_entry
 from ..offline.problems import operator_named
 from ..offline.schedule import ranked
-from ..settings import current
 from ..store import machines, text
 from ..store.workload import SETTINGS, entry_from
 from . import common, records

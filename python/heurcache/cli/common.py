@@ -14,8 +14,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from ..errors import Error
-from ..settings import parse_seconds
+from ..model.errors import Error
+from ..model.settings import parse_seconds
 from ..store import StoreError, label_of
 
 OK, FAILED, UNUSABLE, INTERRUPTED = 0, 1, 2, 130

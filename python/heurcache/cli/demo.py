@@ -12,8 +12,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ..report import format_seconds
-from ..settings import current, settings
+from ..model.report import format_seconds
+from ..model.settings import current, settings
 from . import common
 
 EXAMPLES = """
@@ -101,7 +101,7 @@ def _measure(shapes: list[_Shape], batch: int) -> list[dict[str, Any]]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from ..ops import conv_bias
+    from ..ops.conv.operator import conv_bias
 
     calls = [_layer_and_input(shape, batch) for shape in shapes]
     rows: list[dict[str, Any]] = [{"layer": str(shape), **shape._asdict()} for shape in shapes]
@@ -132,7 +132,7 @@ def _measure(shapes: list[_Shape], batch: int) -> list[dict[str, Any]]:
 def _layer_and_input(shape: _Shape, batch: int) -> tuple[Any, Any]:
     import numpy as np
 
-    from ..ops import Conv2d
+    from ..ops.conv.layer import Conv2d
 
     normal = np.random.default_rng(0).standard_normal
     w = normal((shape.filters, shape.channels, shape.kernel, shape.kernel), np.float32)

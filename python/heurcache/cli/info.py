@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import __version__, _cpu
-from ..settings import from_environment
+from ..model.settings import from_environment
 from ..store import label_of, machines
 from . import common, records
 

@@ -4,8 +4,8 @@ import json
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from ..dispatch.registry import registry
 from ..offline.problems import operator_named
-from ..registry import registry
 from . import common
 
 EXAMPLES = """

@@ -8,8 +8,8 @@ that adds algorithms. Operators that are not imported are then left as they are.
 import time
 from argparse import ArgumentParser, Namespace
 
+from ..model.settings import current
 from ..offline.audit import without_stale
-from ..settings import current
 from ..store.plan import name_of, read_plan, write_plan
 from ..store.transfer import store_at, stored_records
 from . import common, records

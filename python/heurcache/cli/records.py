@@ -8,9 +8,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..errors import ArgumentError, FileFormatError
-from ..report import format_bytes, format_seconds
-from ..settings import current
+from ..model.errors import ArgumentError, FileFormatError
+from ..model.report import format_bytes, format_seconds
+from ..model.settings import current
 from ..store import Outcome, Record, Store, machines, open_store
 from ..store.plan import read_plan, write_plan
 from ..store.transfer import combined, load_records

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from itertools import groupby
 
-from ..report import format_seconds
+from ..model.report import format_seconds
 from ..store import Record, machines
 from ..store.values import describe
 from . import common, records

@@ -14,17 +14,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from ..errors import ArgumentError
+from ..model.errors import ArgumentError
+from ..model.report import format_seconds
+from ..model.settings import current, parse_settings
 from ..offline import schedule
 from ..offline.isolation import Job, Result
-from ..report import format_seconds
-from ..settings import current, parse_settings
 from ..store import guarded_store
 from ..store.plan import write_plan
 from ..store.transfer import file_into
@@ -125,7 +124,9 @@ def _results(options: Namespace, work: Sequence[tuple[Entry, float]], job: Job) 
         (entry, replace(job, budget=schedule.share(options.budget, cost, total, len(work))))
         for entry, cost in work
     ]
-    yield from import_module("..cluster", __package__).tune(options.scheduler, jobs, options.budget)
+    from ..offline import cluster
+
+    yield from cluster.tune(options.scheduler, jobs, options.budget)
 
 
 def _with_progress(results: Iterable[Result], count: int) -> Iterator[Result]:

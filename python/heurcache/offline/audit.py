@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ..algorithm import Task
-from ..errors import DeviceError, Error
+from ..model.algorithm import Task
+from ..model.errors import DeviceError, Error
+from ..model.settings import current, settings
 from ..planner import staleness
 from ..planner.choose import Chooser
-from ..planner.due import pending, subject_of
-from ..planner.memory import knowledge_of, walk
-from ..settings import current, settings
+from ..planner.due import pending, task_to_measure
+from ..planner.state import rankings_of, walk
 from ..store import Outcome, Record, machines
 from ..store.plan import PlanFile
 from ..store.values import describe
@@ -37,7 +37,7 @@ def subject(entry: Entry) -> Task:
     """
     problem, asked = pose(entry), current()
     relaxed = asked.replace(reproducible=False, batch_invariant=False)
-    task = subject_of(problem.owner.analyse(problem, relaxed))
+    task = task_to_measure(problem.owner.analyse(problem, relaxed))
     stand_in: Task | None = (
         task.problem.owner.without_batch(task) if asked.batch_invariant else None
     )
@@ -114,11 +114,11 @@ def _gaps(entry: Entry, path: str, plan: PlanFile, *, whole: bool) -> Iterator[F
         with settings(**entry.settings, mode="frozen", plan=path, max_searches=None):
             task = subject(entry)
             nodes = walk(Chooser().choose(task)) if whole and not task.empty else ()
-            for part in {task: None} | {subject_of(node.task): None for node in nodes}:
+            for part in {task: None} | {task_to_measure(node.task): None for node in nodes}:
                 if part.empty:
                     continue
                 which = "it" if part is task else f"its sub-problem {part.problem}"
-                name = knowledge_of(part).identity, part.problem.operator, part.problem.text
+                name = rankings_of(part).identity, part.problem.operator, part.problem.text
                 if (record := plan.get(*name)) is None:
                     if whole:
                         yield Finding("incomplete", str(entry), f"{which} is not in the plan")

@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ArgumentError, brief
-from ..problem import Opaque, QuantSpec, TensorSpec, dtype_of, to_json
+from ..model.errors import ArgumentError, brief
+from ..model.problem import to_json
+from ..model.specs import Opaque, QuantSpec, TensorSpec, dtype_of
 from . import script
 
 

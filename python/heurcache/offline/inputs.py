@@ -11,20 +11,11 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from ..algorithm import Untunable
 from ..backends import for_device
-from ..problem import (
-    NUMPY,
-    Opaque,
-    Problem,
-    QuantSpec,
-    TensorSpec,
-    show,
-    to_json,
-    type_name,
-    visible,
-)
-from ..report import format_bytes
+from ..model.algorithm import Untunable
+from ..model.problem import Problem, show, to_json, visible
+from ..model.report import format_bytes
+from ..model.specs import NUMPY, Opaque, QuantSpec, TensorSpec, type_name
 from ..store.workload import Entry
 from .decoding import Unmade, decoded, loaded
 from .problems import operator_named
@@ -132,7 +123,7 @@ def _array(spec: TensorSpec, random: np.random.Generator) -> Any:
     array = _placed(np.asarray(values), spec)
     if not spec.quant:
         return array
-    from ..ops import Quantized
+    from ..opkit.quantised import Quantized
 
     channels = spec.shape[0 if spec.ndim == 4 else -1] if spec.ndim else 1
     return Quantized(array, _quant_type(spec.quant, channels))
@@ -159,7 +150,7 @@ def _placed(value: Any, spec: Any) -> Any:
 
 
 def _quant_type(spec: QuantSpec, channels: int) -> Any:
-    from ..ops import QuantType
+    from ..opkit.quantised import QuantType
 
     scale = np.full(channels, 0.125) if spec.per_channel else 0.125
     return QuantType(spec.storage, scale, 0 if spec.symmetric else 3)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
 
-from ..errors import ArgumentError
+from ..model.errors import ArgumentError
 
 imported: list[ModuleType] = []
 

@@ -9,10 +9,10 @@ from inspect import Parameter
 from typing import Any
 
 from .. import _core
-from ..errors import ArgumentError, brief
-from ..operator import Operator
-from ..problem import Problem
-from ..registry import lookup, operators
+from ..dispatch.operator import Operator
+from ..dispatch.registry import lookup, operators
+from ..model.errors import ArgumentError, brief
+from ..model.problem import Problem
 from ..store import Record
 from ..store.values import problem_text
 from ..store.workload import Entry

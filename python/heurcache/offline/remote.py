@@ -15,8 +15,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .. import __version__, host
-from ..errors import DeviceError, Error
+from .. import __version__
+from ..model import machine
+from ..model.errors import DeviceError, Error
 from ..store import machines
 from ..store.workload import Entry
 from .isolation import Job, Result, Worker
@@ -105,7 +106,7 @@ def _bus(ordinal: int) -> str:
 
 def _describe(with_gpus: bool) -> list[Any]:
     # Containers on one host differ in their names, but not in this.
-    name = host.read("/proc/sys/kernel/random/boot_id").strip() or platform.node()
+    name = machine.read("/proc/sys/kernel/random/boot_id").strip() or platform.node()
     cpu = json.loads(machines.cpu_identity())
     threads = int(cpu.pop("threads"))
     cores = list(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]

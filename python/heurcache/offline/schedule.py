@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..errors import Error, FileFormatError
-from ..problem import TensorSpec
-from ..settings import current, settings
+from ..model.errors import Error, FileFormatError
+from ..model.settings import current, settings
+from ..model.specs import TensorSpec
 from ..store.workload import Entry, merged
 from .isolation import Job, Result, Worker
 from .problems import on_gpu, pose

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from ..operator import Operator, cache_clear
-from ..registry import operators
+from ..dispatch.operator import Operator, cache_clear
+from ..dispatch.registry import operators
 from ..store.workload import Entry
 from . import modules
 

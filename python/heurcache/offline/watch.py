@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..algorithm import Candidate, Task
+from ..model.algorithm import Candidate, Task
 from ..planner import constraints
-from ..planner.memory import knowledge_of
+from ..planner.state import rankings_of
 from ..store import Outcome, Record
 from .isolation import SETUP_FACTOR
 
@@ -60,5 +60,5 @@ def verdict(task: Task, candidate: Candidate, status: Any, reason: str | None = 
     """Return a record with one outcome, which has no time."""
     family, sizes = task.problem.owner.features(task)
     outcome = Outcome(candidate.name, constraints.stamp(task, candidate), status, reason=reason)
-    name = knowledge_of(task).identity, task.problem.operator, task.problem.text
+    name = rankings_of(task).identity, task.problem.operator, task.problem.text
     return Record(*name, family, tuple(map(float, sizes)), (outcome,), updated=time.time())

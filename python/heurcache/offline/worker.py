@@ -14,14 +14,14 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from .. import store
-from ..algorithm import Untunable
-from ..errors import Error, HeurcacheWarning
-from ..operator import cache_clear
+from ..dispatch.operator import cache_clear
+from ..model.algorithm import Untunable
+from ..model.errors import Error, HeurcacheWarning
+from ..model.settings import configure, current, settings
 from ..planner import constraints, tuner
 from ..planner.choose import Chooser, ranking_of
-from ..planner.due import is_due, subject_of
-from ..planner.memory import case_of, knowledge_of, walk
-from ..settings import configure, current, settings
+from ..planner.due import is_due, task_to_measure
+from ..planner.state import rankings_of, tuning_of, walk
 from ..store.workload import Entry
 from . import audit
 from .inputs import ADVICE, arguments_for
@@ -35,7 +35,7 @@ def _tune(entry: Entry, budget: float, relay: Relay, watch: Watch) -> Result:
     task = audit.subject(entry)
     if task.empty:
         return Result(entry, "known", reason="it has nothing to compute")
-    case, due = case_of(task), is_due(task)
+    case, due = tuning_of(task), is_due(task)
     if due and not budget:
         return Result(entry, "left", reason="the budget ran out")
     custom = task.problem.owner.needs_arguments
@@ -52,21 +52,21 @@ def _tune(entry: Entry, budget: float, relay: Relay, watch: Watch) -> Result:
         ):
             relay.put([verdict(task, candidate, "skipped", reason)])
 
-    choice = Chooser().choose(task)
+    plan = Chooser().choose(task)
     if custom and budget and not due:
         with suppress(Untunable):  # It was measured on the arguments of a real call.
             arguments = arguments_for(entry, task.problem)
     if arguments is not None:
         # Running the winner finds the operators that it calls, whether it declares them or not.
         # Generated values may not suit a winner that was measured on real ones.
-        with watch.running(task, choice.candidate), suppress(Exception):
-            choice.runner(*arguments)
-    for node in walk(choice):
-        child = subject_of(node.task)
-        if budget and node is not choice and not child.problem.owner.needs_arguments:
+        with watch.running(task, plan.candidate), suppress(Exception):
+            plan.runner(*arguments)
+    for node in walk(plan):
+        child = task_to_measure(node.task)
+        if budget and node is not plan and not child.problem.owner.needs_arguments:
             due |= tuner.measure(child, None)
 
-    own = relay.used.get((knowledge_of(task).identity, task.problem.operator, task.problem.text))
+    own = relay.used.get((rankings_of(task).identity, task.problem.operator, task.problem.text))
     if own is None or ranking_of(task)[0] is None:
         raise Untunable("no candidate could be measured")
     records = [own, *(record for record in relay.used.values() if record is not own)]

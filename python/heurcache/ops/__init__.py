@@ -1,14 +1,18 @@
-"""The built-in operators.
+"""The built-in operators: one folder each, with its algorithms in `cpu/` and `cuda/`."""
 
-A call's problem is validated and normalised into a task (`conv/analysis.py`, `matmul/analysis.py`).
-Each algorithm (`algorithm.py`) says how it wants the task's operands, and makes a kernel for that.
-`runner.py` and `host.py` then lead from the caller's arguments to the kernel's, and `trials.py`
-times and checks the result. No algorithm deals with layouts, promotion or array kinds by itself.
-"""
+from functools import partial
+from importlib import import_module
 
-from .conv.layer import Conv2d
-from .conv.operator import conv2d, conv_bias
-from .matmul.operator import matmul
-from .quantised import Quantized, QuantType
+from ..model.catalogue import BUILT_INS
 
-__all__ = ["Conv2d", "QuantType", "Quantized", "conv2d", "conv_bias", "matmul"]
+# Each operator's module, which is imported on first use. A private operator's name starts with
+# "heurcache.", so that it takes no name from users' operators.
+MODULES = {
+    "conv2d": "conv.operator",
+    "conv_bias": "conv.operator",
+    "matmul": "matmul.operator",
+}
+
+BUILT_INS.update(
+    {name: partial(import_module, f".{module}", __name__) for name, module in MODULES.items()}
+)

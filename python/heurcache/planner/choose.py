@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from .. import _core
-from ..algorithm import Algorithm, Candidate, Choice, Definition, Task
-from ..errors import NoAlgorithmError, PlanError
-from ..problem import Problem
-from ..settings import Settings
+from ..model.algorithm import Algorithm, Candidate, Definition, Plan, Task
+from ..model.errors import NoAlgorithmError, PlanError
+from ..model.problem import Problem
+from ..model.settings import Settings
 from ..store import Outcome, Record
 from . import constraints, pins
 from .constraints import Refusal
-from .memory import case_of, knowledge_of, memory_of
+from .state import rankings_of, state_of, tuning_of
 
 _MAX_DEPTH = 32
 
@@ -31,10 +31,10 @@ def acting_mode(task: Task) -> str:
 
 def ranking_of(task: Task) -> tuple[Record | None, str]:
     """Return the task's record, and whether it was "measured" in this process or "stored"."""
-    knowledge = knowledge_of(task)
-    if record := case_of(task).record or knowledge.measured(task.problem.text):
+    rankings = rankings_of(task)
+    if record := tuning_of(task).record or rankings.measured(task.problem.text):
         return record, "measured"
-    return knowledge.stored(task.problem.text), "stored"
+    return rankings.stored(task.problem.text), "stored"
 
 
 def current_outcomes(
@@ -62,9 +62,9 @@ class Chooser:
         self._ranked = ranked
         self._excluded = excluded
         self._above: list[Problem] = []
-        self._chosen: dict[tuple[Problem, Settings, str], Choice] = {}
+        self._chosen: dict[tuple[Problem, Settings, str], Plan] = {}
 
-    def choose(self, task: Task, pin: str = "") -> Choice:
+    def choose(self, task: Task, pin: str = "") -> Plan:
         """Return the choice for a task, or raise NoAlgorithmError with every reason."""
         if task.settings.pins and not pin:
             inherited = dict(task.settings.pins)
@@ -82,16 +82,16 @@ class Chooser:
                     refusals[candidate] = refusal
         raise _NoAlgorithm(f"no algorithm can solve {task.problem}", refusals)
 
-    def eligible(self, task: Task) -> dict[Candidate, Choice]:
+    def eligible(self, task: Task) -> dict[Candidate, Plan]:
         """Return a choice for every candidate that accepts the task."""
-        choices = {}
+        plans = {}
         for algorithm in constraints.matching(task):
             for candidate in algorithm.candidates:
-                if isinstance(verdict := self.consider(task, candidate), Choice):
-                    choices[candidate] = verdict
-        return choices
+                if isinstance(verdict := self.consider(task, candidate), Plan):
+                    plans[candidate] = verdict
+        return plans
 
-    def consider(self, task: Task, candidate: Candidate) -> Choice | Refusal:
+    def consider(self, task: Task, candidate: Candidate) -> Plan | Refusal:
         try:
             return self.admit(task, candidate, "heuristic")
         except Refusal as refusal:
@@ -99,7 +99,7 @@ class Chooser:
 
     def admit(
         self, task: Task, candidate: Candidate, origin: str, below: Sequence[str] = ()
-    ) -> Choice:
+    ) -> Plan:
         """Check a candidate on the exact task and plan its children, or raise `Refusal`."""
         algorithm, config, limit = (
             candidate.algorithm,
@@ -125,11 +125,11 @@ class Chooser:
             raise constraints.over_limit(workspace, limit)
         if algorithm.transparent and origin != "pinned":
             origin = children[0].origin if origin == "heuristic" else origin
-        return Choice(task, candidate, children, workspace, origin)
+        return Plan(task, candidate, children, workspace, origin)
 
     def _children(
         self, task: Task, own: int, problems: Sequence[Problem], below: Sequence[str]
-    ) -> tuple[Choice, ...]:
+    ) -> tuple[Plan, ...]:
         limit, settings = task.settings.workspace_limit, task.settings
         if settings.pins or (limit and own):
             remaining = None if limit is None else max(limit - own, 0)
@@ -151,7 +151,7 @@ class Chooser:
         finally:
             self._above.pop()
 
-    def _child(self, problem: Problem, settings: Settings, pin: str) -> Choice:
+    def _child(self, problem: Problem, settings: Settings, pin: str) -> Plan:
         if problem in self._above:
             cycle = [*self._above[self._above.index(problem) :], problem]
             raise PlanError(f"sub-operators form a cycle: {' -> '.join(p.operator for p in cycle)}")
@@ -160,15 +160,15 @@ class Chooser:
                 f"{problem.operator}: sub-operators nest more than {_MAX_DEPTH} deep, as in a cycle"
             )
         if problem.key is not None and not (pin or self._excluded or self._ranked):
-            plan = _core.plans.get(problem.key.under(settings))
-            if plan is not None and not plan.stale:
-                return plan.choice  # type: ignore[no-any-return]
+            entry = _core.plans.get(problem.key.under(settings))
+            if entry is not None and not entry.stale:
+                return entry.plan  # type: ignore[no-any-return]
         key = problem, settings, pin
         if key not in self._chosen:
             self._chosen[key] = self.choose(problem.owner.analyse(problem, settings), pin)
         return self._chosen[key]
 
-    def _pinned(self, task: Task, algorithms: Sequence[Algorithm], pin: str) -> Choice:
+    def _pinned(self, task: Task, algorithms: Sequence[Algorithm], pin: str) -> Plan:
         definition: Definition = task.problem.owner
         name, below = pins.split(pin)
         namesakes = definition.kernels.named(name.partition("[")[0])
@@ -208,7 +208,7 @@ class Chooser:
         stand_in = definition.without_batch(task) if task.settings.batch_invariant else task
         if mode == "heuristic" or stand_in is None:
             ordered = constraints.by_heuristic(stand_in or task, algorithms)
-            failed = memory_of(definition).failed
+            failed = state_of(definition).failed
             yield from ((c, "heuristic") for c in ordered if c not in failed)
             yield from ((c, "heuristic") for c in ordered if c.name == definition.reference)
         else:
@@ -223,12 +223,12 @@ def _learnt(task: Task, algorithms: Sequence[Algorithm]) -> Iterator[tuple[Candi
             yield candidate, origin
 
     definition: Definition = task.problem.owner
-    knowledge = knowledge_of(task)
-    verdicts = knowledge.verdicts()
+    rankings = rankings_of(task)
+    verdicts = rankings.verdicts()
     passed, usable = {}, []
     for candidate, estimate in constraints.by_heuristic(task, algorithms).items():
         verdict = verdicts.get((candidate.name, constraints.stamp(task, candidate)))
-        if candidate in memory_of(definition).failed:
+        if candidate in state_of(definition).failed:
             continue
         if verdict and not candidate.algorithm.naive:
             passed[candidate] = estimate
@@ -245,7 +245,7 @@ def _learnt(task: Task, algorithms: Sequence[Algorithm]) -> Iterator[tuple[Candi
 
 def _predicted(task: Task, estimates: dict[Candidate, float | None]) -> list[Candidate]:
     family, sizes = task.problem.owner.features(task)
-    model = knowledge_of(task).model(family, sizes)
+    model = rankings_of(task).model(family, sizes)
     if model is None:
         return []
     if searches_used_up(task):
@@ -267,24 +267,24 @@ def _predicted(task: Task, estimates: dict[Candidate, float | None]) -> list[Can
 
 def searches_used_up(task: Task) -> bool:
     limit = task.settings.max_searches
-    return limit is not None and memory_of(task.problem.owner).searches >= limit
+    return limit is not None and state_of(task.problem.owner).searches >= limit
 
 
-def next_best(choice: Choice, excluded: Excluded) -> tuple[Choice, Excluded]:
-    """Return what serves a call that `choice` has declined, and all that have declined it."""
-    culprit = core_of(choice)
+def next_best(plan: Plan, excluded: Excluded) -> tuple[Plan, Excluded]:
+    """Return what serves a call that `plan` has declined, and all that have declined it."""
+    culprit = working_node(plan)
     excluded |= {(culprit.task.problem, culprit.candidate.algorithm)}
-    task = choice.task
+    task = plan.task
     if task.settings.pins:
         task = task.problem.owner.analyse(task.problem, task.settings.replace(pins=()))
     return Chooser(excluded).choose(task), excluded
 
 
-def core_of(choice: Choice) -> Choice:
+def working_node(plan: Plan) -> Plan:
     """Return the node that does the work, below those that only forward."""
-    while choice.candidate.algorithm.transparent:
-        choice = choice.children[0]
-    return choice
+    while plan.candidate.algorithm.transparent:
+        plan = plan.children[0]
+    return plan
 
 
 class _NoAlgorithm(NoAlgorithmError):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 
 from .._core import KernelKey
-from ..algorithm import Algorithm, Candidate, Definition, Task
-from ..problem import dtype_name
-from ..settings import PRECISIONS, Settings
+from ..model.algorithm import Algorithm, Candidate, Definition, Task
+from ..model.settings import PRECISIONS, Settings
+from ..model.specs import dtype_name
 
 
 class Refusal(Exception):

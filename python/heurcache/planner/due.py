@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ..algorithm import GUESSES, Candidate, Choice, Task
+from ..model.algorithm import GUESSES, Candidate, Plan, Task
 from ..store import Outcome
 from ..tuning.search import OUT_OF_TIME
 from . import constraints
 from .choose import Chooser, current_outcomes, ranking_of, searches_used_up
-from .memory import case_of, walk
+from .state import tuning_of, walk
 
 # An algorithm that declines a trial's values is offered this many calls' values, ever more rarely.
 _MAX_DECLINES = 8
@@ -15,19 +15,19 @@ _MAX_DECLINES = 8
 LEASED = "another host is measuring it"
 
 
-def subject_of(task: Task) -> Task:
+def task_to_measure(task: Task) -> Task:
     """Return the task whose measurement decides this one: its child's, if it only forwards."""
     if not _only_forwards(task):
         return task
     (problem,) = constraints.matching(task)[0].children(task, {})
-    return subject_of(problem.owner.analyse(problem, task.settings))
+    return task_to_measure(problem.owner.analyse(problem, task.settings))
 
 
-def subject_in(choice: Choice) -> Task:
+def task_to_measure_in(plan: Plan) -> Task:
     """Return what `subject_of` does, from a choice that has analysed the child already."""
-    while choice.candidate.algorithm.transparent and _only_forwards(choice.task):
-        choice = choice.children[0]
-    return choice.task  # type: ignore[no-any-return]
+    while plan.candidate.algorithm.transparent and _only_forwards(plan.task):
+        plan = plan.children[0]
+    return plan.task  # type: ignore[no-any-return]
 
 
 def _only_forwards(task: Task) -> bool:
@@ -37,9 +37,9 @@ def _only_forwards(task: Task) -> bool:
 
 def is_due(task: Task) -> bool:
     """Return whether calls may still lead to measuring this task."""
-    if task.empty or case_of(task).hopeless or searches_used_up(task):
+    if task.empty or tuning_of(task).hopeless or searches_used_up(task):
         return False
-    unmeasured, incumbent = field_of(task, everything=False)
+    unmeasured, incumbent = unmeasured_candidates(task, everything=False)
     if incumbent:
         _drop_guesses(task)
     alone = [candidate.name for candidate in unmeasured] == [task.problem.owner.reference]
@@ -48,35 +48,35 @@ def is_due(task: Task) -> bool:
 
 def pending(task: Task) -> list[Candidate]:
     """Return the candidates that accept the task and have no current outcome."""
-    return list(field_of(task, everything=False)[0])
+    return list(unmeasured_candidates(task, everything=False)[0])
 
 
 def _drop_guesses(task: Task) -> None:
     """Make plans that were guessed take up a ranking that another process has stored since."""
-    case = case_of(task)
-    if case.obstacle == LEASED:
-        case.obstacle = None
-    for plan in case.live_plans():
-        for node in walk(plan.choice):
+    tuning = tuning_of(task)
+    if tuning.obstacle == LEASED:
+        tuning.obstacle = None
+    for entry in tuning.live_entries():
+        for node in walk(entry.plan):
             same = node.task.settings is task.settings and node.task.problem == task.problem
             if same and node.origin in GUESSES:
-                plan.stale, plan.countdown = True, 0
+                entry.stale, entry.countdown = True, 0
 
 
-def field_of(
+def unmeasured_candidates(
     task: Task, everything: bool
-) -> tuple[dict[Candidate, Choice], tuple[Candidate, Outcome] | None]:
+) -> tuple[dict[Candidate, Plan], tuple[Candidate, Outcome] | None]:
     """Return the candidates to measure, and the best of those already ranked."""
     chooser, algorithms = Chooser(), constraints.matching(task)
-    case, record = case_of(task), ranking_of(task)[0]
+    tuning, record = tuning_of(task), ranking_of(task)[0]
     outcomes = current_outcomes(task, record, algorithms)
-    retry = task.problem.owner.needs_arguments and case.declines < _MAX_DECLINES
-    declined = {} if retry else case.declined or {}
+    retry = task.problem.owner.needs_arguments and tuning.declines < _MAX_DECLINES
+    declined = {} if retry else tuning.declined or {}
     more_time = record is not None and record.spent < task.settings.budget
 
-    def accepted(candidate: Candidate) -> Choice | None:
+    def accepted(candidate: Candidate) -> Plan | None:
         verdict = chooser.consider(task, candidate)
-        return verdict if isinstance(verdict, Choice) else None
+        return verdict if isinstance(verdict, Plan) else None
 
     timed = (pair for pair in outcomes.items() if pair[1].status == "timed")
     incumbent = next((pair for pair in timed if accepted(pair[0])), None)
@@ -88,12 +88,12 @@ def field_of(
         return (candidate.name, constraints.stamp(task, candidate)) in declined
 
     field = {
-        candidate: choice
+        candidate: plan
         for algorithm in algorithms
         for candidate in algorithm.candidates
-        if (everything or not is_known(candidate)) and (choice := accepted(candidate))
+        if (everything or not is_known(candidate)) and (plan := accepted(candidate))
     }
     others = [*field, incumbent[0]] if incumbent else field
     if not all(candidate.algorithm.naive for candidate in others):
-        field = {c: choice for c, choice in field.items() if not c.algorithm.naive}
+        field = {c: plan for c, plan in field.items() if not c.algorithm.naive}
     return field, incumbent

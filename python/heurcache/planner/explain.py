@@ -1,20 +1,20 @@
 """Sets out a choice and its rivals as a report."""
 
-from ..algorithm import Algorithm, Candidate, Choice, Task
-from ..report import CandidateReport, Report
+from ..model.algorithm import Algorithm, Candidate, Plan, Task
+from ..model.report import CandidateReport, Report
 from ..store import Outcome
 from ..tuning.search import TOO_SLOW
 from . import constraints, pins
 from .choose import Chooser, acting_mode, current_outcomes, ranking_of
-from .memory import case_of
+from .state import tuning_of
 
 
-def report(choice: Choice, *, just_measured: bool = False) -> Report:
-    task = choice.task
+def report(plan: Plan, *, just_measured: bool = False) -> Report:
+    task = plan.task
     matching = constraints.matching(task)
     informed = just_measured or acting_mode(task) not in ("off", "heuristic")
     outcomes = current_outcomes(task, ranking_of(task)[0] if informed else None, matching)
-    children = [report(child, just_measured=just_measured) for child in choice.children]
+    children = [report(child, just_measured=just_measured) for child in plan.children]
     rows = {candidate: None for candidate in outcomes} | {
         candidate: None
         for algorithm in task.problem.owner.kernels.keys
@@ -25,23 +25,21 @@ def report(choice: Choice, *, just_measured: bool = False) -> Report:
     for candidate in rows:
         verdict: object = constraints.mismatch(task, candidate.algorithm)
         if candidate.algorithm in matching:
-            verdict = choice if candidate is choice.candidate else chooser.consider(task, candidate)
-        if not isinstance(verdict, Choice):
+            verdict = plan if candidate is plan.candidate else chooser.consider(task, candidate)
+        if not isinstance(verdict, Plan):
             needs = getattr(verdict, "needs", None)
             seconds = outcomes[candidate].seconds if candidate in outcomes else None
             candidates.append(CandidateReport(candidate.name, seconds, needs or 0, str(verdict)))
-        elif verdict is choice and candidate.algorithm.transparent and candidate not in outcomes:
-            candidates.append(
-                CandidateReport(candidate.name, children[0].seconds, choice.workspace)
-            )
+        elif verdict is plan and candidate.algorithm.transparent and candidate not in outcomes:
+            candidates.append(CandidateReport(candidate.name, children[0].seconds, plan.workspace))
         else:
-            candidates.append(_accepted(verdict, outcomes.get(candidate), choice.candidate))
-    obstacle = case_of(task).obstacle
+            candidates.append(_accepted(verdict, outcomes.get(candidate), plan.candidate))
+    obstacle = tuning_of(task).obstacle
     return Report(
         repr(task.problem),
-        choice.candidate.name,
-        choice.origin,
-        pins.path_of(choice),
+        plan.candidate.name,
+        plan.origin,
+        pins.path_of(plan),
         candidates,
         children,
         obstacle and f"not tuned: {obstacle}",
@@ -55,18 +53,18 @@ def _for_another_device(task: Task, algorithm: Algorithm, matching: list[Algorit
     return algorithm.builtin or any(other.name == algorithm.name for other in matching)
 
 
-def _accepted(choice: Choice, outcome: Outcome | None, chosen: Candidate) -> CandidateReport:
-    candidate, case = choice.candidate, case_of(choice.task)
+def _accepted(plan: Plan, outcome: Outcome | None, chosen: Candidate) -> CandidateReport:
+    candidate, tuning = plan.candidate, tuning_of(plan.task)
     rejected = note = None
     if outcome is None:
-        version = constraints.stamp(choice.task, candidate)
+        version = constraints.stamp(plan.task, candidate)
         if candidate is not chosen:
-            rejected = (case.declined or {}).get((candidate.name, version))
+            rejected = (tuning.declined or {}).get((candidate.name, version))
             if candidate.algorithm.naive:
                 rejected = "it is naive, so it is timed only if nothing else applies"
-            elif case.obstacle and not rejected:
-                rejected = f"not tuned: {case.obstacle}"
-        return CandidateReport(candidate.name, None, choice.workspace, rejected)
+            elif tuning.obstacle and not rejected:
+                rejected = f"not tuned: {tuning.obstacle}"
+        return CandidateReport(candidate.name, None, plan.workspace, rejected)
     if candidate is not chosen and (
         outcome.status != "timed" or TOO_SLOW in (outcome.reason or "")
     ):
@@ -75,4 +73,4 @@ def _accepted(choice: Choice, outcome: Outcome | None, chosen: Candidate) -> Can
         note = "not reproducible: its bits differed between runs"
     elif candidate is not chosen:
         note = outcome.reason
-    return CandidateReport(candidate.name, outcome.seconds, choice.workspace, rejected, note)
+    return CandidateReport(candidate.name, outcome.seconds, plan.workspace, rejected, note)

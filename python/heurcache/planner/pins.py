@@ -1,13 +1,13 @@
 """Paths that name a whole tree of choices: `"a/b"`, or `"a/(b/c,d)"` for two sub-operators."""
 
-from ..algorithm import Choice
+from ..model.algorithm import Plan
 
 
-def path_of(choice: Choice) -> str:
-    below = [path_of(child) for child in choice.children]
+def path_of(plan: Plan) -> str:
+    below = [path_of(child) for child in plan.children]
     if len(below) > 1:
-        return f"{choice.candidate.name}/({','.join(below)})"
-    return "/".join([choice.candidate.name, *below])
+        return f"{plan.candidate.name}/({','.join(below)})"
+    return "/".join([plan.candidate.name, *below])
 
 
 def split(path: str) -> tuple[str, list[str]]:

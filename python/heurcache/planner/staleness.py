@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..algorithm import Choice, Definition, Task
-from ..errors import warn
+from ..model.algorithm import Definition, Plan, Task
+from ..model.errors import warn
 from .choose import ranking_of
 from .constraints import stamp_of
-from .memory import knowledge_of, walk
+from .state import rankings_of, walk
 
 _warned: set[str] = set()
 
@@ -26,17 +26,17 @@ def stale(definition: Definition, stored: Iterable[tuple[str, str]]) -> dict[tup
     }
 
 
-def warn_if_stale(choice: Choice, plan: str) -> None:
+def warn_if_stale(plan: Plan, path: str) -> None:
     """Say, once for each plan file, that a frozen choice was made without some of its results."""
-    if plan in _warned:
+    if path in _warned:
         return
-    for node in walk(choice):
+    for node in walk(plan):
         if node.origin == "pinned" or node.task.empty:
             continue
         for (name, _), fate in _ignored(node.task).items():
-            _warned.add(plan)
+            _warned.add(path)
             warn(
-                f"the plan {plan} is stale: {name!r} of {node.task.problem.operator} {fate}, so its"
+                f"the plan {path} is stale: {name!r} of {node.task.problem.operator} {fate}, so its"
                 " results are ignored. Run `heurcache tune` again, with the minor version of"
                 " Python that is deployed; `heurcache check` lists all that is stale"
             )
@@ -48,7 +48,7 @@ def _ignored(task: Task) -> dict[tuple[str, str], str]:
     if record := ranking_of(task)[0]:
         return stale(definition, ((o.name, o.version) for o in record.outcomes))
     # A prediction misses only the candidates of which the plan has no current result at all.
-    judged = knowledge_of(task).verdicts().keys()
+    judged = rankings_of(task).verdicts().keys()
     found = stale(definition, judged)
     current = {name for name, _ in judged - found.keys()}
     return {key: fate for key, fate in found.items() if key[0] not in current}

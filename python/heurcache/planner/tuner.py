@@ -15,15 +15,15 @@ from functools import partial
 from typing import Any
 
 from .. import _core
-from ..algorithm import Candidate, Choice, Definition, Task, Untunable
-from ..errors import warn
+from ..model.algorithm import Candidate, Definition, Plan, Task, Untunable
+from ..model.errors import warn
 from ..store import Record
 from ..tuning.measure import Bench
 from ..tuning.search import Entrant, Search
 from . import constraints
 from .choose import Chooser, ranking_of
-from .due import LEASED, field_of, is_due, subject_in
-from .memory import Case, case_of, knowledge_of, memory_of
+from .due import LEASED, is_due, task_to_measure_in, unmeasured_candidates
+from .state import TuningState, rankings_of, state_of, tuning_of
 
 _log = logging.getLogger("heurcache")
 
@@ -32,7 +32,7 @@ Arguments = Sequence[Any] | None
 # Entered around each run of a candidate. A worker process sets it, to learn what has killed it.
 watch: Callable[[Task, Candidate], AbstractContextManager[object]] = lambda *_: nullcontext()  # noqa: E731
 
-_claims: dict[Case, threading.Event] = {}
+_claims: dict[TuningState, threading.Event] = {}
 _in_trial: ContextVar[bool] = ContextVar("heurcache.in_trial", default=False)
 _running: ContextVar[_Progress | None] = ContextVar("heurcache.search", default=None)
 os.register_at_fork(after_in_child=_claims.clear)
@@ -56,16 +56,16 @@ def in_trial() -> bool:
 
 def measure(task: Task, arguments: Arguments, *, everything: bool = False) -> bool:
     """Measure what has no current outcome, or `everything`. Return whether a search finished."""
-    case = case_of(task)
-    with claim(case, task, wait=True) as claimed:
+    tuning = tuning_of(task)
+    with claim(tuning, task, wait=True) as claimed:
         if not claimed or task.empty or not (everything or is_due(task)):
             return False
-        case.paused = None
-        return run_slice(task, case, arguments, math.inf, everything)
+        tuning.paused = None
+        return run_slice(task, tuning, arguments, math.inf, everything)
 
 
 @contextmanager
-def claim(case: Case, task: Task, *, wait: bool) -> Iterator[bool]:
+def claim(tuning: TuningState, task: Task, *, wait: bool) -> Iterator[bool]:
     """Make this thread the only one to measure a case, and yield whether that worked.
 
     A thread inside a trial never waits, so two tunings cannot wait for each other. The time-out
@@ -74,27 +74,25 @@ def claim(case: Case, task: Task, *, wait: bool) -> Iterator[bool]:
     mine = threading.Event()
     patience = min(4 * task.settings.budget + 30, threading.TIMEOUT_MAX)
     try:
-        while (holder := _claims.setdefault(case, mine)) is not mine:
+        while (holder := _claims.setdefault(tuning, mine)) is not mine:
             if not wait or _in_trial.get() or not holder.wait(patience):
                 break
         yield holder is mine
     finally:
-        if _claims.get(case) is mine:
-            del _claims[case]
+        if _claims.get(tuning) is mine:
+            del _claims[tuning]
         mine.set()
 
 
-def _begin(task: Task, case: Case, everything: bool) -> _Progress | None:
-    field, ranked = field_of(task, everything)
+def _begin(task: Task, tuning: TuningState, everything: bool) -> _Progress | None:
+    field, ranked = unmeasured_candidates(task, everything)
     if not field:
         return None
     estimates = constraints.by_heuristic(task, {c.algorithm: None for c in field})
     entrants = {
-        candidate: Entrant(
-            candidate, constraints.stamp(task, candidate), choice.workspace, estimate
-        )
+        candidate: Entrant(candidate, constraints.stamp(task, candidate), plan.workspace, estimate)
         for candidate, estimate in estimates.items()
-        if (choice := field.get(candidate))
+        if (plan := field.get(candidate))
     }
     incumbent = None
     if ranked:
@@ -104,50 +102,50 @@ def _begin(task: Task, case: Case, everything: bool) -> _Progress | None:
         )
     reference = task.problem.owner.reference
     search = Search(
-        list(entrants.values()), incumbent, reference, task.settings.budget, case.typical
+        list(entrants.values()), incumbent, reference, task.settings.budget, tuning.typical
     )
     return _Progress(search, search.steps(), task.settings)
 
 
 def run_slice(
-    task: Task, case: Case, arguments: Arguments, credit: float, everything: bool
+    task: Task, tuning: TuningState, arguments: Arguments, credit: float, everything: bool
 ) -> bool:
     """Search for about `credit` seconds, under a claim. Return whether that gave a ranking."""
     # Taken out while it runs, so that an interrupt or a fork leaves no half-run generator behind.
-    progress, case.paused = case.paused, None
+    progress, tuning.paused = tuning.paused, None
     if obstacle := task.backend.busy([a for a in arguments or () if _core.is_array(a)]):
-        case.obstacle, case.paused = obstacle, progress
+        tuning.obstacle, tuning.paused = obstacle, progress
         return False
-    knowledge = knowledge_of(task)
-    store, name = knowledge.store, (knowledge.identity, knowledge.operator, task.problem.text)
+    rankings = rankings_of(task)
+    store, name = rankings.store, (rankings.identity, rankings.operator, task.problem.text)
     if (
         store
         and not everything
         and not store.lease(*name, min(4 * task.settings.budget + 30, 3600))
     ):
-        case.obstacle = LEASED
+        tuning.obstacle = LEASED
         return False
     token = _in_trial.set(True)
     try:
         if progress is None or progress.settings is not task.settings:
-            progress = _begin(task, case, everything)  # Reads the store again, under the lease.
+            progress = _begin(task, tuning, everything)  # Reads the store again, under the lease.
         if progress is None:
-            case.invalidate()
+            tuning.invalidate()
             return False
         if _run(task, progress, arguments, credit):
-            return _conclude(task, case, progress)
-        case.paused = progress
+            return _conclude(task, tuning, progress)
+        tuning.paused = progress
     except Untunable as reason:
-        warned = memory_of(task.problem.owner).warned
+        warned = state_of(task.problem.owner).warned
         level = logging.INFO if reason.retry or Untunable in warned else logging.WARNING
         _log.log(level, "%s is not tuned: %s", task.problem, reason)
         if not reason.retry:
             warned.add(Untunable)
-        case.obstacle, case.hopeless = str(reason), not reason.retry
-        case.paused = progress if reason.retry and credit < math.inf else None
+        tuning.obstacle, tuning.hopeless = str(reason), not reason.retry
+        tuning.paused = progress if reason.retry and credit < math.inf else None
     finally:
         _in_trial.reset(token)
-        if store and not everything and case.paused is None:
+        if store and not everything and tuning.paused is None:
             store.release(*name)
     return False
 
@@ -182,38 +180,38 @@ def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -
             outer.spent -= elapsed
 
 
-def _for_trial(task: Task, candidate: Candidate) -> Choice:
+def _for_trial(task: Task, candidate: Candidate) -> Plan:
     """Return a candidate's choice with its children measured first.
 
     A child that needs real arguments is measured when the candidate's first run calls it.
     """
-    choice = Chooser().admit(task, candidate, "measured")
-    tasks = [subject_in(child) for child in choice.children]
+    plan = Chooser().admit(task, candidate, "measured")
+    tasks = [task_to_measure_in(child) for child in plan.children]
     for child in tasks:
         if not child.problem.owner.needs_arguments:
             measure(child, None)
-    return Chooser().admit(task, candidate, "measured") if tasks else choice
+    return Chooser().admit(task, candidate, "measured") if tasks else plan
 
 
-def _conclude(task: Task, case: Case, progress: _Progress) -> bool:
+def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
     """Keep what a search has found. Return whether it found anything."""
     definition: Definition = task.problem.owner
-    memory, knowledge, search = memory_of(definition), knowledge_of(task), progress.search
+    state, rankings, search = state_of(definition), rankings_of(task), progress.search
     for entrant in search.entrants if definition.needs_arguments else ():
         if entrant.candidate.name == definition.reference and entrant.status == "failed":
             raise Untunable(f"the reference does not repeat its own result ({entrant.reason})")
-    case.declined = {
+    tuning.declined = {
         (entrant.candidate.name, entrant.version): entrant.reason or ""
         for entrant in search.entrants
         if entrant.status == "declined"
     }
-    case.declines += bool(case.declined)
-    if len(case.declined) == len(search.entrants):
+    tuning.declines += bool(tuning.declined)
+    if len(tuning.declined) == len(search.entrants):
         return False
     family, sizes = definition.features(task)
     news = Record(
-        knowledge.identity,
-        knowledge.operator,
+        rankings.identity,
+        rankings.operator,
         task.problem.text,
         family,
         tuple(map(float, sizes)),
@@ -222,12 +220,12 @@ def _conclude(task: Task, case: Case, progress: _Progress) -> bool:
         time.time(),
     )
     earlier, origin = ranking_of(task)
-    memory.searches += earlier is None or origin != "measured"
-    memory.tunings += 1
-    case.record, case.obstacle, case.hopeless = news.over(earlier), None, False
-    case.invalidate()
+    state.searches += earlier is None or origin != "measured"
+    state.tunings += 1
+    tuning.record, tuning.obstacle, tuning.hopeless = news.over(earlier), None, False
+    tuning.invalidate()
     warnings = list(_complaints(task, search.entrants))
-    knowledge.save(news, case.record)
+    rankings.save(news, tuning.record)
     if _log.isEnabledFor(logging.INFO):
         times = ", ".join(f"{o.name} {o.seconds:.3g} s" for o in news.outcomes[:5] if o.seconds)
         _log.info("measured %s in %.3g s: %s", task.problem, progress.spent, times)
@@ -238,18 +236,18 @@ def _conclude(task: Task, case: Case, progress: _Progress) -> bool:
 
 def _complaints(task: Task, entrants: Sequence[Entrant]) -> Iterator[str]:
     """Withdraw broken claims. Yield a warning for each algorithm at fault for the first time."""
-    memory, operator = memory_of(task.problem.owner), task.problem.operator
+    state, operator = state_of(task.problem.owner), task.problem.operator
     for entrant in entrants:
         algorithm = entrant.candidate.algorithm
         if entrant.status == "failed":
             _log.info("%s: rejected %s: %s", task.problem, entrant.candidate.name, entrant.reason)
-            if entrant.candidate not in memory.failed:
-                memory.failed.add(entrant.candidate)
-                memory.invalidate()  # Guesses for other problems may be using it.
-            if algorithm not in memory.warned:
-                memory.warned.add(algorithm)
+            if entrant.candidate not in state.failed:
+                state.failed.add(entrant.candidate)
+                state.invalidate()  # Guesses for other problems may be using it.
+            if algorithm not in state.warned:
+                state.warned.add(algorithm)
                 yield f"{operator}: {entrant.candidate.name} is rejected: {entrant.reason}"
         elif algorithm.reproducible and not entrant.reproducible:
             algorithm.reproducible = False
-            memory.invalidate()
+            state.invalidate()
             _log.warning("%s: %s differs between runs: not reproducible", operator, algorithm.name)

@@ -1,7 +1,6 @@
 """Where rankings are kept between processes. Each kind of store is imported on first use."""
 
 from functools import lru_cache
-from importlib import import_module
 
 from .base import Source, Store, StoreError
 from .guarded import GuardedStore
@@ -26,8 +25,9 @@ _substitutes: list[Store] = []
 def open_store(location: str | None) -> Store:
     """Return the store that a `store` setting other than "none" names. Its faults are raised."""
     if location is not None and "://" in location:
-        store: Store = import_module(".redis", __name__).RedisStore(location)
-        return store
+        from .redis import RedisStore
+
+        return RedisStore(location)
     from .sqlite import SqliteStore
 
     path = location or default_path()

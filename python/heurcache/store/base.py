@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from ..errors import Error
+from ..model.errors import Error
 from .record import Record
 
 # (candidate name, version) -> False if it ever failed a check, else True if it ever passed one.

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from ..errors import warn
+from ..model.errors import warn
 from .base import Store, Unavailable, Verdicts
 from .record import Record
 

@@ -5,7 +5,7 @@ import platform
 import re
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from .. import host
+from ..model import machine
 from .base import StoreError
 
 _MOUNTS = "/proc/self/mounts"
@@ -66,7 +66,7 @@ def for_this_host(path: str) -> str:
     """Give each host its own file on a network file system, whose locks cannot be trusted."""
     folder = os.path.dirname(os.path.realpath(path)) + "/"
     longest, kind = "", ""
-    for line in host.read(_MOUNTS).splitlines():
+    for line in machine.read(_MOUNTS).splitlines():
         _, point, file_system = line.split()[:3]
         point = point.replace("\\040", " ").rstrip("/") + "/"
         if folder.startswith(point) and len(point) >= len(longest):

@@ -7,8 +7,8 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 
 from ..backends import for_device
-from ..errors import DeviceError
-from ..settings import current
+from ..model.errors import DeviceError
+from ..model.settings import current
 from .record import identity_text
 
 

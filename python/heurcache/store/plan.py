@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from ..errors import FileFormatError, PlanError
+from ..model.errors import FileFormatError, PlanError
 from . import machines, text
 from .base import Source, Verdicts, add_verdicts, verdicts_of
 from .record import Name, Outcome, Record, identity_text

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..problem import MAX_ALIGNMENT, NUMPY, contiguous_strides
+from ..model.specs import MAX_ALIGNMENT, NUMPY, contiguous_strides
 from . import text
 from .text import Malformed, fields, inside, wrong
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import ArgumentError, FileFormatError, warn
-from ..settings import parse_settings
+from ..model.errors import ArgumentError, FileFormatError, warn
+from ..model.settings import parse_settings
 from . import text
 from .text import Malformed, inside
 from .values import clean_arguments, describe, escaped, problem_text

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from ..errors import bad_argument
+from ..model.errors import bad_argument
 from ._forward import Forward
 from ._layers import HeurcacheConv2d
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.autograd import forward_ad
 
-from ..ops import Conv2d
+from ..ops.conv.layer import Conv2d
 from ._watch import Watch
 
 _CPU = torch.device("cpu")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from ..algorithm import Candidate, Choice, Trials
-from ..backends import Backend
+from ..model.algorithm import Candidate, Plan, Trials
+from ..model.backend import Backend
 
 # A timing shorter than this is mostly the timer and cold caches, so it is taken over several runs.
 SHORT = 200e-6
@@ -25,7 +25,7 @@ class Bench:
         self,
         trials: Trials,
         backend: Backend,
-        choose: Callable[[Candidate], Choice],
+        choose: Callable[[Candidate], Plan],
         watch: Callable[[Candidate], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         """`watch` is entered around all that is done for a candidate, outside the timing."""

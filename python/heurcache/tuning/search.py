@@ -12,8 +12,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..algorithm import Candidate
-from ..errors import Decline, PlanError
+from ..model.algorithm import Candidate
+from ..model.errors import Decline, PlanError
 from ..store import Outcome
 from ..store.record import MARGIN
 from . import space

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 
-from ..algorithm import Candidate
+from ..model.algorithm import Candidate
 
 # A space up to this size is tried whole.
 SMALL = 32

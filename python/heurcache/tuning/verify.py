@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from .. import _core
-from ..backends import arrays, for_device
-from ..errors import brief
-from ..problem import type_name
+from .. import _core, arrays
+from ..backends import for_device
+from ..model.errors import brief
+from ..model.specs import type_name
 
 Array: TypeAlias = npt.NDArray[Any]
 

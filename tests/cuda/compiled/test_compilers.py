@@ -9,7 +9,7 @@ import pytest
 
 from cuda_support.instances import by_template
 from heurcache.backends.cuda import compiler
-from heurcache.errors import DeviceError
+from heurcache.model.errors import DeviceError
 
 TEMPLATES = by_template()
 NVCC = Path(os.environ["CUDA_HOME"], "bin", "nvcc")

@@ -1,10 +1,10 @@
 """Every tile kernel, and the other kernels in each type."""
 
+from heurcache.model.specs import TensorSpec
+from heurcache.opkit.cuda import tiles, work
+from heurcache.opkit.cuda.program import run_instance
 from heurcache.ops.conv.cuda import depthwise
-from heurcache.ops.cuda import tiles, work
-from heurcache.ops.cuda.program import run_instance
 from heurcache.ops.matmul.cuda import tiny
-from heurcache.problem import TensorSpec
 
 MATHS = (*tiles.SCALAR, *tiles.TENSOR, *tiles.SPLIT_TF32, *tiles.TF32)
 

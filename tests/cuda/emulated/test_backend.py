@@ -19,9 +19,9 @@ from cuda_support.stand_ins import libcuda
 from heurcache.backends import for_device
 from heurcache.backends.cuda import compiler, diagnose
 from heurcache.backends.cuda.device import Device
-from heurcache.errors import DeviceError
-from heurcache.ops.cuda.program import run_instance
-from heurcache.settings import current as current_settings
+from heurcache.model.errors import DeviceError
+from heurcache.model.settings import current as current_settings
+from heurcache.opkit.cuda.program import run_instance
 
 A, B = whole_numbers(20, 24), whole_numbers(24, 12)
 X, W = whole_numbers(4, 32, 24, 24), whole_numbers(64, 32, 3, 3)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ... import host
-from ...problem import TensorSpec
-from ...settings import Settings
-from ..base import Backend
-from . import identity, memory, quiet
+from ...arrays import host
+from ...model import machine
+from ...model.backend import Backend
+from ...model.settings import Settings
+from ...model.specs import TensorSpec
+from . import identity, quiet
 
 
 class CpuBackend(Backend):
@@ -36,19 +37,19 @@ class CpuBackend(Backend):
         quiet.wait()
 
     def free_memory(self) -> int:
-        return host.free_memory()
+        return machine.free_memory()
 
     def empty(self, spec: TensorSpec) -> Any:
-        return memory.empty(spec)
+        return host.empty(spec)
 
     def clone(self, arrays: Sequence[Any]) -> list[Any]:
-        return memory.clone(arrays)
+        return host.clone(arrays)
 
     def to_host(self, array: Any) -> npt.NDArray[Any]:
-        return memory.view(array)
+        return host.view(array)
 
     def assign(self, array: Any, values: npt.NDArray[Any]) -> None:
-        np.copyto(memory.view(array), values)
+        np.copyto(host.view(array), values)
 
     def host_function(
         self, function: Callable[..., Any], scratch: int | None, stream: bool
@@ -58,7 +59,7 @@ class CpuBackend(Backend):
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if scratch is not None:
-                kwargs["scratch"] = memory.aligned_bytes(scratch)
+                kwargs["scratch"] = host.aligned_bytes(scratch)
             if stream:
                 kwargs["stream"] = None
             return function(*args, **kwargs)
@@ -66,8 +67,4 @@ class CpuBackend(Backend):
         return call
 
 
-_BACKEND = CpuBackend()
-
-
-def backend(device: str) -> CpuBackend:
-    return _BACKEND
+CPU = CpuBackend()

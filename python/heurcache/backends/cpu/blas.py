@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import threadpoolctl
 
-from ...settings import Settings
+from ...model.settings import Settings
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

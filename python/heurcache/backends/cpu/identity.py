@@ -8,7 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from ... import _cpu, host
+from ... import _cpu
+from ...model import machine
 
 # A cap allows every set of at most its vector width, so one setting suits a mixed fleet.
 _WIDTHS = {"baseline": 0, "neon": 128, "avx2": 256, "avx512": 512}
@@ -47,7 +48,7 @@ def _model() -> str:
         command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
         if brand := subprocess.run(command, capture_output=True, text=True).stdout.strip():
             return brand
-    first = host.read("/proc/cpuinfo").partition("\n\n")[0]
+    first = machine.read("/proc/cpuinfo").partition("\n\n")[0]
     fields = dict(re.findall(r"^(.*?)\s*: (.*)$", first, re.MULTILINE))
     name = fields.get("model name") or platform.machine()
     # Hypervisors give many generations one name; the numbers tell them apart.

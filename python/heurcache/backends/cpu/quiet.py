@@ -8,7 +8,7 @@ import os
 import threading
 import time
 
-from ... import host
+from ...model import machine
 
 _TASKS = "/proc/self/task"
 _PATIENCE = 0.2
@@ -39,4 +39,6 @@ def _native_threads_running() -> bool:
         return False
     tasks -= {str(thread.native_id) for thread in threading.enumerate()}
     tasks.discard(str(threading.get_native_id()))
-    return any(host.read(f"{_TASKS}/{task}/stat").rpartition(") ")[2][:1] == "R" for task in tasks)
+    return any(
+        machine.read(f"{_TASKS}/{task}/stat").rpartition(") ")[2][:1] == "R" for task in tasks
+    )

@@ -1,7 +1,7 @@
 """GPUs. Importing this package loads neither the driver nor PyCUDA; asking for a back end does.
 
-`driver` and `device` own the context, streams and modules. `compiler` makes cubins. `libraries`
-speaks to each kind of array, and `memory` serves the kind that has no allocator of its own.
+`driver` and `device` own the context, streams and modules. `compiler` makes cubins, and `memory`
+serves the kind of array that has no allocator of its own.
 """
 
 from __future__ import annotations
@@ -9,14 +9,14 @@ from __future__ import annotations
 import sys
 from functools import cache
 
-from ...errors import DeviceError
+from ...model.errors import DeviceError
 from . import driver
 from .base import GpuBackend
 from .diagnosis import diagnose
 from .pycuda_backend import CudaBackend
 from .torch_backend import TorchBackend
 
-__all__ = ["backend", "device_of", "diagnose"]
+__all__ = ["backend", "diagnose"]
 
 
 def backend(device: str) -> GpuBackend:
@@ -37,8 +37,3 @@ def _backend(ordinal: int) -> GpuBackend:
             raise
         return TorchBackend(ordinal)
     return CudaBackend(ordinal)
-
-
-def device_of(address: int) -> int:
-    """Return the ordinal of the device that holds an address."""
-    return driver.load().device_of(address)

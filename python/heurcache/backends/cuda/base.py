@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,17 +12,19 @@ import numpy as np
 import numpy.typing as npt
 
 from ... import _core
-from ...problem import MAX_ALIGNMENT, TensorSpec
-from .. import for_device
-from ..arrays import locate, overlapping, spec_of
-from ..base import Backend
-from .libraries import Library, bytes_spec, family
+from ...arrays.gpu import Library, bytes_spec, family
+from ...arrays.layout import locate, overlapping, spec_of
+from ...model.backend import Backend
+from ...model.specs import MAX_ALIGNMENT, TensorSpec
 
 CAPTURING = "a CUDA graph is being captured"
 
 
 class GpuBackend(Backend):
     name = "cuda"
+
+    # Returns the back end of any device, for arrays that are not on this one.
+    peer: Callable[[str], Backend]
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
@@ -56,7 +58,7 @@ class GpuBackend(Backend):
         copies: dict[int, Any] = {}
         for device in {spec_of(array).device for array in arrays}:
             places = [i for i, array in enumerate(arrays) if spec_of(array).device == device]
-            backend = for_device(device)
+            backend = self.peer(device)
             clone = backend.copies if isinstance(backend, GpuBackend) else backend.clone
             copies.update(zip(places, clone([arrays[i] for i in places]), strict=True))
         return [copies[place] for place in range(len(arrays))]
@@ -87,7 +89,7 @@ class GpuBackend(Backend):
             array = array.detach().resolve_conj().resolve_neg()
         spec = spec_of(array)
         if spec.device != self.device_name:
-            return for_device(spec.device).to_host(array)
+            return self.peer(spec.device).to_host(array)
         memory, values = _host_like(spec)
         if spec.size:
             self._read(array, spec.extent[0], memory)
@@ -96,7 +98,7 @@ class GpuBackend(Backend):
     def assign(self, array: Any, values: npt.NDArray[Any]) -> None:
         spec = spec_of(array)
         if spec.device != self.device_name:
-            for_device(spec.device).assign(array, values)
+            self.peer(spec.device).assign(array, values)
         elif spec.size and spec.contiguous:
             dense = np.ascontiguousarray(np.broadcast_to(values, spec.shape), spec.dtype)
             self._write(array, 0, dense.reshape(-1).view(np.uint8))

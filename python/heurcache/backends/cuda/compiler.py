@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ...errors import DeviceError, warn
+from ...model.errors import DeviceError, warn
 from . import driver, toolkit
 
 SOURCES = Path(__file__).with_name("kernels")

@@ -9,7 +9,7 @@ from ctypes import byref, c_double, c_float, c_int, c_longlong, c_void_p
 from functools import cache
 from typing import NamedTuple
 
-from ...errors import Decline, DeviceError
+from ...model.errors import Decline, DeviceError
 from . import driver, toolkit
 from .device import Device
 

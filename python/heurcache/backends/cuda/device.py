@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ...errors import DeviceError
+from ...arrays.gpu import DEFAULT_STREAM
+from ...model.errors import DeviceError
 from . import compiler, driver
-from .driver import DEFAULT_STREAM
 from .memory import Pool
 
 _MULTIPROCESSOR_COUNT, _MAX_SHARED_MEMORY_OPT_IN = 16, 97

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import metadata
 from importlib.util import find_spec
 
-from ...errors import DeviceError
+from ...model.errors import DeviceError
 from . import compiler, cublas, driver
 
 # Without a driver to say what it can run, any toolkit up to this version counts.

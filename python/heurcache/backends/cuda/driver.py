@@ -12,10 +12,8 @@ from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c
 from functools import cache
 from typing import Any
 
-from ...errors import DeviceError
-
-# The handle of the stream that orders PyCUDA's work, and other libraries' unless told otherwise.
-DEFAULT_STREAM = 0
+from ...arrays.gpu import DEFAULT_STREAM
+from ...model.errors import DeviceError
 
 _OUT_OF_MEMORY, _NOT_INITIALIZED = 2, 3
 _POINTER_CONTEXT, _POINTER_ORDINAL = 1, 9

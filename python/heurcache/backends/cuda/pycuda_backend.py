@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ...settings import Settings, current
-from . import compiler, libraries
+from ...arrays import gpu
+from ...arrays.gpu import CUPY, DEFAULT_STREAM, PYCUDA, TORCH, Library, PycudaLibrary, bytes_spec
+from ...model.settings import Settings, current
+from . import compiler
 from .base import CAPTURING, GpuBackend, device_arrays, plain_memory_errors
 from .device import Device
-from .driver import DEFAULT_STREAM
-from .libraries import CUPY, PYCUDA, TORCH, Library, PycudaLibrary, bytes_spec
 
 
 class CudaBackend(GpuBackend):
@@ -26,13 +26,13 @@ class CudaBackend(GpuBackend):
         self._libraries: dict[str | None, Library] = {}
 
     def library(self, kind: str | type) -> Library:
-        family = libraries.family(kind)
+        family = gpu.family(kind)
         if family not in self._libraries:
             makers: dict[str | None, Callable[[], Library]] = {
-                TORCH: lambda: libraries.TorchLibrary(self.device_name),
-                CUPY: lambda: libraries.CupyLibrary(self.ordinal),
+                TORCH: lambda: gpu.TorchLibrary(self.device_name),
+                CUPY: lambda: gpu.CupyLibrary(self.ordinal),
                 PYCUDA: lambda: PycudaLibrary(self.device),
-                None: lambda: libraries.ForeignLibrary(self.device),
+                None: lambda: gpu.ForeignLibrary(self.device),
             }
             self._libraries.setdefault(family, makers[family]())
         return self._libraries[family]

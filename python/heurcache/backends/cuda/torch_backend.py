@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ...errors import DeviceError
-from ...settings import Settings
+from ...arrays.gpu import TORCH, Library, TorchLibrary, bytes_spec, family
+from ...model.errors import DeviceError
+from ...model.settings import Settings
 from .base import CAPTURING, GpuBackend, plain_memory_errors
 from .driver import PYCUDA_ADVICE
-from .libraries import TORCH, Library, TorchLibrary, bytes_spec, family
 
 
 class TorchBackend(GpuBackend):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...lazy import lazy
+from ...model.lazy import lazy
 from ...store import Outcome, Record
 from ...store.values import describe, unordered
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from ... import __version__
-from ...report import format_bytes, format_seconds
+from ...model.report import format_bytes, format_seconds
 from ...store import Outcome
 from ...tuning.search import TOO_SLOW
 from ..common import counted

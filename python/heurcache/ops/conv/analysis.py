@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...errors import bad_argument
-from ...problem import Problem, QuantSpec, TensorSpec, visible
-from ...settings import Settings
-from .. import arguments, types
-from ..arguments import is_integer
-from ..epilogue import ACTIVATIONS
-from ..task import Source, view
-from ..tiling import ceil_div
+from ...model.errors import bad_argument
+from ...model.problem import Problem, visible
+from ...model.settings import Settings
+from ...model.specs import QuantSpec, TensorSpec
+from ...opkit import arguments, types
+from ...opkit.arguments import is_integer
+from ...opkit.contraction.epilogue import ACTIVATIONS
+from ...opkit.task import Source, view
+from ...opkit.tiling import ceil_div
 from .task import ConvTask, Pair
 
 _LARGEST = 2**31 - 1

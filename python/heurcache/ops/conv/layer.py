@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from ... import _core
-from ...algorithm import Choice, Runner
+from ...arrays.coercion import as_array
+from ...arrays.layout import spec_of
 from ...backends import for_device
-from ...backends.arrays import spec_of
-from ...operator import Dispatcher
-from ...problem import Problem, TensorSpec
-from ...settings import current
-from .. import runner
-from ..coercion import as_array
-from ..definition import coerce
-from ..host import Weights
-from ..quantised import Quantized
-from ..types import native
+from ...dispatch.dispatcher import Dispatcher
+from ...model.algorithm import Plan, Runner
+from ...model.problem import Problem
+from ...model.settings import current
+from ...model.specs import TensorSpec
+from ...opkit import runner
+from ...opkit.definition import coerce
+from ...opkit.host import Weights
+from ...opkit.quantised import Quantized
+from ...opkit.types import native
 from . import analysis
 from .operator import conv_bias, definition
 
@@ -76,8 +77,8 @@ class Conv2d(Dispatcher):
         definition.describe(_NAME, problem, current())  # So that errors name the layer.
         return problem
 
-    def _runner(self, choice: Choice) -> Runner:
-        return runner.build(_NAME, choice, _POSITIONS, self._weights)
+    def _runner(self, plan: Plan) -> Runner:
+        return runner.build(_NAME, plan, _POSITIONS, self._weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), {**self._weights.arguments, **self._options})

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...algorithm import Algorithm, Choice, Config, Runner
-from ...problem import MAX_ALIGNMENT, Problem
-from ...settings import Settings
-from .. import runner
-from ..definition import BuiltinDefinition
+from ...model.algorithm import Algorithm, Config, Plan, Runner
+from ...model.problem import Problem
+from ...model.settings import Settings
+from ...model.specs import MAX_ALIGNMENT
+from ...opkit import runner
+from ...opkit.definition import BuiltinDefinition
 from . import analysis
 from .reference import ConvReference
 from .task import ConvTask
@@ -18,6 +19,7 @@ from .task import ConvTask
 
 class ConvDefinition(BuiltinDefinition[ConvTask]):
     operands = ConvTask.operands
+    layer_operands = ("w", "bias")
 
     def describe(self, operator: str, problem: Problem, settings: Settings) -> ConvTask:
         return analysis.analyse(operator, problem, settings)
@@ -57,17 +59,17 @@ class Delegation(Algorithm):
     def children(self, task: ConvTask, config: Config) -> Sequence[Problem]:
         return [conv_bias.problem(**task.problem.values)]
 
-    def bind(self, task: ConvTask, config: Config, children: Sequence[Choice]) -> Any:
+    def bind(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> Any:
         return children[0].kernel
 
 
 class Conv2dDefinition(ConvDefinition):
     reference = "default"
 
-    def runner(self, choice: Choice) -> Runner:
-        if isinstance(choice.candidate.algorithm, Delegation):
-            choice = choice.children[0]
-        return runner.build(self.name, choice, self.positions)
+    def runner(self, plan: Plan) -> Runner:
+        if isinstance(plan.candidate.algorithm, Delegation):
+            plan = plan.children[0]
+        return runner.build(self.name, plan, self.positions)
 
 
 def _conv2d(
@@ -124,7 +126,7 @@ def _conv_bias(
 
 
 _reference = ConvReference()
-definition = ConvDefinition("conv_bias", _conv_bias, _reference, f"{__package__}.algorithms")
+definition = ConvDefinition("conv_bias", _conv_bias, _reference, __package__)
 conv_bias = definition.publish(_conv_bias)
 conv2d = Conv2dDefinition("conv2d", _conv2d, _reference, None).publish(_conv2d)
 conv2d._register(Delegation())

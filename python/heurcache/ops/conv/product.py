@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithm import Choice
 from ...backends.cpu import blas
-from ...problem import Problem, TensorSpec, contiguous_strides
+from ...model.algorithm import Plan
+from ...model.problem import Problem
+from ...model.specs import TensorSpec, contiguous_strides
+from ...opkit.memory import viewer
+from ...opkit.types import Array
 from ..matmul.operator import matmul
-from ..memory import viewer
-from ..types import Array
 from .task import ConvTask
 
 
@@ -70,7 +71,7 @@ class Product:
     def _among_native_layers(self) -> bool:
         return self._task.packed and self._task.types.accumulator == np.float32
 
-    def bind(self, child: Choice) -> Callable[[Array, Array, Array], Any]:
+    def bind(self, child: Plan) -> Callable[[Array, Array, Array], Any]:
         """Return a function of the windows, the filters and a tile of `out`."""
         run, last, shape = child.runner, self._last, self._out.shape
         if (

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithm import Choice, Config
 from ...backends.cpu import blas
-from .. import epilogue, sums
-from ..algorithm import Kernel, Reference
-from ..scales import Scales
-from ..task import remembered
-from ..tiling import Tile, ceil_div, tile_shape, tiles
-from ..types import Array
+from ...model.algorithm import Config, Plan
+from ...opkit.algorithm import Kernel, Reference
+from ...opkit.contraction import epilogue, sums
+from ...opkit.scales import Scales
+from ...opkit.task import remembered
+from ...opkit.tiling import Tile, ceil_div, tile_shape, tiles
+from ...opkit.types import Array
 from .task import ConvTask
 from .windows import patch_shape, windows
 
@@ -24,10 +24,10 @@ class ConvReference(Reference[ConvTask]):
     """A tile has five axes of outputs (images, groups, a group's filters, rows, columns) and three
     of terms (a group's channels, kernel rows, kernel columns)."""
 
-    def scratch(self, task: ConvTask, config: Config) -> int:
+    def kernel_workspace(self, task: ConvTask, config: Config) -> int:
         return sums.within_limit(_bytes(task, _tile(task)), task.settings)
 
-    def seconds(self, task: ConvTask, config: Config) -> float:
+    def kernel_estimate(self, task: ConvTask, config: Config) -> float:
         whole, tile = _extents(task), _tile(task)
         n, groups, filters, rows, columns, *terms = tile
         k, dtype = math.prod(terms), sums.working_type(task)
@@ -36,9 +36,9 @@ class ConvReference(Reference[ConvTask]):
         )
         unfolding = n * groups * k * rows * (8e-9 + columns * dtype.itemsize * 0.08e-9)
         count = math.prod(map(ceil_div, whole, tile))
-        return count * (7e-5 + unfolding + product) + task.out.size * 2e-9 + epilogue.seconds(task)
+        return count * (7e-5 + unfolding + product) + task.out.size * 2e-9 + epilogue.estimate(task)
 
-    def make(self, task: ConvTask, config: Config, children: Sequence[Choice]) -> Kernel:
+    def bind_kernel(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> Kernel:
         whole, sizes = _extents(task), _tile(task)
 
         def run(x: Array, w: Array, bias: Any, z: Any, out: Array, scales: Scales | None) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from ...problem import TensorSpec
-from ..task import TensorTask, dense, stacked
-from ..types import Array
+from ...model.specs import TensorSpec
+from ...opkit.contraction.task import ContractionTask
+from ...opkit.task import Role, dense, stacked
+from ...opkit.types import Array
 
 Pair: TypeAlias = tuple[int, int]
 
@@ -17,7 +19,7 @@ CHANNELS_LAST = (0, 2, 3, 1)
 
 
 @dataclass(eq=False)
-class ConvTask(TensorTask):
+class ConvTask(ContractionTask):
     """out = activation(correlate(x, w) + bias + z), whatever the caller's layout, rank and `flip`.
 
     x     (batch, channels, height, width)
@@ -30,7 +32,13 @@ class ConvTask(TensorTask):
     means nothing. A kernel may be wider than the image, and padding wider than the kernel.
     """
 
-    operands: ClassVar[tuple[str, ...]] = ("x", "w", "bias", "z", "out")
+    roles: ClassVar[Mapping[str, Role]] = {
+        "x": Role.INPUT,
+        "w": Role.WEIGHTS,
+        "bias": Role.ADDEND,
+        "z": Role.ADDEND,
+        "out": Role.RESULT,
+    }
     channel_axis: ClassVar[int] = 1
 
     x: TensorSpec

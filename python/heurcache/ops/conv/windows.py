@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..types import Array, DType
+from ...opkit.types import Array, DType
 from .task import ConvTask, Pair
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...errors import bad_argument
-from ...problem import Problem, TensorSpec
-from ...settings import Settings
-from .. import arguments, types
-from ..task import Source, view
+from ...model.errors import bad_argument
+from ...model.problem import Problem
+from ...model.settings import Settings
+from ...model.specs import TensorSpec
+from ...opkit import arguments, types
+from ...opkit.task import Source, view
 from .task import MatmulTask
 
 # The length and stride of an axis.
@@ -64,7 +65,6 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> MatmulTask:
         terms=k,
         weight_channel_axis=b.ndim - 1 - transposes[1],
         result_channel_axis=len(shape) - 1 if b.ndim > 1 else None,
-        packed=False,
         batch=batch,
         m=m,
         k=k,

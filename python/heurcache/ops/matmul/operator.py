@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...algorithm import Choice, Runner
-from ...problem import MAX_ALIGNMENT, NUMPY, Problem
-from ...settings import Settings
-from ..definition import BuiltinDefinition
+from ...model.algorithm import Plan, Runner
+from ...model.problem import Problem
+from ...model.settings import Settings
+from ...model.specs import MAX_ALIGNMENT, NUMPY
+from ...opkit.definition import BuiltinDefinition
 from . import analysis
 from .reference import MatmulReference
 from .task import MatmulTask
@@ -28,11 +29,11 @@ class MatmulDefinition(BuiltinDefinition[MatmulTask]):
     def parameters(self, task: MatmulTask) -> Mapping[str, Any]:
         return {"transpose_a": False, "transpose_b": False}
 
-    def runner(self, choice: Choice) -> Runner:
-        task, general = choice.task, super().runner(choice)
+    def runner(self, plan: Plan) -> Runner:
+        task, general = plan.task, super().runner(plan)
         if task.backend.name != "cpu" or any(s.given.kind != NUMPY for s in task.sources.values()):
             return general
-        staged, kernel = choice.kernel
+        staged, kernel = plan.kernel
         return _direct(task, kernel.ufunc, general) if kernel.ufunc and staged is task else general
 
     def features(self, task: MatmulTask) -> tuple[str, Sequence[float]]:
@@ -86,5 +87,5 @@ def _matmul(
     """
 
 
-_definition = MatmulDefinition("matmul", _matmul, MatmulReference(), f"{__package__}.algorithms")
+_definition = MatmulDefinition("matmul", _matmul, MatmulReference(), __package__)
 matmul = _definition.publish(_matmul)

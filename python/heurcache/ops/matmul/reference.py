@@ -7,24 +7,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...algorithm import Choice, Config
 from ...backends.cpu import blas
-from .. import epilogue, sums
-from ..algorithm import Kernel, Reference
-from ..scales import Scales
-from ..task import remembered
-from ..tiling import ceil_div, spans, tile_shape, tiles
-from ..types import Array
+from ...model.algorithm import Config, Plan
+from ...opkit.algorithm import Kernel, Reference
+from ...opkit.contraction import epilogue, sums
+from ...opkit.scales import Scales
+from ...opkit.task import remembered
+from ...opkit.tiling import ceil_div, spans, tile_shape, tiles
+from ...opkit.types import Array
 from .task import MatmulTask
 
 
 class MatmulReference(Reference[MatmulTask]):
     """A tile's axes are those of the batch, then m, n and k."""
 
-    def scratch(self, task: MatmulTask, config: Config) -> int:
+    def kernel_workspace(self, task: MatmulTask, config: Config) -> int:
         return sums.within_limit(_bytes(task, _tile(task)), task.settings)
 
-    def seconds(self, task: MatmulTask, config: Config) -> float:
+    def kernel_estimate(self, task: MatmulTask, config: Config) -> float:
         *batch, m, n, k = tile = _tile(task)
         dtype, products = sums.working_type(task), math.prod(batch)
         calls = m if task.settings.batch_invariant else 1
@@ -34,9 +34,9 @@ class MatmulReference(Reference[MatmulTask]):
         half = any(spec.dtype.char == "e" for spec in task.factors)
         copying = products * (m * k + k * n + 2 * m * n) * (2.5e-9 if half else 0.4e-9)
         count = math.prod(map(ceil_div, (*task.out.shape, task.k), tile))
-        return count * (2e-5 + product + copying) + epilogue.seconds(task)
+        return count * (2e-5 + product + copying) + epilogue.estimate(task)
 
-    def make(self, task: MatmulTask, config: Config, children: Sequence[Choice]) -> Kernel:
+    def bind_kernel(self, task: MatmulTask, config: Config, children: Sequence[Plan]) -> Kernel:
         *sizes, depth = _tile(task)
         dtype = sums.working_type(task)
         multiply = sums.by_rows if task.settings.batch_invariant else np.matmul

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from ...problem import TensorSpec
-from ..task import TensorTask, stacked
-from ..types import Array
+from ...model.specs import TensorSpec
+from ...opkit.contraction.task import ContractionTask
+from ...opkit.task import Role, stacked
+from ...opkit.types import Array
 
 
 @dataclass(eq=False)
-class MatmulTask(TensorTask):
+class MatmulTask(ContractionTask):
     """out = a @ b, whatever the caller's ranks and transposes. It has no bias, `z` or activation.
 
     a    (*batch, m, k)
@@ -24,7 +26,7 @@ class MatmulTask(TensorTask):
     an axis of length 1 means nothing.
     """
 
-    operands: ClassVar[tuple[str, ...]] = ("a", "b", "out")
+    roles: ClassVar[Mapping[str, Role]] = {"a": Role.INPUT, "b": Role.WEIGHTS, "out": Role.RESULT}
     channel_axis: ClassVar[int] = -1
 
     a: TensorSpec

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ...cuda.program import INDEX_LIMIT
-from ...cuda.work import Epilogue, Operand, Product, Window, strides_of
+from ....opkit.cuda.program import INDEX_LIMIT
+from ....opkit.cuda.work import Epilogue, Operand, Product, Window, strides_of
 from ..task import ConvTask
 
 
-def geometry_objection(task: ConvTask) -> str | None:
+def geometry_refusal(task: ConvTask) -> str | None:
     sides = zip((task.height, task.width), task.padding, strict=True)
     if max(side + sum(padding) for side, padding in sides) > INDEX_LIMIT:
         return "too large for 32-bit indices"

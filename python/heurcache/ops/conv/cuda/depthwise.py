@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ....algorithm import Config
 from ....backends.cuda.compiler import Instance
-from ...cuda import direct
-from ...cuda.algorithm import ProgramAlgorithm
-from ...cuda.program import BYTES_PER_SECOND, Launch, Program
-from ...cuda.work import RUN
-from ...tiling import ceil_div
+from ....model.algorithm import Config
+from ....opkit.cuda import direct
+from ....opkit.cuda.algorithm import ProgramAlgorithm
+from ....opkit.cuda.program import BYTES_PER_SECOND, Launch, Program
+from ....opkit.cuda.work import RUN
+from ....opkit.tiling import ceil_div
 from ..task import ConvTask
-from ._products import geometry_objection, product
+from ._products import geometry_refusal, product
 
 _THREADS = 128
 # Four runs of a 16-bit type fill two sectors of the cache.
@@ -28,12 +28,12 @@ class Depthwise(ProgramAlgorithm[ConvTask]):
     # More pixels for each thread spread the cost of loading weights, but leave fewer blocks.
     space = {"pixels": (4, 1)}  # noqa: RUF012
 
-    def objection(self, task: ConvTask, config: Config) -> str | None:
+    def kernel_refusal(self, task: ConvTask, config: Config) -> str | None:
         if not task.depthwise or task.filters != task.channels:
             return "needs one filter for each channel"
         if _run_bytes(task) > _SHARED_BYTES:
             return "the kernel is too large for shared memory"
-        return geometry_objection(task)
+        return geometry_refusal(task)
 
     def build(self, task: ConvTask, config: Config, program: Program) -> None:
         whole = product(task, 1).with_(splits=config["pixels"])

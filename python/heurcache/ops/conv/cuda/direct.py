@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from ....algorithm import Config
-from ...cuda import direct
-from ...cuda.algorithm import ProgramAlgorithm
-from ...cuda.program import Program
+from ....model.algorithm import Config
+from ....opkit.cuda import direct
+from ....opkit.cuda.algorithm import ProgramAlgorithm
+from ....opkit.cuda.program import Program
 from ..task import ConvTask
-from ._products import geometry_objection, product
+from ._products import geometry_refusal, product
 
 
 class Direct(ProgramAlgorithm[ConvTask]):
     name = "cuda_direct"
 
-    def objection(self, task: ConvTask, config: Config) -> str | None:
-        return geometry_objection(task)
+    def kernel_refusal(self, task: ConvTask, config: Config) -> str | None:
+        return geometry_refusal(task)
 
     def build(self, task: ConvTask, config: Config, program: Program) -> None:
         direct.add(program, product(task, task.groups))

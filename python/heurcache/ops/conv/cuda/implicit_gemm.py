@@ -7,21 +7,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ....algorithm import Config
-from ...cuda import tiles
-from ...cuda.work import CHUNK, Operand, Product, Window, merged_stride
+from ....model.algorithm import Config
+from ....opkit.cuda import tiles
+from ....opkit.cuda.work import CHUNK, Operand, Product, Window, merged_stride
 from ..task import ConvTask
-from ._products import geometry_objection, is_pointwise, product
+from ._products import geometry_refusal, is_pointwise, product
 
 # With fewer filters in each of several groups, nearly all of a tile would be wasted.
 _NARROWEST_GROUP = 4
 
 
 class _ImplicitGemm(tiles.TiledAlgorithm[ConvTask]):
-    def objection(self, task: ConvTask, config: Config) -> str | None:
+    def kernel_refusal(self, task: ConvTask, config: Config) -> str | None:
         if task.groups > 1 and task.filters < _NARROWEST_GROUP * task.groups:
             return f"needs at least {_NARROWEST_GROUP} filters in each group"
-        return super().objection(task, config) or geometry_objection(task)
+        return super().kernel_refusal(task, config) or geometry_refusal(task)
 
     def products(self, task: ConvTask, math: tiles.Math) -> Iterable[Product]:
         plain = product(task, task.groups)

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ....algorithm import Choice, Config
-from ....problem import Problem, TensorSpec, contiguous_strides
-from ...cuda.algorithm import ProgramAlgorithm, vendor_seconds
-from ...cuda.calls import ArrayKernel, by_address
-from ...cuda.operands import gpu, result_allocator, viewer
-from ...cuda.program import LAUNCH_SECONDS, Program
-from ...cuda.work import CHUNK, merged_stride, strides_of
+from ....model.algorithm import Config, Plan
+from ....model.problem import Problem
+from ....model.specs import TensorSpec, contiguous_strides
+from ....opkit.cuda.algorithm import ProgramAlgorithm, vendor_seconds
+from ....opkit.cuda.calls import ArrayKernel, by_address
+from ....opkit.cuda.operands import gpu, result_allocator, viewer
+from ....opkit.cuda.program import LAUNCH_SECONDS, Program
+from ....opkit.cuda.work import CHUNK, merged_stride, strides_of
+from ....opkit.task import Source
 from ...matmul.operator import matmul
-from ...task import Source
 from ..task import ConvTask
 from ._products import is_pointwise, product
 
@@ -30,7 +31,7 @@ class _Matrices(NamedTuple):
 class Pointwise(ProgramAlgorithm[ConvTask]):
     name = "cuda_pointwise"
 
-    def objection(self, task: ConvTask, config: Config) -> str | None:
+    def kernel_refusal(self, task: ConvTask, config: Config) -> str | None:
         if not is_pointwise(task):
             return "needs a 1×1 kernel with stride 1 and no padding"
         if task.zero_points:
@@ -68,7 +69,7 @@ class Pointwise(ProgramAlgorithm[ConvTask]):
         # Making views of the operands takes the host longer than a launch.
         return None if finishing is None else finishing + vendor_seconds(task) + 2 * LAUNCH_SECONDS
 
-    def bind(self, task: ConvTask, config: Config, children: Sequence[Choice]) -> ArrayKernel:
+    def bind(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> ArrayKernel:
         matrices, child = _matrices(task), children[0].runner
         view_x, view_w = viewer(task, "x", matrices.x), viewer(task, "w", matrices.w)
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from ....algorithm import Choice, Config
 from ....backends.cuda.base import plain_memory_errors
-from ...cuda.algorithm import TorchAlgorithm, vendor_seconds
-from ...cuda.calls import ArrayKernel
-from ...cuda.operands import result_allocator, viewer
-from ...cuda.work import strides_of
+from ....model.algorithm import Config, Plan
+from ....opkit.cuda.algorithm import TorchAlgorithm, vendor_seconds
+from ....opkit.cuda.calls import ArrayKernel
+from ....opkit.cuda.operands import result_allocator, viewer
+from ....opkit.cuda.work import strides_of
 from ..task import ConvTask
 
 
@@ -29,7 +29,7 @@ class Pytorch(TorchAlgorithm[ConvTask]):
     def estimate(self, task: ConvTask, config: Config) -> float:
         return vendor_seconds(task, 1 + sum(map(bool, (task.bias, task.z, task.activation))))
 
-    def bind(self, task: ConvTask, config: Config, children: Sequence[Choice]) -> ArrayKernel:
+    def bind(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> ArrayKernel:
         torch = sys.modules["torch"]
         functional = torch.nn.functional
         view_x, view_w, view_bias, view_z, view_out = (viewer(task, name) for name in task.operands)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from ...cuda.work import Epilogue, Operand, Product, Window, strides_of
+from ....opkit.cuda.work import Epilogue, Operand, Product, Window, strides_of
 from ..task import MatmulTask
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ....algorithm import Algorithm, Choice, Config
 from ....backends.cuda import cublas
 from ....backends.cuda.pycuda_backend import CudaBackend
-from ....problem import TensorSpec, dtype_name
-from ...cuda.algorithm import VENDOR_PRIORITY, layout_objection, vendor_seconds
-from ...cuda.program import INDEX_LIMIT, DeviceKernel
+from ....model.algorithm import Algorithm, Config, Plan
+from ....model.specs import TensorSpec, dtype_name
+from ....opkit.cuda.algorithm import VENDOR_PRIORITY, layout_refusal, vendor_seconds
+from ....opkit.cuda.program import INDEX_LIMIT, DeviceKernel
 from ..task import MatmulTask
 
 _Matrices = tuple[bool, cublas.Matrix, cublas.Matrix, cublas.Matrix]
@@ -29,8 +29,8 @@ class Blas(Algorithm):
         a, b, out = (dtype_name(spec.dtype) for spec in (task.a, task.b, task.out))
         if a != b or a not in cublas.TYPES or out not in (a, dtype_name(task.types.accumulator)):
             return "needs operands of one floating-point type, and a result of that or its sums'"
-        if objection := layout_objection(task):
-            return objection
+        if refusal := layout_refusal(task):
+            return refusal
         if len(task.batch) > 1 or not _matrices(task):
             return "needs at most one batch axis, and matrices that are contiguous along one side"
         return None if cublas.library() else f"needs cuBLAS: {cublas.ADVICE}"
@@ -38,7 +38,7 @@ class Blas(Algorithm):
     def estimate(self, task: MatmulTask, config: Config) -> float:
         return vendor_seconds(task)
 
-    def bind(self, task: MatmulTask, config: Config, children: Sequence[Choice]) -> Any:
+    def bind(self, task: MatmulTask, config: Config, children: Sequence[Plan]) -> Any:
         matrices = _matrices(task)
         assert matrices and isinstance(task.backend, CudaBackend)
         swapped, a, b, out = matrices

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ....algorithm import Config
-from ...cuda import direct
-from ...cuda.algorithm import ProgramAlgorithm
-from ...cuda.program import Program
+from ....model.algorithm import Config
+from ....opkit.cuda import direct
+from ....opkit.cuda.algorithm import ProgramAlgorithm
+from ....opkit.cuda.program import Program
 from ..task import MatmulTask
 from ._products import products
 

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ....algorithm import Choice, Config
-from ....errors import Decline
-from ...cuda.algorithm import TorchAlgorithm, vendor_seconds
-from ...cuda.calls import ArrayKernel
-from ...cuda.operands import result_allocator, viewer
-from ...task import dense
+from ....model.algorithm import Config, Plan
+from ....model.errors import Decline
+from ....opkit.cuda.algorithm import TorchAlgorithm, vendor_seconds
+from ....opkit.cuda.calls import ArrayKernel
+from ....opkit.cuda.operands import result_allocator, viewer
+from ....opkit.task import dense
 from ..task import MatmulTask
 
 
@@ -32,7 +32,7 @@ class Pytorch(TorchAlgorithm[MatmulTask]):
     def estimate(self, task: MatmulTask, config: Config) -> float:
         return vendor_seconds(task)
 
-    def bind(self, task: MatmulTask, config: Config, children: Sequence[Choice]) -> ArrayKernel:
+    def bind(self, task: MatmulTask, config: Config, children: Sequence[Plan]) -> ArrayKernel:
         torch = sys.modules["torch"]
         multiply = torch.bmm if len(task.batch) == 1 else torch.matmul
         view_a, view_b, view_out = (viewer(task, name) for name in task.operands)

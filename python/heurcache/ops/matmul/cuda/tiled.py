@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...cuda import tiles
-from ...cuda.work import Product
+from ....opkit.cuda import tiles
+from ....opkit.cuda.work import Product
 from ..task import MatmulTask
 from ._products import products, with_shared_b_folded
 

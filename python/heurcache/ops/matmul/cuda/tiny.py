@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ....algorithm import Config
 from ....backends.cuda.compiler import Instance
-from ....problem import TensorSpec
-from ...cuda.algorithm import ProgramAlgorithm
-from ...cuda.program import BYTES_PER_SECOND, Launch, Program, source_type
-from ...cuda.work import CHUNK
-from ...task import footprint
-from ...tiling import ceil_div
-from ...types import kind_of
+from ....model.algorithm import Config
+from ....model.specs import TensorSpec
+from ....opkit.cuda.algorithm import ProgramAlgorithm
+from ....opkit.cuda.program import BYTES_PER_SECOND, Launch, Program, source_type
+from ....opkit.cuda.work import CHUNK
+from ....opkit.task import footprint
+from ....opkit.tiling import ceil_div
+from ....opkit.types import kind_of
 from ..task import MatmulTask
 from ._products import products
 
@@ -26,7 +26,7 @@ class Tiny(ProgramAlgorithm[MatmulTask]):
     # The shared memory of a block, in KiB.
     space = {"kib": (16, 40)}  # noqa: RUF012
 
-    def objection(self, task: MatmulTask, config: Config) -> str | None:
+    def kernel_refusal(self, task: MatmulTask, config: Config) -> str | None:
         specs = task.a, task.b, task.out
         if max(task.m, task.k, task.n) > _LARGEST or len(task.batch) != 1 or task.count < _FEWEST:
             return (

@@ -1,0 +1,101 @@
+"""Views, allocations and faithful copies of arrays in host memory."""
+
+import sys
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import _core
+from ..model.specs import MAX_ALIGNMENT, TensorSpec, dtype_name
+from .layout import locate, overlapping
+
+_LINE = 64
+
+
+def view(array: Any) -> npt.NDArray[Any]:
+    """Return a plain NumPy array on the same memory."""
+    if isinstance(array, np.ndarray):
+        return array if type(array) is np.ndarray else array.view(np.ndarray)
+    if _is_torch(array):
+        array = array.detach().resolve_conj().resolve_neg()
+    spec, address, readonly, owner = _core.dlpack_layout(array)
+    if not spec.size:
+        return np.empty(spec.shape, spec.dtype)
+    low, high = spec.extent
+    memory = _bytes_at(address + low, high - low, readonly, (array, owner))
+    return np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
+
+
+def aligned_bytes(count: int, remainder: int = 0) -> npt.NDArray[np.uint8]:
+    """Return `count` bytes that start `remainder` past the start of a cache line."""
+    block = np.empty(count + _LINE, np.uint8)
+    start = (remainder - block.ctypes.data) % _LINE
+    return block[start : start + count]
+
+
+def empty(spec: TensorSpec) -> Any:
+    """Allocate an array as the spec says. Kinds other than PyTorch's come as NumPy arrays."""
+    low, high = spec.extent
+    memory = aligned_bytes(high - low, spec.alignment % MAX_ALIGNMENT + low)
+    array = np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
+    return _as_torch(array) if spec.kind.startswith("torch.") else array
+
+
+def clone(arrays: Sequence[Any]) -> list[Any]:
+    """Copy each block of memory that the arrays share, and lay the same views over the copy."""
+    views = [view(array) for array in arrays]
+    copies = list(views)
+    for start, stop, members in overlapping(views):
+        if any(views[i].dtype.hasobject for i in members):
+            raise TypeError("an array of Python objects or strings cannot be copied faithfully")
+        block = aligned_bytes(stop - start, start)
+        block[:] = _bytes_at(start, stop - start, True, views)
+        for i in members:
+            spec, address = locate(views[i])
+            copies[i] = np.ndarray(spec.shape, spec.dtype, block, address - start, spec.strides)
+    return [_like(*pair) for pair in zip(arrays, copies, strict=True)]
+
+
+def _like(original: Any, copy: npt.NDArray[Any]) -> Any:
+    """Give a copy the Python type of its original."""
+    if isinstance(original, np.ma.MaskedArray):
+        return np.ma.MaskedArray(
+            copy, np.ma.getmask(original).copy(), fill_value=original.fill_value
+        )
+    if isinstance(original, np.ndarray):
+        copy.flags.writeable = original.flags.writeable
+        if type(original) is not np.ndarray:
+            copy = copy.view(type(original))
+            if not isinstance(original, np.memmap):
+                getattr(copy, "__dict__", {}).update(getattr(original, "__dict__", {}))
+        return copy
+    if _is_torch(original):
+        return _as_torch(copy).requires_grad_(original.requires_grad)
+    if hasattr(original, "__array_namespace__"):
+        return original.__array_namespace__().from_dlpack(copy)
+    from copy import deepcopy
+
+    return deepcopy(original)
+
+
+def _bytes_at(address: int, count: int, readonly: bool, owner: object) -> npt.NDArray[np.uint8]:
+    interface = {"version": 3, "data": (address, readonly), "shape": (count,), "typestr": "|u1"}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
+def _is_torch(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _as_torch(array: npt.NDArray[Any]) -> Any:
+    import torch
+
+    if array.dtype.kind in "biufc" and array.dtype.isbuiltin != 2:
+        return torch.from_numpy(array)
+    bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+    names = array.dtype.names
+    return bits.view(getattr(torch, names[0] if names else dtype_name(array.dtype)))

@@ -1,0 +1,49 @@
+"""Notices an argument whose every value makes a new problem, as a step counter does."""
+
+from ...model.algorithm import Definition
+from ...model.errors import warn
+from ...model.problem import Problem
+from ...model.specs import TensorSpec
+from ...planner.state import state_of
+
+# A sweep over a parameter may well have some dozens of values.
+_THRESHOLD = 64
+_MAX_TRACKED = 256
+
+
+class ChurnDetector:
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        # (a parameter, the problem's arrays) -> the hashes of the values seen for that parameter.
+        self._seen: dict[tuple[str, tuple[TensorSpec, ...]], set[int]] = {}
+
+    def notice(self, problem: Problem) -> None:
+        state = state_of(self._definition)
+        if state.churning:
+            return
+        tensors, changing = tuple(problem.tensors()), []
+        for name, value in problem.values.items():
+            if type(value) is not TensorSpec and value is not None:
+                values = self._seen.setdefault((name, tensors), set())
+                values.add(_hash(value))
+                if len(values) >= _THRESHOLD:
+                    changing.append(name)
+        if changing:
+            self._seen, state.churning = {}, True
+            if tuple(changing) not in state.warned:
+                state.warned.add(tuple(changing))
+                warn(
+                    f"{problem.operator}: {' and '.join(map(repr, changing))} is new on each call,"
+                    " which makes a new problem; these are now measured only when that pays. If it"
+                    f" does not affect speed, leave it out with key={dict.fromkeys(changing)}"
+                )
+        elif len(self._seen) > _MAX_TRACKED:  # Keep only what has recurred.
+            recurring = {key: seen for key, seen in self._seen.copy().items() if len(seen) > 1}
+            self._seen = recurring if len(recurring) < _MAX_TRACKED // 2 else {}
+
+
+def _hash(value: object) -> int:
+    try:
+        return hash(value)
+    except TypeError:
+        return hash(repr(value))

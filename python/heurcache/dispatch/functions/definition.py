@@ -1,0 +1,201 @@
+"""The meaning of an operator whose reference is a user's function."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...backends import for_device
+from ...model.algorithm import Adopted, Config, Definition, Plan, Runner, Task, Trials, Untunable
+from ...model.catalogue import BUILT_INS
+from ...model.errors import ArgumentTypeError, PlanError, bad_argument
+from ...model.problem import Problem, to_json
+from ...model.settings import Settings
+from ...model.specs import Opaque, TensorSpec, dtype_name
+from ...tuning.verify import Tolerance
+from .algorithm import with_defaults
+from .calling import Call
+from .nesting import with_children
+from .trials import CopiedTrials
+from .version import captured, version_of
+
+_DEFAULTS: dict[str, Any] = dict.fromkeys(
+    ("name", "mutates", "outputs", "key", "rtol", "atol", "check", "inputs")
+)
+
+# A problem with more numbers than this has no near neighbours; the rest only name its family.
+_MAX_SIZES = 64
+_MAX_OPTION = 4
+
+
+class FunctionDefinition(Definition):
+    needs_arguments = True
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        options = with_defaults("operator", options, _DEFAULTS)
+        name = options["name"]
+        if name is None and hasattr(function, "__qualname__"):
+            name = f"{function.__module__}.{function.__qualname__}"
+        if not isinstance(name, str) or not name or name in BUILT_INS:
+            raise bad_argument("operator", "name", name, "a string that names no built-in operator")
+        try:
+            signature = inspect.signature(function)
+        except ValueError:
+            raise bad_argument(name, "function", function, "one with a signature") from None
+        key = options["key"] or {}
+        if not isinstance(key, Mapping) or not all(f is None or callable(f) for f in key.values()):
+            raise bad_argument(name, "key", key, "a dict from parameter names to None or functions")
+        super().__init__(name, signature, dict(key))
+        self._parameters("key", list(key))
+
+        self.mutates = self._parameters("mutates", options["mutates"] or ())
+        written = options["outputs"]
+        if written is None:
+            written = {"out"} & signature.parameters.keys() - set(self.mutates)
+        self.written = self._parameters("outputs", written)
+        if both := set(self.mutates) & set(self.written):
+            raise bad_argument(name, "outputs", sorted(both), "names that are not in mutates")
+        self.outputs = (*self.mutates, *self.written)
+
+        rtol, atol, check = options["rtol"], options["atol"], options["check"]
+        for option, bound in (("rtol", rtol), ("atol", atol)):
+            if bound is not None and not (
+                isinstance(bound, int | float | np.number) and bound >= 0
+            ):
+                raise bad_argument(name, option, bound, "a number from 0 up")
+        if check is not None and not callable(check):
+            raise bad_argument(name, "check", check, "a function of (result, expected)")
+        self.tolerance = Tolerance(rtol, atol or 0.0, check)
+        self.function = function
+        self.generate = self._generator(options["inputs"])
+        meaning = function, captured(function), rtol, atol, check, self.mutates, self.written
+        self.basis = version_of(*meaning)[:6]
+
+    def analyse(self, problem: Problem, settings: Settings) -> Task:
+        first = next(problem.tensors(), None)
+        devices = (spec.device for spec in problem.tensors() if spec.device != "cpu")
+        return Task(problem, settings, for_device(next(devices, "cpu")), first, False)
+
+    def runner(self, plan: Plan) -> Runner:
+        return with_children(plan.kernel, plan)
+
+    def trials(self, task: Task, arguments: Sequence[Any] | None) -> Trials:
+        if arguments is None or any(type(value) is TensorSpec for value in arguments):
+            raise Untunable("trials need real arguments, not specs", retry=True)
+        values = dict(zip(self.signature.parameters, arguments, strict=True))
+        body = self.kernels.named("reference")[0]
+        reference = body.bind(task, body.candidates[0].config, ())
+        defaults = [parameter.default for parameter in self.signature.parameters.values()]
+        roles = self.mutates, self.written
+        try:
+            return CopiedTrials(task, values, defaults, reference, *roles, self.tolerance)
+        except (Untunable, PlanError):
+            raise
+        except Exception as error:  # Whatever the arguments are, the call itself must go on.
+            reason = f"the arguments cannot be examined: {type(error).__name__}: {error}"
+            raise Untunable(reason) from error
+
+    def features(self, task: Task) -> tuple[str, Sequence[float]]:
+        sizes: list[float] = []
+        outline = repr(_outline(tuple(task.problem.values.values()), sizes))
+        return hashlib.sha256(outline.encode(errors="backslashreplace")).hexdigest()[:12], sizes
+
+    def adopt(self, function: Callable[..., Any], scratch: bool, stream: bool) -> Adopted:
+        calls: dict[tuple[str, ...], Call] = {}
+        # Plans share a runner where they can: one each would cost every hit a trip to memory.
+        plain: dict[int, tuple[Config, Runner]] = {}
+
+        def adopted(task: Task, config: Config, workspace: int) -> Runner:
+            if (call := calls.get(tuple(config))) is None:
+                try:
+                    call = Call(function, self.signature, list(config), ("scratch", "stream"))
+                except TypeError as error:
+                    name = getattr(function, "__name__", function)
+                    raise ArgumentTypeError(f"{self.name}: cannot call {name}: {error}") from None
+                calls[tuple(config)] = call
+            hosted = task.backend.host_function(function, workspace if scratch else None, stream)
+            if hosted is not function:
+                return call.runner(hosted, config)
+            if id(config) not in plain:
+                plain[id(config)] = config, call.runner(function, config)
+            return plain[id(config)][1]
+
+        return adopted
+
+    def can_repeat(self, task: Task) -> bool:
+        unseen = any(mode is None or callable(mode) for mode in self.modes.values())
+        return not (self.mutates or unseen or _has_state(tuple(task.problem.values.values())))
+
+    def stand_ins(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """`children` receives a float as its type, and may hand that on to `problem`."""
+        automatic = (name not in self.modes for name in self.signature.parameters)
+        return tuple(
+            Opaque(value) if plain and value is float and "dtype" not in name else value
+            for name, plain, value in zip(
+                self.signature.parameters, automatic, arguments, strict=True
+            )
+        )
+
+    def roles(self) -> dict[str, list[str]]:
+        """Nothing says which parameters are arrays, so those with a default count as attributes."""
+        rest = [p for p in self.signature.parameters.values() if p.name not in self.written]
+        inputs = [p.name for p in rest if p.default is p.empty or p.name in self.mutates]
+        attributes = [p.name for p in rest if p.name not in inputs]
+        return {"inputs": inputs, "outputs": list(self.outputs), "attributes": attributes}
+
+    def _generator(self, inputs: Any) -> Callable[[Mapping[str, Any]], Any]:
+        """Return a call of `inputs` with those of a problem's values, and `rng`, that it names."""
+        if inputs is None:
+            return lambda values: {}
+        if not callable(inputs):
+            raise bad_argument(self.name, "inputs", inputs, "a function that returns arguments")
+        try:
+            extras = [] if "rng" in self.signature.parameters else ["rng"]
+            return partial(Call(inputs, self.signature, extras).with_values, inputs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{self.name}: inputs: {error}") from None
+
+    def _parameters(self, option: str, names: Any) -> tuple[str, ...]:
+        known = list(self.signature.parameters)
+        listed = (
+            [names] if isinstance(names, str) or not hasattr(names, "__iter__") else list(names)
+        )
+        if not all(name in known for name in listed):
+            raise bad_argument(self.name, option, names, f"names of its parameters: {known}")
+        return tuple(name for name in known if name in listed)
+
+
+def _has_state(value: Any) -> bool:
+    """Return whether a key's value stands for an object that a call could change, arrays apart."""
+    if type(value) is Opaque:
+        stateless = float | complex | bytes | np.generic
+        return value.type is not object and not issubclass(value.type, stateless)
+    if isinstance(value, tuple | dict):
+        return any(map(_has_state, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, list)
+
+
+def _outline(value: Any, sizes: list[float]) -> Any:
+    """Move a key's numbers into `sizes`, and return what is left of it."""
+    room = len(sizes) < _MAX_SIZES
+    if type(value) is TensorSpec:
+        sizes += value.shape if room else ()
+        return value.kind, dtype_name(value.dtype), value.device, value.layout, value.ndim
+    number = type(value) is int or isinstance(value, np.integer | float)
+    # A small integer is more often an axis or an option than a size, and a check at one value of it
+    # says nothing of another.
+    option = number and not isinstance(value, float) and abs(value) <= _MAX_OPTION
+    if number and room and not option and abs(value) < 2**63 and math.isfinite(value):
+        sizes.append(float(value))
+        return "number"
+    if type(value) is not Opaque and isinstance(value, tuple | list):
+        return [_outline(item, sizes) for item in value]
+    if type(value) is dict:
+        return {name: _outline(item, sizes) for name, item in value.items()}
+    return to_json(value)

@@ -1,0 +1,242 @@
+"""Operators: one meaning, several algorithms, and a cache of which to run."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypeVar,
+    overload,
+)
+
+from .. import _core
+from ..model.algorithm import Algorithm, Definition
+from ..model.errors import bad_argument
+from ..model.problem import Problem
+from ..model.settings import current
+from ..planner.state import state_of
+from .dispatcher import Dispatcher, everyone
+from .functions.algorithm import FunctionAlgorithm
+from .functions.churn import ChurnDetector
+from .functions.definition import FunctionDefinition
+from .registry import lookup, operators
+
+__all__ = ["CacheInfo", "Dispatcher", "Operator", "cache_clear", "make_key", "operator"]
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    tunings: int
+    size: int
+
+
+class Operator(Dispatcher, Generic[P, R]):
+    """Calls like its function, and runs the fastest correct algorithm. Made by `operator`."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, definition: Definition, function: Callable[P, R]) -> None:
+        super().__init__(definition, definition.signature, definition.modes)
+        functools.update_wrapper(self, function, updated=())
+        self.__signature__ = definition.signature
+        self._churn = ChurnDetector(definition) if definition.needs_arguments else None
+        self._tunings_before = 0
+        self._share_widely()
+        operators[definition.name] = self
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+        def using(self, name: str) -> Callable[P, R]: ...
+
+    @property
+    def name(self) -> str:
+        """The name under which it is registered and stored."""
+        return self._definition.name
+
+    @overload
+    def algorithm(self, function: F, /) -> F: ...
+
+    @overload
+    def algorithm(
+        self,
+        function: None = None,
+        /,
+        *,
+        name: str | None = None,
+        when: Callable[..., object] | None = None,
+        workspace: Callable[..., int] | int | None = None,
+        children: Callable[..., Problem | Iterable[Problem]] | None = None,
+        space: Mapping[str, Iterable[Any]] | None = None,
+        version: str | int | None = None,
+        priority: float = 0,
+        backend: str | None = None,
+        layout: str | None = None,
+        dtypes: Any = None,
+        reproducible: bool = True,
+        batch_invariant: bool = False,
+        naive: bool = False,
+    ) -> Callable[[F], F]: ...
+
+    def algorithm(self, function: Any = None, /, **options: Any) -> Any:
+        """Add a function as an algorithm, and return it unchanged. Works bare or with options."""
+
+        def add(function: F) -> F:
+            self._register(FunctionAlgorithm(self._definition, function, options))
+            return function
+
+        return add if function is None else add(function)
+
+    def problem(self, /, *args: Any, **kwargs: Any) -> Problem:
+        """Return the problem of a call, for `children`. Arrays may be given as `TensorSpec`."""
+        return self._problem(self._key(self._definition.stand_ins(self._arguments(args, kwargs))))
+
+    def cache_info(self) -> CacheInfo:
+        """Return the counts of calls with and without a plan, of searches, and of plans held."""
+        # Its own searches, whoever asked for them, or those that it asked of its sub-operator.
+        own = state_of(self._definition).tunings - self._tunings_before
+        size = _core.plans._count(self._serial)
+        return CacheInfo(self._hits, self._misses, max(own, self._tunings), size)
+
+    def cache_clear(self) -> None:
+        """Forget this operator's plans, rankings and counts. The store is left as it is."""
+        for dispatcher in _dispatchers():
+            if dispatcher._definition is self._definition:
+                dispatcher._clear()
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+
+    @overload
+    def __get__(
+        self: Operator[Concatenate[T, Q], R], instance: T, owner: type | None = None
+    ) -> Operator[Q, R]: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Self: ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        # Like functions, users' operators bind; like built-in functions, the built-in ones do not.
+        if instance is None or not self._definition.needs_arguments:
+            return self
+        return _Method(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+    def _register(self, algorithm: Algorithm) -> None:
+        self._definition.kernels.add(algorithm)
+        state_of(self._definition).invalidate()
+
+    def _notice(self, problem: Problem) -> None:
+        if self._churn and self._hits < self._misses:
+            self._churn.notice(problem)
+
+    def _clear(self) -> None:
+        state = state_of(self._definition)
+        state.clear()
+        self._tunings_before = state.tunings
+        super()._clear()
+
+
+class _Method(functools.partial[Any]):
+    """An operator bound to an instance, whose `tune`, `explain` and the like are bound too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name not in ("__name__", "__qualname__"):
+            raise AttributeError(name)
+        attribute = getattr(self.func, name)
+        if name in ("algorithms", "explain", "problem", "tune"):
+            return types.MethodType(attribute, self.args[0])
+        if name == "using":
+            return lambda name: types.MethodType(attribute(name), self.args[0])
+        return attribute
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.func.__doc__
+
+
+@overload
+def operator(function: Callable[P, R], /) -> Operator[P, R]: ...
+
+
+@overload
+def operator(
+    function: None = None,
+    /,
+    *,
+    name: str | None = None,
+    mutates: str | Sequence[str] = (),
+    outputs: str | Sequence[str] | None = None,
+    key: Mapping[str, Callable[[Any], object] | None] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    check: Callable[[Any, Any], object] | None = None,
+    inputs: Callable[..., tuple[Any, ...] | Mapping[str, Any]] | None = None,
+) -> Callable[[Callable[P, R]], Operator[P, R]]: ...
+
+
+def operator(function: Any = None, /, **options: Any) -> Any:
+    """Make a function an operator. Its body defines the right result, and is the algorithm
+    "reference". Works bare or with options."""
+
+    def make(function: Callable[P, R]) -> Operator[P, R]:
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            allowed = "a plain function (options go by keyword)"
+            raise bad_argument("operator", "function", function, allowed, wrong_type=True)
+        definition = FunctionDefinition(function, options)
+        made = Operator(definition, function)
+        made._register(FunctionAlgorithm.reference(definition, function))
+        return made
+
+    return make if function is None else make(function)
+
+
+def cache_clear() -> None:
+    """Forget every operator's plans, rankings and counts. The store is left as it is."""
+    _core.plans.clear()
+    for dispatcher in _dispatchers():
+        dispatcher._clear()
+
+
+def make_key(name: str, /, *args: Any, **kwargs: Any) -> _core.Key:
+    """Return the hashable key that this call would use under the current settings.
+
+    If no operator has the name, the arguments count as they are given, by the same rules.
+    """
+    if not isinstance(name, str):
+        raise bad_argument("make_key", "name", name, "an operator's name", wrong_type=True)
+    if known := lookup(name):
+        key = known._key(known._arguments(args, kwargs))
+        return key.under(current(), known._problem(key))
+    key = _core.key_of((name, *args), kwargs)
+    *given, keywords = key.values()[1:]
+    return key.under(
+        current(), Problem(name, {**{str(i): v for i, v in enumerate(given)}, **keywords})
+    )
+
+
+def _dispatchers() -> list[Dispatcher]:
+    return [dispatcher for reference in everyone.valuerefs() if (dispatcher := reference())]

@@ -1,0 +1,1 @@
+"""What every other part speaks of: specs, problems, algorithms, settings, reports and errors."""

@@ -1,0 +1,264 @@
+"""What the planner needs from an operator and its algorithms. It knows nothing else of them.
+
+A `Definition` analyses a problem into a `Task`. Each `Algorithm` accepts the task or says why not.
+The planner returns a `Plan`, which the definition turns into a runner: a callable that takes
+every argument of the operator by position.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+from .. import _core
+from .backend import Backend
+from .lazy import lazy
+from .problem import Problem
+from .settings import Settings
+from .specs import TensorSpec
+
+Config: TypeAlias = Mapping[str, Any]
+Runner: TypeAlias = Callable[..., Any]
+
+# The origins of a choice that rests on no measurement of its own problem.
+GUESSES = ("predicted", "heuristic")
+
+
+@dataclass(eq=False)
+class Task:
+    """A validated problem under given settings. An operator adds its own fields in a subclass.
+
+    `first` is the array that gives the kernel key. An `empty` task has no arithmetic to do: the
+    reference serves it and nothing is measured.
+    """
+
+    problem: Problem
+    settings: Settings
+    backend: Backend
+    first: TensorSpec | None
+    empty: bool
+
+
+class Algorithm(ABC):
+    """One way to solve some tasks. Its methods see no data, and only `bind` may be slow."""
+
+    name: str
+    version: str = "1"
+
+    # Its place in the dispatch table. None and "any" match everything.
+    backend: str | None = None
+    layout: str = "any"
+    dtypes: Sequence[Any] | None = None
+
+    # The lowest `precision` setting that allows it.
+    precision: str = "strict"
+    reproducible: bool = True
+    batch_invariant: bool = False
+    naive: bool = False
+
+    # The heuristic takes the highest priority, then the lowest estimate.
+    priority: float = 0
+    space: Mapping[str, Sequence[Any]] = MappingProxyType({})
+
+    # Shipped and covered by the conformance tests, so it may serve before a check on this machine.
+    # Its first configuration goes by the bare name.
+    builtin: bool = True
+
+    # It only forwards to its one child, so the child's timings and origin stand for its own.
+    transparent: bool = False
+
+    def refusal(self, task: Any, config: Config) -> str | None:
+        """Return why it cannot solve the task, or is not available here, else None."""
+        return None
+
+    def workspace(self, task: Any, config: Config) -> int:
+        """Return the bytes of scratch memory for one call, without its children's."""
+        return 0
+
+    def children(self, task: Any, config: Config) -> Sequence[Problem]:
+        """Return the problems that it hands to sub-operators."""
+        return ()
+
+    def estimate(self, task: Any, config: Config) -> float | None:
+        """Return a model's seconds for one call, or None. It is asked before `refusal`."""
+        return None
+
+    @abstractmethod
+    def bind(self, task: Any, config: Config, children: Sequence[Plan]) -> Any:
+        """Return a kernel for the task, in the form that the operator's definition expects."""
+
+    def __repr__(self) -> str:
+        return f"<algorithm {self.name}>"
+
+    @lazy
+    def candidates(self) -> tuple[Candidate, ...]:
+        """One candidate for each point of the space."""
+        found: list[Candidate] = []
+        for values in itertools.product(*self.space.values()):
+            config = dict(zip(self.space, values, strict=True))
+            label = ",".join(f"{key}={_label(value)}" for key, value in config.items())
+            bare = not config or (self.builtin and not found)
+            found.append(Candidate(self.name if bare else f"{self.name}[{label}]", self, config))
+        return tuple(found)
+
+
+def _label(value: Any) -> str:
+    """Name a value of a space in the same way in every process."""
+    return str(getattr(value, "__name__", value))
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """An algorithm at one point of its space."""
+
+    name: str
+    algorithm: Algorithm
+    config: Config
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A candidate bound to a task, with the choices of its sub-operators: a plan, before it runs.
+
+    `workspace` includes the children's.
+    """
+
+    task: Any
+    candidate: Candidate
+    children: tuple[Plan, ...]
+    workspace: int
+    origin: str
+
+    @lazy
+    def kernel(self) -> Any:
+        return self.candidate.algorithm.bind(self.task, self.candidate.config, self.children)
+
+    @lazy
+    def runner(self) -> Runner:
+        definition: Definition = self.task.problem.owner
+        return definition.runner(self)
+
+
+class Untunable(Exception):
+    """These arguments allow no trial. With `retry`, other values of the same problem might."""
+
+    def __init__(self, reason: str, *, retry: bool = False) -> None:
+        super().__init__(reason)
+        self.retry = retry
+
+
+class Trials(ABC):
+    """Private arguments for one task, and the means to tell whether a result on them is right."""
+
+    # Whether a run changes what the next one reads, so that each needs a `reset` before it.
+    stateful: bool = False
+
+    # The time of a run of the reference, where making the trials took one.
+    reference_seconds: float | None = None
+
+    @abstractmethod
+    def prepare(self, plan: Plan) -> Callable[[], Any]:
+        """Compile or pack what the choice needs; return a call of it on the trial's arguments."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Restore the arguments, and poison the outputs."""
+
+    @abstractmethod
+    def fault(self, result: Any) -> str | None:
+        """Return what is wrong with a run that followed a `reset`, else None."""
+
+    @abstractmethod
+    def digest(self, result: Any) -> object:
+        """Return a value that is equal for two runs exactly when their bits are."""
+
+
+class Definition(ABC):
+    """The meaning of one operator.
+
+    `modes` says how a parameter counts in the key, where not automatically: `None` leaves it out,
+    a function counts its result, `_core.BY_VALUE` counts floats and other hashable objects by
+    value, and `_core.OPERAND` passes all but plain NumPy arrays and None through `coerce` first.
+    """
+
+    reference: str = "reference"
+
+    # Changes when the meaning of "right" does, which voids every stored check.
+    basis: str = ""
+
+    # Whether `trials` needs the arguments of a real call.
+    needs_arguments: bool = False
+
+    # The parameters that are written, for the dispatch table's description of each kernel.
+    outputs: Sequence[str] = ()
+
+    def __init__(self, name: str, signature: inspect.Signature, modes: Mapping[str, Any]) -> None:
+        self.name = name
+        self.signature = signature
+        self.modes = modes
+        self.kernels = _core.KernelTable()
+
+    def coerce(self, parameter: str, value: Any) -> Any:
+        """Return an operand as an array that the key and the runners can take, or raise."""
+        return value
+
+    def load(self, backend: str | None) -> None:  # noqa: B027
+        """Register the algorithms of a back end (None: of all) that are imported on demand."""
+
+    @abstractmethod
+    def analyse(self, problem: Problem, settings: Settings) -> Task:
+        """Validate a problem. Raise the error that its caller should see if it has no answer."""
+
+    @abstractmethod
+    def runner(self, plan: Plan) -> Runner:
+        """Return a callable for the choice. It raises `Decline` if the algorithm does."""
+
+    @abstractmethod
+    def trials(self, task: Any, arguments: Sequence[Any] | None) -> Trials:
+        """Set up trials, or raise `Untunable`. `arguments` are a real call's, by position."""
+
+    @abstractmethod
+    def features(self, task: Any) -> tuple[str, Sequence[float]]:
+        """Place the task for prediction: a family, and its sizes (as many for each of a family)."""
+
+    @abstractmethod
+    def adopt(self, function: Callable[..., Any], scratch: bool, stream: bool) -> Adopted:
+        """Return how to make a kernel of a user's function.
+
+        `scratch` and `stream` say whether the function has those keyword-only parameters.
+        """
+
+    def without_batch(self, task: Any) -> Task | None:
+        """Return the task that stands for every batch size under `batch_invariant`.
+
+        None means that the batch is unknown, so that only the fixed priorities may decide.
+        """
+        return None
+
+    def can_repeat(self, task: Any) -> bool:
+        """Return whether a call that failed halfway has left its inputs as they were."""
+        return True
+
+    def stand_ins(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return the arguments of `op.problem(...)` as the key should count them."""
+        return arguments
+
+    def roles(self) -> dict[str, list[str]]:
+        """Return the parameters' names as "inputs", "outputs" and "attributes"."""
+        rest = [name for name in self.signature.parameters if name not in self.outputs]
+        inputs = [name for name in rest if self.modes.get(name) is _core.OPERAND]
+        attributes = [name for name in rest if name not in inputs]
+        return {"inputs": inputs, "outputs": list(self.outputs), "attributes": attributes}
+
+    def visible(self, task: Any) -> Mapping[str, Any]:
+        """Return the values that a user's `when`, `workspace` and `children` receive, by name."""
+        return task.problem.values  # type: ignore[no-any-return]
+
+
+# Takes a task, a configuration and the bytes of workspace; returns what `Algorithm.bind` does.
+Adopted: TypeAlias = Callable[[Any, Config, int], Any]

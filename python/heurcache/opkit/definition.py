@@ -1,0 +1,157 @@
+"""What the definitions of all built-in operators share."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import pkgutil
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, ClassVar, Generic, ParamSpec
+
+import numpy as np
+
+from .. import _core
+from ..arrays.coercion import as_array, noun_for
+from ..dispatch.operator import Operator
+from ..model.algorithm import Adopted, Algorithm, Definition, Plan, Runner, Trials
+from ..model.errors import DeviceError, bad_argument
+from ..model.problem import Problem
+from ..model.settings import Settings
+from ..model.specs import dtype_name
+from . import devices, runner
+from .adoption import adopt
+from .algorithm import Reference, T
+from .task import Role
+from .trials import GeneratedTrials
+
+P = ParamSpec("P")
+
+
+class BuiltinDefinition(Definition, Generic[T]):
+    """An operator whose signature is that of `function`."""
+
+    outputs = ("out",)
+
+    # The parameters that are arrays.
+    operands: ClassVar[tuple[str, ...]]
+    # Those of them that a layer owns, in a `packed` task.
+    layer_operands: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        reference: Reference[T],
+        package: str | None,
+    ) -> None:
+        """`package` has the operator's algorithms: a folder for each back end that has any."""
+        signature = inspect.signature(function)
+        modes = {
+            parameter: _core.OPERAND if parameter in self.operands else _core.BY_VALUE
+            for parameter in signature.parameters
+        }
+        super().__init__(name, signature, modes)
+        self.positions = {parameter: place for place, parameter in enumerate(signature.parameters)}
+        self.host_reference = reference
+        self._package = package
+        self._loaded: set[str] = set()
+        self._reset_lock()
+        os.register_at_fork(after_in_child=self._reset_lock)
+
+    def publish(self, function: Callable[P, Any]) -> Operator[P, Any]:
+        """Make the operator. `function` gives it its documentation and its type."""
+        function.__name__ = function.__qualname__ = self.name
+        function.__module__ = "heurcache"
+        operator = self.operator = Operator(self, function)
+        if self._package:
+            self.operator._register(self.host_reference)
+        return operator
+
+    @abstractmethod
+    def describe(self, operator: str, problem: Problem, settings: Settings) -> T:
+        """Validate a problem, naming `operator` in errors."""
+
+    def parameters(self, task: T) -> Mapping[str, Any]:
+        """Return the normal form of those parameters that have one, arrays apart."""
+        return {}
+
+    def analyse(self, problem: Problem, settings: Settings) -> T:
+        task = self.describe(self.name, problem, settings)
+        return task if task.backend.name == "cpu" else devices.adapt(task)
+
+    def coerce(self, parameter: str, value: Any) -> Any:
+        return coerce(self.name, parameter, value)
+
+    def load(self, backend: str | None) -> None:
+        if backend is None:
+            self.load("cpu")
+            with contextlib.suppress(ImportError, DeviceError):
+                self.load("cuda")
+        elif self._package and backend not in self._loaded:
+            # Imports come first, since they take locks of their own.
+            found = list(_defined_in(f"{self._package}.{backend}"))
+            with self._loading:
+                for algorithm in () if backend in self._loaded else found:
+                    # A user may have taken the name of a device's algorithm before it was loaded.
+                    if all(other.builtin for other in self.kernels.named(algorithm.name)):
+                        self.operator._register(algorithm)
+                self._loaded.add(backend)
+
+    def _reset_lock(self) -> None:
+        self._loading = threading.RLock()
+
+    def runner(self, plan: Plan) -> Runner:
+        return runner.build(self.name, plan, self.positions)
+
+    def trials(self, task: T, arguments: Sequence[Any] | None) -> Trials:
+        return GeneratedTrials(self, task)
+
+    def adopt(self, function: Callable[..., Any], scratch: bool, stream: bool) -> Adopted:
+        return adopt(self, function, scratch, stream)
+
+    def visible(self, task: T) -> Mapping[str, Any]:
+        out_dtype = task.problem.values.get("out_dtype")
+        if out_dtype is not None and not task.types.requantised:
+            out_dtype = task.out.dtype
+        values = {**task.problem.values, **{name: getattr(task, name) for name in self.operands}}
+        values.update(self.parameters(task), out_dtype=out_dtype)
+        return {name: values[name] for name in self.positions}
+
+    def family(self, task: T, *traits: Any) -> str:
+        """Name the problems that differ from this one only in size."""
+        types = (
+            spec.quant.storage + "q" * spec.quant.symmetric
+            if spec.quant
+            else dtype_name(spec.dtype)
+            for name, role in task.roles.items()
+            if role is not Role.ADDEND and (spec := getattr(task, name))
+        )
+        return " ".join(map(str, (*types, *traits)))
+
+
+def coerce(operator: str, parameter: str, value: Any) -> Any:
+    array = as_array(operator, parameter, value)
+    if parameter != "out" or array is value:
+        return array
+    if isinstance(value, np.ndarray):  # The call returns this very object, subclass or not.
+        return value
+    if isinstance(array, np.ndarray):
+        found = noun_for(value) if array.ndim else value
+        raise bad_argument(operator, "out", found, "an array to write to", wrong_type=True)
+    return array
+
+
+def _defined_in(folder: str) -> Iterator[Algorithm]:
+    """Yield an instance of each named algorithm in a folder's files, in a fixed order."""
+    found = find_spec(folder)
+    for entry in pkgutil.iter_modules(found.submodule_search_locations) if found else ():
+        module = import_module(f"{folder}.{entry.name}")
+        for value in vars(module).values():
+            own = isinstance(value, type) and value.__module__ == module.__name__
+            if own and issubclass(value, Algorithm) and "name" in vars(value):
+                yield value()

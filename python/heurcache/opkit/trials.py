@@ -1,0 +1,152 @@
+"""Trials on generated inputs, so that no zeros or NaNs in a caller's data can skew a timing."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..backends import for_device
+from ..model.algorithm import Plan, Trials, Untunable
+from ..model.specs import TensorSpec
+from . import devices, runner
+from .checking import poison
+from .host import Weights
+from .memory import allocate_exactly, copier, distinct, operand_viewer
+from .quantised import Quantized, values_of
+from .task import TensorTask, footprint, memory_order
+from .types import Array
+
+if TYPE_CHECKING:
+    from .definition import BuiltinDefinition
+
+# Larger arrays repeat this many random values. It is prime, so no row repeats its neighbour.
+_PERIOD = 16381
+
+
+class GeneratedTrials(Trials):
+    """Runs write to one `out` of the result's layout, so that it can be poisoned."""
+
+    def __init__(self, definition: BuiltinDefinition[Any], task: TensorTask) -> None:
+        self._definition, self._task = definition, task
+        self._home = for_device(task.result.device)
+        self._checker = task.checker()
+        given = {name: source.given for name, source in task.sources.items()}
+        # As much again is left for the candidates' own memory.
+        needed = 2 * sum(map(footprint, given.values())) + self._checker.memory()
+        if needed > 1 << 24 and needed > min(b.free_memory() for b in {self._home, task.backend}):
+            raise Untunable(f"trials need {needed >> 20} MiB, more memory than is free")
+
+        self._random = np.random.default_rng(0)
+        self._inputs = {n: self._generate(n, given[n]) for n in given if n != "out"}
+        self._arrays = {name: self._placed(given[name], a) for name, a in self._inputs.items()}
+        on_host = self._home.name == "cpu"
+        self._out = allocate_exactly(task.result) if on_host else self._home.empty(task.result)
+        self._qtypes, self._scales = self._checker.quantisation(self._inputs)
+        self._views: dict[str, Array] = {}
+        self._expected: Array | None = None
+        # Whether the latest run was of a user's algorithm, which is trusted less.
+        self._users_algorithm = False
+
+    def prepare(self, plan: Plan) -> Callable[[], Any]:
+        values = {**self._arrays, "out": self._out}
+        for name, qtype in self._qtypes.items():
+            if qtype and name in values:
+                values[name] = Quantized._unchecked(values[name], qtype, None)
+        values["out_dtype"] = self._qtypes.get("out_dtype")
+        definition, algorithm = self._definition, plan.candidate.algorithm
+        if getattr(algorithm, "allocates", False) and self._task.problem.values["out"] is None:
+            values["out"] = None
+        if self._task.packed:
+            weights = Weights(**{name: values.get(name) for name in definition.layer_operands})
+            run = runner.build(definition.name, plan, definition.positions, weights)
+        else:
+            run = plan.runner
+        call = partial(run, *map(values.get, definition.positions))
+        by_user = not algorithm.builtin
+        if by_user:
+            self._set_inputs_apart()
+
+        def trial() -> Any:
+            self._users_algorithm = by_user
+            return call()
+
+        return trial
+
+    def reset(self) -> None:
+        if self._users_algorithm:
+            for name, values in self._inputs.items():
+                self._home.assign(self._arrays[name], values)
+        spec = self._task.result
+        self._home.assign(self._out, np.broadcast_to(poison(spec), spec.shape))
+
+    def fault(self, result: Any) -> str | None:
+        checker, out = self._checker, self._on_host(result)
+        self._views = self._views or {n: self._view(n, array) for n, array in self._inputs.items()}
+        with np.errstate(all="ignore"):
+            fault = checker.fault(self._view("out", out), self._views, self._scales)
+            if fault or (checker.samples and not self._users_algorithm):
+                return fault
+            return self._changed_input() or checker.difference(out, self._reference())
+
+    def digest(self, result: Any) -> object:
+        out = self._on_host(result).transpose(memory_order(self._task.result))
+        if out.dtype.char in "gG":  # Extended floats have padding bytes, which mean nothing.
+            out = out.astype(np.complex128)
+        return zlib.crc32(np.ascontiguousarray(out).reshape(-1).view(np.uint8).data)
+
+    def _on_host(self, result: Any) -> Array:
+        return self._home.to_host(values_of(result))
+
+    def _view(self, name: str, array: Array) -> Array:
+        """Return the operand's view of host values, which a device may have laid out anew."""
+        task = self._task
+        if task.backend.name != "cpu":
+            task = self._definition.describe(self._definition.name, task.problem, task.settings)
+            given = task.sources[name].given
+            if array.strides != given.strides:
+                array, values = allocate_exactly(given), array
+                array[...] = values
+        return operand_viewer(task, name)(array)  # type: ignore[no-any-return]
+
+    def _changed_input(self) -> str | None:
+        for name, values in self._inputs.items():
+            if not np.array_equal(self._home.to_host(self._arrays[name]), values):
+                return f"wrote to its input {name}"
+        return None
+
+    def _reference(self) -> Array:
+        if self._expected is None:
+            task = self._task
+            inputs = map(self._arrays.get, task.operands[:-1])
+            out = np.empty(task.result.shape, task.result.dtype)
+            call = devices.on_host(task, self._definition.host_reference)
+            on_host = self._home.name == "cpu"
+            self._expected = self._home.to_host(
+                call(*inputs, out if on_host else None, self._scales)
+            )
+        return self._expected
+
+    def _placed(self, spec: TensorSpec, values: Array) -> Any:
+        """Return the array that runs get."""
+        if self._home.name == "cpu":
+            return values
+        array = self._home.empty(spec)
+        self._home.assign(array, values)
+        return array
+
+    def _set_inputs_apart(self) -> None:
+        """Keep copies that a user's algorithm cannot reach, to check and restore its inputs by."""
+        for name, array in self._arrays.items():
+            if array is self._inputs[name]:
+                self._inputs[name] = copier(self._task.sources[name].given)(array)
+
+    def _generate(self, name: str, spec: TensorSpec) -> Array:
+        array = allocate_exactly(spec)
+        part = array[distinct(spec)].transpose(memory_order(spec))
+        values = self._checker.values(name, spec, min(part.size, _PERIOD), self._random)
+        part[...] = np.resize(values.astype(spec.dtype), part.shape)
+        return array

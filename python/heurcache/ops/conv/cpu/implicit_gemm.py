@@ -1,0 +1,16 @@
+"""Direct sums as a product of pixels by filters, with no unfolded copy of the input."""
+
+from ....opkit.types import FLOAT32
+from ._compiled import CompiledConv
+
+
+class ImplicitGemm(CompiledConv):
+    name = "implicit_gemm"
+    accumulators = (FLOAT32,)
+    batch_invariant = True
+
+
+class FirstLayer(ImplicitGemm):
+    """The form for an image of at most four channels."""
+
+    name = "first_layer"

@@ -1,0 +1,138 @@
+"""What a process remembers of each operator and problem, beside the cache of plans."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from .. import _core
+from ..model.algorithm import Candidate, Definition, Plan, Task
+from ..store import Record
+from ..store.record import identity_text
+from .rankings import RankingIndex, uses_store
+
+_MAX_INDEXES = 32
+
+
+class CacheEntry(_core.CacheEntry):
+    """A cached choice. Once `stale`, the next call plans again."""
+
+    __slots__ = ("__weakref__", "interval", "plan", "stale", "tunings")
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.stale = False
+        self.interval = 0
+        self.tunings = [tuning_of(node.task) for node in walk(plan)]
+        for tuning in self.tunings:
+            tuning.entries.add(self)
+
+    def review_after(self, calls: int) -> None:
+        """Let this many calls run without Python code; all of them, if it is negative."""
+        self.interval = self.countdown = calls
+        if self.stale:
+            self.countdown = 0
+
+
+class TuningState:
+    """One problem on one device, whatever the constraints. It lives as long as a plan uses it."""
+
+    # This process's own ranking, and why it has none.
+    record: Record | None = None
+    obstacle: str | None = None
+    hopeless = False
+
+    # Candidates that declined the values of a trial: (name, version) -> the reason.
+    declined: dict[tuple[str, str], str] | None = None
+    declines = 0
+
+    # For mode="auto": the seconds of one call, of all calls and of tuning, and a paused search.
+    typical = 0.0
+    used = 0.0
+    tuned = 0.0
+    paused: Any = None
+
+    def __init__(self) -> None:
+        self.entries: weakref.WeakSet[CacheEntry] = weakref.WeakSet()
+
+    def invalidate(self) -> None:
+        for entry in self.live_entries():
+            entry.stale, entry.countdown = True, 0
+
+    def live_entries(self) -> list[CacheEntry]:
+        while True:
+            try:
+                return list(self.entries)
+            except RuntimeError:  # Another thread added one meanwhile.
+                continue
+
+
+class OperatorState:
+    """One operator's cases, knowledge and totals."""
+
+    def __init__(self) -> None:
+        self.problems: weakref.WeakValueDictionary[Any, TuningState] = weakref.WeakValueDictionary()
+        self.rankings: dict[Any, RankingIndex] = {}
+        self.searches = 0  # Distinct problems measured, and all searches.
+        self.tunings = 0
+        self.used = 0.0
+        self.tuned = 0.0
+        self.churning = False
+        self.warned: set[object] = set()
+        self.failed: set[Candidate] = set()
+
+    def invalidate(self) -> None:
+        """Make every plan that involves this operator, as a sub-operator too, plan again."""
+        for reference in self.problems.valuerefs():
+            if tuning := reference():
+                tuning.paused = None
+                tuning.invalidate()
+
+    def clear(self) -> None:
+        self.invalidate()
+        self.problems, self.rankings = weakref.WeakValueDictionary(), {}
+        self.searches, self.used, self.tuned, self.churning = 0, 0.0, 0.0, False
+
+
+def state_of(definition: Definition) -> OperatorState:
+    state: OperatorState = vars(definition).get("state") or vars(definition).setdefault(
+        "state", OperatorState()
+    )
+    return state
+
+
+def tuning_of(task: Task) -> TuningState:
+    problems = state_of(task.problem.owner).problems
+    key = task.problem.text, identity_key(task)
+    return problems.get(key) or problems.setdefault(key, TuningState())
+
+
+def rankings_of(task: Task) -> RankingIndex:
+    known, key = state_of(task.problem.owner).rankings, identity_key(task)
+    if (rankings := known.get(key)) is None:
+        identity = identity_text(task.backend.identity(task.settings))
+        rankings = known.setdefault(
+            key, RankingIndex(task.problem.operator, identity, task.settings)
+        )
+        for oldest in list(known)[:-_MAX_INDEXES]:
+            known.pop(oldest, None)
+    return rankings
+
+
+def walk(plan: Plan) -> Iterator[Plan]:
+    """Yield each node of a tree of choices once, though several parents may share it."""
+    seen, waiting = {plan}, [plan]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        waiting += [child for child in dict.fromkeys(node.children) if child not in seen]
+        seen.update(node.children)
+
+
+def identity_key(task: Task) -> tuple[Any, ...]:
+    """Return all that decides a task's identity and sources, without working those out."""
+    settings = task.settings
+    store = settings.store if uses_store(settings) else "none"
+    frozen_plan = settings.mode == "frozen" and settings.plan is not None
+    return task.backend, settings.threads, settings.isa, store, settings.plan, frozen_plan
