@@ -1,4 +1,4 @@
-"""What each operator must return, worked out with none of heurcache's code."""
+"""What the operators' oracles share. They use none of heurcache's code."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ class Expected:
         bound = np.maximum(self.direct, allowed) + spacing(self.dtype) * np.abs(self.values)
         bound = bound + (6e-8 if self.dtype == np.float16 else 0)
         with np.errstate(invalid="ignore"):
-            wrong = finite & (np.abs(found - self.values) > bound)
+            wrong = finite & ~(np.abs(found - self.values) <= bound)
         assert not wrong.any(), (
             f"{wrong.sum()} of {wrong.size} are off, first at {np.argwhere(wrong)[0]}: "
             f"{found[wrong][0]}, expected {self.values[wrong][0]}"
@@ -50,26 +50,6 @@ def widen(array):
 
 def spacing(dtype):
     return 0 if is_integer(dtype) else 2.0**-7 if dtype.kind == "V" else np.finfo(dtype).eps
-
-
-def correlate(x, w, stride, padding, dilation, groups):
-    """One shifted copy of the padded NCHW input for each tap."""
-    x = np.pad(x, ((0, 0), (0, 0), *padding))
-    batch, (filters, depth, *kernel) = len(x), w.shape
-    size = [(x.shape[2 + i] - (kernel[i] - 1) * dilation[i] - 1) // stride[i] + 1 for i in (0, 1)]
-    x = x.reshape(batch, groups, depth, *x.shape[2:])
-    w = w.reshape(groups, filters // groups, depth, *kernel)
-    out = np.zeros((batch, groups, filters // groups, *size), np.result_type(x, w))
-    with np.errstate(invalid="ignore"):
-        for i, j in np.ndindex(*kernel):
-            shifted = x[..., i * dilation[0] :: stride[0], j * dilation[1] :: stride[1]]
-            out += np.einsum("ngchw,gfc->ngfhw", shifted[..., : size[0], : size[1]], w[..., i, j])
-    return out.reshape(batch, filters, *size)
-
-
-def multiply(a, b):
-    with np.errstate(invalid="ignore"):
-        return np.einsum("...mk,...kn->...mn", a, b)
 
 
 def activate(values, activation):

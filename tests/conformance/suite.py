@@ -1,6 +1,6 @@
 """The driver: forces each algorithm that accepts a problem, and counts how often each one ran."""
 
-import contextlib
+import importlib.util
 import itertools
 import os
 from collections import Counter
@@ -9,6 +9,7 @@ import numpy as np
 
 import heurcache as hc
 from heurcache import _cpu
+from heurcache.dispatch.registry import BUILT_INS, lookup
 from heurcache.model.settings import current
 
 from . import cases
@@ -16,14 +17,27 @@ from . import cases
 PROBLEMS = int(os.environ.get("HEURCACHE_TEST_PROBLEMS", "250"))
 SEED = int(os.environ.get("HEURCACHE_TEST_SEED", "0"))
 
-# An algorithm with a narrow domain gets more problems drawn for it, until it has solved this many.
+# A candidate must solve this many problems, and this many for each whose values it declines. More
+# problems are drawn for it until it has.
 FEWEST_RUNS = 4
+RUNS_PER_DECLINE = 2
 MOST_DRAWS = 3000
 
 
 def instruction_sets():
     """Return those that this machine runs."""
     return list(_cpu.instruction_sets())
+
+
+def generator_of(name):
+    """Return the function of the operator's name, from the file here that has its folder's name."""
+    folder = BUILT_INS[name]().__name__.removeprefix("heurcache.ops.").partition(".")[0]
+    function = name.removeprefix("heurcache.")
+    missing = f"{name} needs a function {function}(draw) in tests/conformance/{folder}.py"
+    assert importlib.util.find_spec(f".{folder}", __package__), missing
+    module = importlib.import_module(f".{folder}", __package__)
+    assert hasattr(module, function), missing
+    return getattr(module, function)
 
 
 def forced(operator, name, /, *args, **kwargs):
@@ -51,72 +65,82 @@ def check_operator(
     problems=PROBLEMS,
     exempt=(),
 ):
-    """Check the built-in algorithms of `"conv_bias"` or `"matmul"` that have one of `backends`.
+    """Check those algorithms of a built-in operator that have one of `backends`.
 
     `put` takes a NumPy array to the device under test, and `get` a result back. `dtypes` names some
     of `cases.TYPES`. `awkward` adds strided, unaligned and byte-swapped arrays (default: without
-    `put`). Every algorithm that is not `exempt` must get to run; the counts are returned.
+    `put`). Every algorithm that is not `exempt` must solve several, and decline few. The counts
+    of solved problems are returned.
     """
-    operator = getattr(hc, name)
+    operator, generate = lookup(name), generator_of(name)
     candidates = {
         candidate.name: candidate.algorithm.name
         for algorithm in itertools.chain(*hc.registry.kernels(name).values())
         if algorithm.builtin and algorithm.backend in backends
         for candidate in algorithm.candidates
     }
-    runs = Counter()
-    for number in range(max(problems, MOST_DRAWS)):
-        wanted = [
+    assert candidates, f"{name} has no algorithm for {backends}"
+    runs, declines = Counter(), Counter()
+
+    def unproven():
+        return [
             candidate
             for candidate, algorithm in candidates.items()
-            if number < problems or (runs[candidate] < FEWEST_RUNS and algorithm not in exempt)
+            if algorithm not in exempt
+            and runs[candidate] < max(FEWEST_RUNS, RUNS_PER_DECLINE * declines[candidate])
         ]
+
+    for number in range(max(problems, MOST_DRAWS)):
+        wanted = list(candidates) if number < problems else unproven()
         if not wanted:
             break
         draw = cases.Generator([SEED, number], dtypes, put is None if awkward is None else awkward)
-        case = getattr(cases, name)(draw)
+        case = generate(draw)
         settings = {
             "precision": draw.pick(["strict", "default", "fast"], [1, 5, 2]),
             "threads": draw.pick([1, 2, 3], [4, 1, 1]),
             "workspace_limit": draw.pick([None, 20_000, 200_000], [8, 1, 1]),
         }
-        packed = name == "conv_bias" and draw.chance(0.4)
         try:
             with hc.settings(mode="heuristic", **settings):
-                runs.update(_solve(operator, case, packed, wanted, put, get))
+                for candidate, solved in _solve(operator, case, wanted, put, get):
+                    (runs if solved else declines)[candidate] += 1
         except Exception as error:
-            error.add_note(f"seed {SEED}, problem {number}, {settings}, packed={packed}")
+            error.add_note(f"seed {SEED}, problem {number}, {settings}, layer={bool(case.layer)}")
             raise
-    idle = [c for c, algorithm in candidates.items() if not runs[c] and algorithm not in exempt]
-    assert not idle, f"no generated problem exercised {idle}"
+    faults = [f"{c} solved {runs[c]} problems and declined {declines[c]}" for c in unproven()]
+    assert not faults, "; ".join(faults)
     return runs
 
 
-def _solve(operator, case, packed, wanted, put, get):
-    """Yield the name of each wanted candidate that solved the case."""
+def _solve(operator, case, wanted, put, get):
+    """Yield each wanted candidate that accepts the case, and whether it solved it or declined."""
 
-    def arguments():
-        if isinstance(out := case.arguments["out"], np.ndarray | hc.Quantized):
+    def arguments(names):
+        if (out := case.arguments.get("out")) is not None:
             _values(out)[...] = 7
-        return {name: _moved(value, put) for name, value in case.arguments.items()}
+        return {name: _moved(case.arguments[name], put) for name in names}
 
-    given = arguments()
-    passed = ("x", "z", "out") if packed else tuple(given)
-    if packed:
-        operator = hc.Conv2d(**{name: given[name] for name in given if name not in passed})
-    for candidate in operator.algorithms(**{name: given[name] for name in passed}):
+    given = arguments(case.arguments)
+    if case.layer:
+        operator, given = case.layer(given)
+    accepted = operator.algorithms(**given)
+    assert accepted, "no algorithm accepts it"
+    for candidate in accepted:
         if candidate not in wanted:
             continue
-        given = arguments()
+        given = arguments(given)
         try:
-            with contextlib.suppress(hc.Decline):
-                result = forced(operator, candidate, **{name: given[name] for name in passed})
-                assert given["out"] is None or result is given["out"]
-                case.expected.check(get(_values(result)), current().precision)
-                yield candidate
+            result = forced(operator, candidate, **given)
+            assert given.get("out") is None or result is given["out"]
+            case.expected.check(get(_values(result)), current().precision)
+        except hc.Decline:
+            yield candidate, False
         except Exception as error:
-            error.add_note(f"{candidate} on {operator.explain(**{n: given[n] for n in passed})}")
+            error.add_note(f"{candidate} on {operator.explain(**given)}")
             raise
+        else:
+            yield candidate, True
 
 
 def _values(array):

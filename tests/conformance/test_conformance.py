@@ -2,11 +2,11 @@ import pytest
 
 import heurcache as hc
 from conformance.suite import check_operator, instruction_sets
+from heurcache.dispatch.registry import BUILT_INS
 
 
 @pytest.mark.parametrize("isa", instruction_sets())
-@pytest.mark.parametrize("operator", ["conv_bias", "matmul"])
+@pytest.mark.parametrize("operator", BUILT_INS)
 def test_every_algorithm_meets_the_contract(operator, isa):
     with hc.settings(isa=isa):
-        runs = check_operator(operator)
-    assert runs["reference"]
+        assert check_operator(operator)

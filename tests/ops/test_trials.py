@@ -3,6 +3,7 @@ import pytest
 
 import heurcache as hc
 from conformance import cases
+from conformance.suite import generator_of
 from heurcache.backends import for_device
 from heurcache.model.algorithm import Plan, Untunable
 from heurcache.model.settings import current
@@ -36,7 +37,7 @@ def fault_of(task, trials, spoil=None):
 @pytest.mark.parametrize("name", ["conv_bias", "matmul"])
 def test_right_results_pass_for_every_kind_of_problem(name):
     for number in range(150):
-        case = getattr(cases, name)(cases.Generator([1, number]))
+        case = generator_of(name)(cases.Generator([1, number]))
         assert fault_of(*trials_for(getattr(hc, name), **case.arguments)) is None, number
 
 

@@ -3,6 +3,7 @@ import os
 import time
 
 import heurcache as hc
+from heurcache.dispatch.registry import BUILT_INS
 
 from . import kills, memory, threads
 
@@ -12,9 +13,10 @@ def numerics(seed, short):
     os.environ["HEURCACHE_TEST_SEED"] = str(seed)
     from conformance import check_operator
 
-    runs = [check_operator(name, problems=problems) for name in ("conv_bias", "matmul")]
+    runs = [check_operator(name, problems=problems) for name in BUILT_INS]
     total = sum(sum(counts.values()) for counts in runs)
-    return f"{2 * problems} problems, {total} runs of {sum(map(len, runs))} candidates, all right"
+    candidates = sum(map(len, runs))
+    return f"{len(runs) * problems} problems, {total} runs of {candidates} candidates, all right"
 
 
 PARTS = {"kills": kills.run, "threads": threads.run, "memory": memory.run, "numerics": numerics}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import heurcache as hc
-from conformance import oracle
+from conformance import conv, oracle
 from cuda_support.gpu import channels_last, get, put, whole_numbers
 from cuda_support.instances import MATHS
 from heurcache.backends import for_device
@@ -22,7 +22,7 @@ def pinned(operator, math, tile):
 
 def correlate(x, w, stride=1, padding=0, groups=1):
     x, w = oracle.widen(x), oracle.widen(w)
-    return oracle.correlate(x, w, (stride,) * 2, ((padding,) * 2,) * 2, (1, 1), groups)
+    return conv.correlate(x, w, (stride,) * 2, ((padding,) * 2,) * 2, (1, 1), groups)
 
 
 @pytest.mark.parametrize(("math", "tile"), TILES)
