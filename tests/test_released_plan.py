@@ -5,8 +5,10 @@ put this machine's identity into a copy. `choices.json` has what the release the
 mode. test_released.py says how the files were made.
 """
 
+import itertools
 import json
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,9 @@ import pytest
 
 import heurcache as hc
 from fixtures.release_0_1 import program
+from heurcache.cli import main
+from heurcache.dispatch.functions import format_1, version
+from heurcache.dispatch.registry import operators
 from heurcache.store.machines import cpu_identity
 
 FOLDER = Path(program.__file__).parent
@@ -34,6 +39,34 @@ def plan(clean_slate, tmp_path):
     path.write_text(json.dumps(content))
     hc.configure(mode="frozen", plan=path, on_miss="error")
     return path
+
+
+@pytest.fixture
+def raised_versions(monkeypatch):
+    for name in ("conv2d", "conv_bias", "matmul"):
+        for algorithm in set(itertools.chain(*hc.registry.kernels(name).values())):
+            monkeypatch.setitem(vars(algorithm), "version", f"{algorithm.version}1")
+
+
+@pytest.fixture
+def other_hashes(monkeypatch):
+    monkeypatch.setattr(version, "version_of", lambda *given: f"v{format_1.version_of(*given)}")
+    monkeypatch.setattr(version, "basis_of", lambda *given: f"b{format_1.basis_of(*given)}")
+
+
+@pytest.fixture
+def import_program(monkeypatch):
+    """Returns a function that defines the program's operators anew, with one edit of its source."""
+    for name, operator in list(operators.items()):
+        monkeypatch.setitem(operators, name, operator)  # Puts the originals back afterwards.
+
+    def run(old="", new=""):
+        source, module = (FOLDER / "program.py").read_text(), types.ModuleType(program.__name__)
+        assert old in source
+        exec(source.replace(old, new), vars(module))
+        return module
+
+    return run
 
 
 def built_in_calls(kind):
@@ -69,3 +102,84 @@ def test_a_users_operators_are_served_as_planned():
 def test_a_problem_that_was_not_planned_is_still_an_error():
     with pytest.raises(hc.PlanError, match="is not in"):
         hc.matmul(program.wave(3, 5), program.wave(5, 3))
+
+
+@pytest.mark.parametrize("kind", ["numpy", "torch"])
+def test_built_ins_keep_their_places_when_their_versions_rise(raised_versions, kind):
+    assert_served_as_planned(kind, built_in_calls(kind))
+
+
+def test_the_plan_still_predicts_when_versions_rise(raised_versions):
+    with hc.settings(on_miss="predict"):
+        assert hc.matmul.explain(program.wave(25, 40), program.wave(40, 16)).origin == "predicted"
+
+
+@pytest.mark.parametrize("source", ["plan", "store"])
+def test_a_learning_mode_measures_a_built_in_again_when_its_version_rises(
+    raised_versions, plan, store, source
+):
+    if source == "store":
+        assert main(["import", str(plan), "--store", str(store)]) == 0
+        hc.configure(plan=None)
+    hc.configure(mode="tune", on_miss=None, budget=0.01)
+    operator, args, _ = built_in_calls("numpy")["matmul"]
+    operator(*args)
+    assert operator.explain(*args).origin == "measured"
+
+
+@same_python
+@pytest.mark.parametrize("mode", ["frozen", "auto"])
+def test_unchanged_functions_keep_their_places_when_hashed_otherwise(
+    other_hashes, import_program, mode
+):
+    calls = import_program().own_calls()
+    for operator, _, _ in calls.values():
+        assert operator._definition.basis != operator._definition.format_1_basis
+    hc.configure(mode=mode)
+    assert_served_as_planned("own", calls)
+
+
+@same_python
+def test_check_and_prune_find_nothing_stale_in_functions_that_are_hashed_otherwise(
+    other_hashes, import_program, plan, capsys
+):
+    import_program()
+    content = json.loads(plan.read_text())
+    (machine,) = content["machines"]
+    machine["problems"] = [p for p in machine["problems"] if p["operator"].endswith("row_sums")]
+    plan.write_text(json.dumps(content))
+    assert main(["check", str(plan)]) == 0
+    assert main(["prune", str(plan)]) == 0
+    assert "removed 0 of 1 problem, and stale results from 0" in capsys.readouterr().out
+
+
+@same_python
+def test_an_algorithm_added_after_a_call_is_predicted_from_the_plan(other_hashes, import_program):
+    own = import_program("@amplify.algorithm\n", "")
+    hc.configure(mode="auto", max_searches=0)
+    x = own.wave(301, dtype=np.float64)
+    assert own.amplify.explain(x).chosen == "reference"
+    own.amplify.algorithm(own.whole)
+    assert own.amplify.explain(x).chosen == "whole"
+
+
+@same_python
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("amplify", "return GAIN * rectify(x)", "return rectify(x) * GAIN"),
+        ("accumulate", "version=7", "version=8"),
+    ],
+)
+def test_an_algorithm_that_has_changed_is_stale(other_hashes, import_program, name, old, new):
+    operator, args, _ = import_program(old, new).own_calls()[name]
+    with pytest.warns(hc.HeurcacheWarning, match=f"{CHOICES['own'][name]}' of .* has changed"):
+        operator(*args)
+    assert operator.explain(*args).chosen == "reference"
+
+
+@same_python
+def test_an_operator_that_has_changed_is_not_in_the_plan(other_hashes, import_program):
+    operator, args, _ = import_program("[sum(row) for", "[max(row) for").own_calls()["row_sums"]
+    with pytest.warns(hc.HeurcacheWarning, match="has changed"), pytest.raises(hc.PlanError):
+        operator(*args)

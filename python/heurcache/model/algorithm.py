@@ -50,6 +50,10 @@ class Algorithm(ABC):
     name: str
     version: str = "1"
 
+    # For a user's algorithm, its version and its operator's basis as format 1 of plan files
+    # computes them. None for those that heurcache ships.
+    format_1_stamp: str | None = None
+
     # Its place in the dispatch table. None and "any" match everything.
     backend: str | None = None
     layout: str = "any"
@@ -190,6 +194,7 @@ class Definition(ABC):
 
     # Changes when the meaning of "right" does, which voids every stored check.
     basis: str = ""
+    format_1_basis: str = ""
 
     # Whether `trials` needs the arguments of a real call.
     needs_arguments: bool = False

@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
+from ..model.algorithm import Task
 from ..model.settings import Settings
 from ..store import Record, Source, Store, guarded_store
 from ..store.base import Verdicts, add_verdicts, verdicts_of
 from ..store.record import scale_of
 from ..tuning.predict import Model
+from .restamp import RestampedPlan
 
 _MAX_RECENT = 1024
 _MAX_MODELS = 256
@@ -23,15 +25,18 @@ _REFRESH = 30.0
 
 
 class RankingIndex:
-    def __init__(self, operator: str, identity: str, settings: Settings) -> None:
-        self.operator = operator
+    def __init__(self, task: Task, identity: str) -> None:
+        settings = task.settings
+        self.operator = task.problem.operator
         self.identity = identity
         self.store: Store | None = guarded_store(settings.store) if uses_store(settings) else None
         self._sources: list[Source] = [self.store] if self.store else []
         if settings.plan is not None:
             from ..store.plan import open_plan
 
-            self._sources.append(open_plan(settings.plan, identity))
+            plan, definition = open_plan(settings.plan, identity), task.problem.owner
+            cpu, frozen = task.backend.name == "cpu", settings.mode == "frozen"
+            self._sources.append(RestampedPlan(plan, definition, cpu=cpu, frozen=frozen))
         self._recent: dict[str, Record] = {}
         self._verdicts: Verdicts | None = None
         self._models: dict[tuple[str, int, int], Model | None] = {}
@@ -61,9 +66,13 @@ class RankingIndex:
         if self.store:
             self.store.put([news])
 
+    def refresh(self) -> None:
+        """Forget what was derived from the sources."""
+        self._verdicts, self._models, self._read_at = None, {}, time.monotonic()
+
     def verdicts(self) -> Verdicts:
         if time.monotonic() - self._read_at > _REFRESH:
-            self._verdicts, self._models, self._read_at = None, {}, time.monotonic()
+            self.refresh()
         verdicts = self._verdicts
         if verdicts is None:
             verdicts = {}

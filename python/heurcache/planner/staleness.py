@@ -17,8 +17,10 @@ def stale(definition: Definition, stored: Iterable[tuple[str, str]]) -> dict[tup
     """Return what has become of each stored name and version that is no longer a candidate's."""
     versions: dict[str, set[str]] = {}
     for algorithm in list(definition.kernels.keys):
+        stamp = stamp_of(definition, algorithm)
         for candidate in algorithm.candidates:
-            versions.setdefault(candidate.name, set()).add(stamp_of(definition, algorithm))
+            known = versions.setdefault(candidate.name, set())
+            known.update((stamp, algorithm.format_1_stamp or stamp))
     return {
         (name, version): "has changed" if name in versions else "no longer exists"
         for name, version in stored

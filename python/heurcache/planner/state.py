@@ -84,6 +84,8 @@ class OperatorState:
 
     def invalidate(self) -> None:
         """Make every plan that involves this operator, as a sub-operator too, plan again."""
+        for rankings in list(self.rankings.values()):
+            rankings.refresh()  # A new algorithm may be one that the plan file knows.
         for reference in self.problems.valuerefs():
             if tuning := reference():
                 tuning.paused = None
@@ -112,9 +114,7 @@ def rankings_of(task: Task) -> RankingIndex:
     known, key = state_of(task.problem.owner).rankings, identity_key(task)
     if (rankings := known.get(key)) is None:
         identity = identity_text(task.backend.identity(task.settings))
-        rankings = known.setdefault(
-            key, RankingIndex(task.problem.operator, identity, task.settings)
-        )
+        rankings = known.setdefault(key, RankingIndex(task, identity))
         for oldest in list(known)[:-_MAX_INDEXES]:
             known.pop(oldest, None)
     return rankings

@@ -15,8 +15,8 @@ from ...model.algorithm import Algorithm, Config, Definition, Plan
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument
 from ...model.problem import Problem, visible
 from ...planner.constraints import Refusal
+from . import format_1, version
 from .calling import Call, parameters_of
-from .version import version_of
 
 _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("name", "when", "workspace", "children", "space", "version")),
@@ -53,8 +53,10 @@ class FunctionAlgorithm(Algorithm):
         definition.load("cpu")
         taken = any(other.builtin for other in definition.kernels.named(self.name))
         self._require(not taken, "name", name, "one that is not built in")
-        version = options["version"]
-        self.version = version_of(function) if version is None else str(version)
+        given, basis = options["version"], definition.format_1_basis
+        self.version = version.version_of(function) if given is None else str(given)
+        former = format_1.version_of(function) if given is None else str(given)
+        self.format_1_stamp = f"{former}+{basis}" if basis else former
         self.priority = options["priority"] or 0
         number = isinstance(self.priority, int | float) and not math.isnan(self.priority)
         self._require(number, "priority", self.priority, "a number")

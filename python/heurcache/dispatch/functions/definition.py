@@ -19,11 +19,11 @@ from ...model.problem import Problem, to_json
 from ...model.settings import Settings
 from ...model.specs import Opaque, TensorSpec, dtype_name
 from ...tuning.verify import Tolerance
+from . import format_1, version
 from .algorithm import with_defaults
 from .calling import Call
 from .nesting import with_children
 from .trials import CopiedTrials
-from .version import captured, version_of
 
 _DEFAULTS: dict[str, Any] = dict.fromkeys(
     ("name", "mutates", "outputs", "key", "rtol", "atol", "check", "inputs")
@@ -74,8 +74,9 @@ class FunctionDefinition(Definition):
         self.tolerance = Tolerance(rtol, atol or 0.0, check)
         self.function = function
         self.generate = self._generator(options["inputs"])
-        meaning = function, captured(function), rtol, atol, check, self.mutates, self.written
-        self.basis = version_of(*meaning)[:6]
+        meaning = function, rtol, atol, check, self.mutates, self.written
+        self.basis = version.basis_of(*meaning)
+        self.format_1_basis = format_1.basis_of(*meaning)
 
     def analyse(self, problem: Problem, settings: Settings) -> Task:
         first = next(problem.tensors(), None)
