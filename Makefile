@@ -9,8 +9,8 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 SOURCES := CMakeLists.txt pyproject.toml $(shell find src python -type f \
 	-not -name '*.pyc' -not -name '*.so')
 
-.PHONY: demo test lint test-cuda test-native test-sanitized test-free-threaded stress bench \
-	wheel test-wheel clean
+.PHONY: demo test lint test-cuda test-native test-avx512 test-sanitized test-free-threaded \
+	stress bench wheel test-wheel clean
 
 demo: $(VENV)/built
 	$(BIN)/heurcache demo
@@ -32,6 +32,10 @@ test-cuda: $(VENV)/built $(VENV)/group-test
 
 test-native: $(VENV)/group-build
 	PATH="$(abspath $(BIN)):$$PATH" tests/native/run.sh neon wide asan tsan
+
+# ARGS=--force builds and tests the emulation even on a processor with AVX-512.
+test-avx512: $(VENV)/built $(VENV)/group-test
+	tests/builds/avx512.sh $(abspath $(BIN))/python $(ARGS)
 
 test-sanitized: $(VENV)/built $(VENV)/group-test
 	tests/builds/sanitized.sh $(abspath $(BIN))/python
