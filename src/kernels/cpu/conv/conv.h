@@ -1,8 +1,12 @@
 // Multi-channel convolution in float32.
 //
 // Most kernels here put channels in the lanes of a vector. They read and write channels-last
-// operands in place; any other layout passes through a small buffer, by staging.h on the way in and
-// epilogue.h on the way out. So every kernel takes any strides.
+// operands in place. Any other layout is staged: copied through a small buffer, by staging.h on the
+// way in and epilogue.h on the way out. So every kernel takes any strides.
+//
+// Terms: a filter is the weights of one output channel, and a tap is one position of its window. A
+// workspace has a `shared` part and then a `local` part for each slot of the thread pool; a field
+// that ends in _at is an offset into one of them.
 #pragma once
 
 #include "conv/problem.h"

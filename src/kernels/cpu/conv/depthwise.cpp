@@ -11,9 +11,9 @@ namespace heurcache::HC_ISA {
 namespace conv {
 namespace {
 
-// The window of a tile of neighbouring outputs in one row. It is a list of lines, along each of
-// which some taps slide. With a common width and stride a line is a row of the kernel, and each
-// input is loaded once for all its taps. Otherwise each tap has its own line.
+// What a few neighbouring outputs of one row read, as a list of lines of input pixels. For the
+// common widths and strides, a line is a row of the window, and each input is loaded once for all
+// the taps that use it. Otherwise each tap has a line of its own.
 struct Tile {
   const float* const* inputs;  // For each line, a pointer to each pixel.
   Index offset;                // Added to those pointers.
@@ -90,7 +90,8 @@ void convolve(const Tile& tile) {
   }
 }
 
-struct Form {
+// One compiled version of the inner loop.
+struct Variant {
   Index columns, taps, stride;
   bool grouped;
   void (*convolve)(const Tile&);
@@ -99,22 +100,22 @@ struct Form {
 };
 
 template <int kTaps, int kStride, bool kGrouped>
-constexpr Form form() {
+constexpr Variant variant() {
   // With seven taps, their weights, the sums and one input fill 15 of 16 registers.
   constexpr int kColumns = 7;
   return {kColumns, kTaps, kStride, kGrouped, convolve<kColumns, kTaps, kStride, kGrouped>};
 }
 
-constexpr Form kSliding[] = {form<3, 1, false>(), form<3, 2, false>(), form<5, 1, false>(),
-                             form<5, 2, false>(), form<7, 1, false>(), form<7, 2, false>(),
-                             form<3, 1, true>(),  form<3, 2, true>()};
-constexpr Form kTapByTap[] = {form<1, 1, false>(), form<1, 1, true>()};
+constexpr Variant kSliding[] = {
+    variant<3, 1, false>(), variant<3, 2, false>(), variant<5, 1, false>(), variant<5, 2, false>(),
+    variant<7, 1, false>(), variant<7, 2, false>(), variant<3, 1, true>(),  variant<3, 2, true>()};
+constexpr Variant kTapByTap[] = {variant<1, 1, false>(), variant<1, 1, true>()};
 
 struct Depthwise {
   Conv conv;
-  const Form* form;
+  const Variant* variant;
   Index lines, padded_filters;
-  bool staged, direct;
+  bool staged, writes_in_place;
   // An item of work is one image's band of rows, by a block of columns, by a chunk of channels.
   Index bands, block_columns, column_blocks, chunk_channels, chunks;
   Index zeros_at, weights_at, shared_floats;
@@ -135,8 +136,8 @@ struct Source {
 void point_at_window(const Depthwise& g, const Source& source, Index top, Index left,
                      const float** pointers) {
   const Conv& c = g.conv;
-  const bool sliding = g.form->taps > 1;
-  const Index span = g.form->span(), step = sliding ? 1 : c.columns.stride;
+  const bool sliding = g.variant->taps > 1;
+  const Index span = g.variant->span(), step = sliding ? 1 : c.columns.stride;
   for (Index i = 0, row = top; i < c.rows.taps; ++i, row += c.rows.dilation) {
     const std::uint64_t width = row >= 0 && row < source.height ? source.width : 0;
     for (Index j = 0; j < (sliding ? 1 : c.columns.taps); ++j) {
@@ -150,9 +151,9 @@ void point_at_window(const Depthwise& g, const Source& source, Index top, Index 
 }
 
 void compute_patch(const Depthwise& g, const Operands& operands, const Patch& patch,
-                   const float* weights, const float* zeros, float* own) {
+                   const float* weights, const float* zeros, float* local) {
   const Conv& c = g.conv;
-  const Index width = round_up(patch.filters, kLanes), tile_columns = g.form->columns;
+  const Index width = round_up(patch.filters, kLanes), tile_columns = g.variant->columns;
   Source source{operands.x + c.x.at(patch.image, patch.filter, 0, 0),
                 patch.row * c.rows.stride - c.rows.pad,
                 patch.column * c.columns.stride - c.columns.pad,
@@ -169,12 +170,12 @@ void compute_patch(const Depthwise& g, const Operands& operands, const Patch& pa
                         c.rows.span(patch.rows),
                         source.left,
                         c.columns.span(round_up(patch.columns, tile_columns))};
-    float* staged = own + g.input_at;
+    float* staged = local + g.input_at;
     source = {staged, 0, 0, window.rows, window.columns, window.columns * width, width, zeros};
     stage(c, operands.x, window, staged, width, source.row_stride);
   }
-  const float** pointers = reinterpret_cast<const float**>(own + g.pointers_at);
-  float* sums = own + g.sums_at;
+  const float** pointers = reinterpret_cast<const float**>(local + g.pointers_at);
+  float* sums = local + g.sums_at;
   Tile tile{pointers,
             0,
             g.lines,
@@ -183,11 +184,11 @@ void compute_patch(const Depthwise& g, const Operands& operands, const Patch& pa
             g.padded_filters,
             width / kLanes,
             {},
-            g.direct && c.has_bias,
-            g.direct ? c.out.column : width,
+            g.writes_in_place && c.has_bias,
+            g.writes_in_place ? c.out.column : width,
             c.z.column,
             0};
-  // The pointers serve again, with an offset, for every tile that reads no padding.
+  // Tiles that read no padding reuse the same pointers, with an offset.
   bool reusable = false;
   Index pointed_at = 0;
   for (Index y = 0; y < patch.rows; ++y) {
@@ -203,17 +204,17 @@ void compute_patch(const Depthwise& g, const Operands& operands, const Patch& pa
       reusable = inside;
       tile.offset = at - pointed_at;
       tile.columns = int(min(tile_columns, patch.columns - x));
-      if (g.direct) {
+      if (g.writes_in_place) {
         tile.sink = Sink::to_output(c, operands, patch.filter);
         tile.sink.out += c.out.at(patch.image, 0, patch.row + y, patch.column + x);
         if (c.has_z) tile.sink.z += c.z.at(patch.image, 0, patch.row + y, patch.column + x);
       } else {
         tile.sink = Sink::to_buffer(sums + (y * patch.columns + x) * width);
       }
-      g.form->convolve(tile);
+      g.variant->convolve(tile);
     }
   }
-  if (!g.direct) finish(c, operands, patch, sums, width, patch.columns * width);
+  if (!g.writes_in_place) finish(c, operands, patch, sums, width, patch.columns * width);
 }
 
 void pack_weights(const Depthwise& g, const float* w, float* target) {
@@ -266,9 +267,9 @@ int pack(const void* state, void* const* pointers) {
   return kDone;
 }
 
-const Form* choose_form(const Conv& c) {
+const Variant* choose_variant(const Conv& c) {
   const bool grouped = c.group_channels() > 1;
-  for (const Form& f : kSliding) {
+  for (const Variant& f : kSliding) {
     if (f.taps == c.columns.taps && f.stride == c.columns.stride && f.grouped == grouped &&
         c.columns.dilation == 1) {
       return &f;
@@ -282,14 +283,14 @@ void choose_blocks(Depthwise& g) {
   // Planes are transposed a few at a time; channels-last pixels are best read whole.
   g.chunk_channels = min<Index>(c.x.channel == 1 ? 1024 : 4 * kLanes, g.padded_filters);
   g.chunks = ceil_div(c.filters, g.chunk_channels);
-  g.column_blocks = ceil_div(c.columns.out, 32 * g.form->columns);
-  g.block_columns = round_up(ceil_div(c.columns.out, g.column_blocks), g.form->columns);
+  g.column_blocks = ceil_div(c.columns.out, 32 * g.variant->columns);
+  g.block_columns = round_up(ceil_div(c.columns.out, g.column_blocks), g.variant->columns);
   g.column_blocks = ceil_div(c.columns.out, g.block_columns);
   const Index row_bytes = c.columns.span(g.block_columns) * g.chunk_channels * kFloatBytes;
   const Index fitting = kCacheBytes / 2 / row_bytes / c.rows.stride;
   // A staged band repeats its neighbours' edge rows, so it should not be too thin.
   const Index rows = max(fitting, g.staged ? 2 * c.rows.span(1) : 1);
-  g.bands = g.staged || !g.direct ? ceil_div(c.rows.out, rows) : 1;
+  g.bands = g.staged || !g.writes_in_place ? ceil_div(c.rows.out, rows) : 1;
   if (c.threads > 1) {
     const Index others = c.batch * g.column_blocks * g.chunks;
     g.bands = min(max(g.bands, ceil_div(2 * c.threads, others)), c.rows.out);
@@ -300,19 +301,19 @@ void lay_out_workspace(Depthwise& g, Index packed_floats) {
   const Conv& c = g.conv;
   const Index rows = ceil_div(c.rows.out, g.bands);
   const Index window = c.rows.span(rows) * c.columns.span(g.block_columns);
-  Arena<float> shared, own;
+  Arena<float> shared, local;
   g.zeros_at = shared.take(g.chunk_channels);
   g.weights_at = shared.take(c.packed ? 0 : packed_floats);
-  g.pointers_at = own.take(g.lines * g.form->span() * Index{sizeof(void*)} / kFloatBytes);
-  g.input_at = own.take(g.staged ? window * g.chunk_channels + kLanes : 0);
-  g.sums_at = own.take(g.direct ? 0 : rows * g.block_columns * g.chunk_channels);
+  g.pointers_at = local.take(g.lines * g.variant->span() * Index{sizeof(void*)} / kFloatBytes);
+  g.input_at = local.take(g.staged ? window * g.chunk_channels + kLanes : 0);
+  g.sums_at = local.take(g.writes_in_place ? 0 : rows * g.block_columns * g.chunk_channels);
   g.shared_floats = shared.size;
-  g.slot_floats = own.size;
+  g.slot_floats = local.size;
 }
 
 double count_cycles(const Depthwise& g) {
   const Conv& c = g.conv;
-  const Form& f = *g.form;
+  const Variant& f = *g.variant;
   const double tiles = double(c.batch * c.rows.out * ceil_div(c.columns.out, f.columns));
   const double vectors = double(g.padded_filters / kLanes);
   const double line = max(0.7 * double(f.columns * f.taps), 1.3 * double(f.span()));
@@ -322,7 +323,7 @@ double count_cycles(const Depthwise& g) {
     const double rows = double(g.bands * c.rows.span(ceil_div(c.rows.out, g.bands)));
     cycles += double(c.batch * c.columns.in) * rows * staging_cycles(c, c.channels);
   }
-  if (!g.direct) cycles += double(c.pixels()) * vectors * finishing_cycles(c);
+  if (!g.writes_in_place) cycles += double(c.pixels()) * vectors * finishing_cycles(c);
   return cycles + (c.packed ? 0 : double(c.taps() * c.group_channels()) * vectors * kGatherCycles);
 }
 
@@ -338,11 +339,11 @@ const char* plan_lanes(const ConvProblem& problem, const Options& options, Nativ
   if (grouped && (members == 1 || kLanes % members || c.filters != c.channels)) {
     return "needs groups with as many inputs as outputs, 2 or more, that divide a vector";
   }
-  g.form = choose_form(c);
-  g.lines = c.taps() / g.form->taps;
+  g.variant = choose_variant(c);
+  g.lines = c.taps() / g.variant->taps;
   g.padded_filters = round_up(c.filters, kLanes);
   g.staged = c.x.channel != 1 || c.channels % kLanes;
-  g.direct = sinks_directly(c) && c.filters % kLanes == 0;
+  g.writes_in_place = can_write_in_place(c) && c.filters % kLanes == 0;
   const Index packed_floats = c.taps() * members * g.padded_filters;
   c.threads = useful_threads(double(c.pixels()) * double(packed_floats) / kLanes, c.threads,
                              kMultipliesPerThread);

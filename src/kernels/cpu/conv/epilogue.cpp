@@ -83,7 +83,7 @@ void finish_by_filter(const Conv& conv, const Operands& operands, const Patch& p
 
 }  // namespace
 
-bool sinks_directly(const Conv& conv) {
+bool can_write_in_place(const Conv& conv) {
   const Strides& bias = conv.bias;
   const bool bias_per_channel = bias.channel == 1 && (bias.image == 0 || conv.batch == 1) &&
                                 (bias.row == 0 || conv.rows.out == 1) &&

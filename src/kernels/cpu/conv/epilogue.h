@@ -8,10 +8,11 @@
 
 namespace heurcache::HC_ISA::conv {
 
-// The most channels that one Sink serves.
+// The most channels that one Sink can cover.
 constexpr int kSinkChannels = 64;
 alignas(64) inline constexpr float kNoBias[kSinkChannels] = {};
 
+// Where a kernel stores its sums, and what it adds to them and clamps them to on the way.
 struct Sink {
   float* out;
   const float* bias;
@@ -39,8 +40,8 @@ HC_INLINE Floats at_least(Floats value, Floats floor) {
 #endif
 }
 
-// Whether Sink::to_output can serve this problem.
-bool sinks_directly(const Conv& conv);
+// Whether a kernel can store results straight into `out`, through Sink::to_output.
+bool can_write_in_place(const Conv& conv);
 
 // A rectangle of the output.
 struct Patch {

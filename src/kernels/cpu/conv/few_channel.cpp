@@ -132,12 +132,13 @@ void stage_phase(const Planar& g, const float* x, Index top, Index left, Index r
              c.x.channel, channels, planes + begin, g.plane_stride);
     clear(planes + end, g.pitch - end, channels, g.plane_stride);
   }
-  // What a tile reads past the end is dropped, but stale values could be slow subnormals.
+  // A tile reads past the end and discards those sums. Stale values there could be subnormals,
+  // which are slow.
   clear(planes, kOverrun, channels, g.plane_stride);
 }
 
 void compute_item(const Planar& g, const Operands& operands, const Term* terms, Index item,
-                  float* own) {
+                  float* local) {
   const Conv& c = g.conv;
   const Index group = item % c.groups;
   const Share columns(c.columns.out, g.column_blocks, (item /= c.groups) % g.column_blocks);
@@ -147,15 +148,15 @@ void compute_item(const Planar& g, const Operands& operands, const Term* terms, 
     stage_phase(g, operands.x + c.x.at(image, group * c.group_channels(), 0, 0),
                 band.begin * c.rows.stride - c.rows.pad + phase / g.column_phases,
                 columns.begin * c.columns.stride - c.columns.pad + phase % g.column_phases,
-                band.size + margin(c.rows), own + phase * c.group_channels() * g.plane_stride);
+                band.size + margin(c.rows), local + phase * c.group_channels() * g.plane_stride);
   }
-  float* sums = own + g.sums_at;
+  float* sums = local + g.sums_at;
   const Index length = (band.size - 1) * g.pitch + columns.size;
   const Index tiles = ceil_div(c.group_filters(), kTileFilters);
   for (Index tile = 0; tile < tiles; ++tile) {
     const Share filters(c.group_filters(), tiles, tile);
     const Index filter = group * c.group_filters() + filters.begin;
-    kConvolve[filters.size - 1](g, terms, own, operands.w + filter * c.w.image, length, sums);
+    kConvolve[filters.size - 1](g, terms, local, operands.w + filter * c.w.image, length, sums);
     const Patch patch{image,     filter,        filters.size, band.begin,
                       band.size, columns.begin, columns.size};
     finish_planes(c, operands, patch, sums, g.sums_stride, g.pitch);
@@ -170,10 +171,10 @@ int run(const void* state, void* const* pointers) {
   list_terms(g, workspace.at<Term>());
   const Index parts = min<Index>(g.items(), 16 * g.conv.threads);
   parallel_for(g.conv.threads, parts, [&](Index part, int slot) {
-    float* own = workspace.at<float>() + g.shared_floats + slot * g.slot_floats;
+    float* local = workspace.at<float>() + g.shared_floats + slot * g.slot_floats;
     const Share items(g.items(), parts, part);
     for (Index item = items.begin; item < items.begin + items.size; ++item) {
-      compute_item(g, operands, workspace.at<Term>(), item, own);
+      compute_item(g, operands, workspace.at<Term>(), item, local);
     }
   });
   return kDone;
@@ -233,10 +234,10 @@ const char* plan_conv_few_channel(const ConvProblem& problem, const Options& opt
   c.threads = useful_threads(double(c.pixels()) * double(c.filters * g.depth) / kLanes, c.threads,
                              kMultipliesPerThread);
   choose_blocks(g);
-  Arena<float> own;
-  own.take(g.planes() * g.plane_stride);
-  g.sums_at = own.take(kTileFilters * g.sums_stride);
-  g.slot_floats = own.size;
+  Arena<float> local;
+  local.take(g.planes() * g.plane_stride);
+  g.sums_at = local.take(kTileFilters * g.sums_stride);
+  g.slot_floats = local.size;
   g.shared_floats = round_up(g.depth * Index{sizeof(Term)} / kFloatBytes, kLineFloats);
   kernel.run = run;
   kernel.workspace = g.workspace();

@@ -26,7 +26,7 @@ struct Gemm {
   // A block is some lines (rows of the output, counted through the batch) by some columns. An item
   // of work is a block by a part of the panels.
   Index line_blocks, column_blocks, panel_parts;
-  bool staged, direct, packs_first, pixels_outermost;
+  bool staged, writes_in_place, packs_first, pixels_outermost;
   // With a large dilation most rows of a block's window are never read. Each row of the kernel then
   // gets its own staged band.
   Index bands;
@@ -70,7 +70,7 @@ void multiply(const Product& product, const Pixel* pixels, Index tiles, Prefetch
     HC_UNROLL
     for (int row = 0; row < kRows; ++row) {
       inputs[row] = pixels[row].input + product.channel;
-      // The end of this pixel's results, whose line arrives while the sums are made.
+      // Prefetch where this pixel's results go, while its sums are computed.
       __builtin_prefetch(product.sink.out + pixels[row].*product.target + kVectors * kLanes - 1, 1);
     }
     RegisterTile<kRows, kVectors> tile;
@@ -158,11 +158,11 @@ void list_runs(const Gemm& g, Index* offsets) {
 // One item of work.
 class Block {
  public:
-  Block(const Gemm& g, const Operands& operands, float* shared, float* own, Index block)
+  Block(const Gemm& g, const Operands& operands, float* shared, float* local, Index block)
       : g_(g),
         operands_(operands),
         shared_(shared),
-        own_(own),
+        local_(local),
         lines_(g.conv.batch * g.conv.rows.out, g.line_blocks, block / g.column_blocks),
         columns_(g.conv.columns.out, g.column_blocks, block % g.column_blocks),
         count_(lines_.size * columns_.size) {
@@ -193,7 +193,7 @@ class Block {
   void locate_pixels() {
     const Conv& c = g_.conv;
     Pixel* pixel = pixels_;
-    float* staged = own_ + g_.input_at;
+    float* staged = local_ + g_.input_at;
     for_each_image([&](Index image, Index row, Index rows) {
       Window window{image,
                     0,
@@ -228,8 +228,8 @@ class Block {
   const float* weights_of(Index panel) const {
     if (g_.conv.packed) return operands_.w + panel * g_.panel_floats();
     if (g_.packs_first) return shared_ + g_.weights_at + panel * g_.panel_floats();
-    pack_panel(g_, operands_.w, panel, own_ + g_.panel_at);
-    return own_ + g_.panel_at;
+    pack_panel(g_, operands_.w, panel, local_ + g_.panel_at);
+    return local_ + g_.panel_at;
   }
 
   void compute_panel(Index panel, const Pixel* pixels, Index count) const {
@@ -237,11 +237,11 @@ class Block {
     const Conv& c = g_.conv;
     const Index filter = g_.first_filter(panel), filters = g_.filters_in(panel);
     const bool half = filters <= kPanel / 2, listed = g_.run_length == 1;
-    const bool buffered = !g_.direct || filters != (half ? kPanel / 2 : kPanel);
+    const bool buffered = !g_.writes_in_place || filters != (half ? kPanel / 2 : kPanel);
     const Multiply* by_rows = listed
                                   ? (half ? kByRows<kHalf, true> : kByRows<kPanelVectors, true>)
                                   : (half ? kByRows<kHalf, false> : kByRows<kPanelVectors, false>);
-    float* sums = own_ + g_.sums_at;
+    float* sums = local_ + g_.sums_at;
     const Product product{reinterpret_cast<const Index*>(shared_ + g_.offsets_at),
                           g_.runs,
                           g_.run_length,
@@ -265,7 +265,7 @@ class Block {
 
   const Gemm& g_;
   const Operands& operands_;
-  float *shared_, *own_;
+  float *shared_, *local_;
   Share lines_, columns_;
   Index count_;
   Pixel pixels_[kMaxBlockPixels];
@@ -280,8 +280,8 @@ int run(const void* state, void* const* pointers) {
   list_runs(g, reinterpret_cast<Index*>(shared + g.offsets_at));
   if (g.packs_first) pack_all(g, operands.w, shared + g.weights_at);
   parallel_for(g.conv.threads, g.items(), [&](Index item, int slot) {
-    float* own = shared + g.shared_floats + slot * g.slot_floats;
-    const Block block(g, operands, shared, own, item / g.panel_parts);
+    float* local = shared + g.shared_floats + slot * g.slot_floats;
+    const Block block(g, operands, shared, local, item / g.panel_parts);
     block.compute(Share(g.panels, g.panel_parts, item % g.panel_parts));
   });
   return kDone;
@@ -293,8 +293,8 @@ int pack(const void* state, void* const* pointers) {
   return kDone;
 }
 
-// A block's input should stay in cache while the panels pass over it, but a block needs enough
-// pixels to repay reading the weights.
+// A block's input should stay in cache while each panel is multiplied by it. But every block reads
+// all the weights, so it must not be too small.
 void choose_blocks(Gemm& g) {
   const Conv& c = g.conv;
   const Index lines = c.batch * c.rows.out;
@@ -332,14 +332,14 @@ void lay_out_workspace(Gemm& g) {
       g.bands > 1 ? band_rows * g.row_stride + kLanes : c.rows.dilation * g.row_stride;
   const Index rows = g.bands > 1 ? g.bands * band_rows : window_rows;
   g.staged_pixels = g.staged ? rows * c.columns.span(columns) : 0;
-  Arena<float> shared, own;
+  Arena<float> shared, local;
   g.offsets_at = shared.take(g.depth * Index{sizeof(Index)} / kFloatBytes);
   g.weights_at = shared.take(g.packs_first ? g.panels * g.panel_floats() : 0);
-  g.input_at = own.take(g.staged_pixels * g.pixel_stride + g.bands * kLanes);
-  g.sums_at = own.take(lines * columns * kPanel);
-  g.panel_at = own.take(c.packed || g.packs_first ? 0 : g.panel_floats());
+  g.input_at = local.take(g.staged_pixels * g.pixel_stride + g.bands * kLanes);
+  g.sums_at = local.take(lines * columns * kPanel);
+  g.panel_at = local.take(c.packed || g.packs_first ? 0 : g.panel_floats());
   g.shared_floats = shared.size;
-  g.slot_floats = own.size;
+  g.slot_floats = local.size;
 }
 
 double count_cycles(const Gemm& g) {
@@ -355,7 +355,7 @@ double count_cycles(const Gemm& g) {
   cycles = max(cycles, streaming_cycles(weight_vectors * kVectorBytes));
   cycles +=
       double(g.line_blocks * g.column_blocks * g.staged_pixels) * staging_cycles(c, c.channels);
-  const Index buffered = g.direct ? last % (kPanel / 2) != 0 : g.group_panels;
+  const Index buffered = g.writes_in_place ? last % (kPanel / 2) != 0 : g.group_panels;
   cycles += pixels * double(c.groups * buffered) * kPanelVectors * finishing_cycles(c);
   return cycles + (c.packed ? 0 : weight_vectors * kGatherCycles);
 }
@@ -372,13 +372,13 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Native
   g.group_panels = ceil_div(c.group_filters(), kPanel);
   g.panels = g.group_panels * c.groups;
   g.staged = c.x.channel != 1 || c.rows.reads_padding() || c.columns.reads_padding();
-  g.direct = sinks_directly(c);
+  g.writes_in_place = can_write_in_place(c);
   c.threads = useful_threads(double(c.pixels()) * double(g.panels * g.depth), c.threads,
                              kMultipliesPerThread);
   choose_blocks(g);
   g.packs_first = !c.packed && g.line_blocks * g.column_blocks > 1;
   kernel.packed_bytes = g.panels * g.panel_floats() * kFloatBytes;
-  g.pixels_outermost = g.direct && c.group_filters() % (kPanel / 2) == 0 &&
+  g.pixels_outermost = g.writes_in_place && c.group_filters() % (kPanel / 2) == 0 &&
                        kernel.packed_bytes <= kCacheBytes && (c.packed || g.packs_first);
   lay_out_workspace(g);
   const bool taps_adjoin = g.pixel_stride * c.columns.dilation == c.group_channels();

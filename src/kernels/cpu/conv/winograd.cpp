@@ -106,7 +106,7 @@ void select_lattice(Conv& c, Operands& operands, Axis& axis, Index Strides::* al
   c.out.*along *= step;
 }
 
-// Consecutive tiles of one group, dealt out to register tiles (stacks) of nearly equal height.
+// Consecutive tiles of one group, divided into stacks of nearly equal height.
 class Block {
  public:
   Block(const Winograd& g, const Operands& operands, Index group, Share tiles, const float* zeros,
@@ -121,21 +121,21 @@ class Block {
         zeros_(zeros),
         inputs_(inputs) {}
 
-  void transform_inputs(Index first, Index count, float* own) const {
+  void transform_inputs(Index first, Index count, float* local) const {
     for_each_strip(first, count, [&](const Strip& strip) {
-      g_.staged ? transform_staged(strip, own + g_.strip_at) : transform_in_place(strip);
+      g_.staged ? transform_staged(strip, local + g_.strip_at) : transform_in_place(strip);
     });
   }
 
   // Returns whether the results can be trusted. A NaN or an infinity in the input, the weights or
   // any step between reaches some result. The sum of squares shows it, and also overflows long
   // before a direct sum could.
-  bool compute_panel(Index panel, const float* weights, float* own) const {
-    float* products = own + g_.products_at;
+  bool compute_panel(Index panel, const float* weights, float* local) const {
+    float* products = local + g_.products_at;
     multiply_all(weights, products);
     Floats squares{};
     for_each_strip(0, tiles_.size, [&](const Strip& strip) {
-      squares += write_strip(strip, panel, products, own + g_.sums_at);
+      squares += write_strip(strip, panel, products, local + g_.sums_at);
     });
     return sum_lanes(squares) < __builtin_inff();
   }
@@ -233,7 +233,7 @@ class Block {
 
   void multiply_all(const float* weights, float* products) const {
     const Index step = g_.position_floats();
-    // A lone stack takes each weight once, so it only has to stay ahead of the memory's latency.
+    // A single stack reads each weight once, so a short prefetch distance is enough.
     const Index distance = stacks_ == 1 ? 1024 : step;
     const Index shorter_inputs = taller_ * g_.stack_stride;
     const Index shorter_products = first_of(taller_) * g_.product_stride;
@@ -257,11 +257,11 @@ class Block {
     const Index rows = min(s.tile_rows(), c.rows.out - strip.row), width = s.tile_columns();
     const Index columns = min(strip.count * width, c.columns.out - strip.column);
     if (rows <= 0 || columns <= 0) return Floats{};  // Past the edge of a smaller lattice.
-    const bool direct = g_.direct && filters % kLanes == 0;
+    const bool in_place = g_.writes_in_place && filters % kLanes == 0;
     TileSink t{
         Sink::to_buffer(sums),         columns * kPanel, kPanel, c.z.row, c.z.column, int(rows), 0,
         int(ceil_div(filters, kLanes))};
-    if (direct) {
+    if (in_place) {
       t.sink = Sink::to_output(c, strip.operands, filter);
       t.sink.out += c.out.at(strip.image, 0, strip.row, strip.column);
       if (t.sink.z) t.sink.z += c.z.at(strip.image, 0, strip.row, strip.column);
@@ -275,7 +275,7 @@ class Block {
       t.sink.out += width * t.out_column;
       if (t.sink.z) t.sink.z += width * t.z_column;
     }
-    if (!direct) {
+    if (!in_place) {
       const Patch patch{strip.image, filter, filters, strip.row, rows, strip.column, columns};
       finish(c, strip.operands, patch, sums, kPanel, columns * kPanel);
     }
@@ -300,7 +300,7 @@ class Call {
     fill_zero(shared_ + g_.zeros_at, g_.staged ? 0 : g_.conv.group_channels());
     if (g_.packs_first) {
       parallel_for(g_.conv.threads, g_.all_panels(), [&](Index panel, int slot) {
-        pack_panel(g_, operands_.w, panel, own(slot) + g_.raw_at,
+        pack_panel(g_, operands_.w, panel, local(slot) + g_.raw_at,
                    shared_ + g_.weights_at + panel * g_.panel_floats());
       });
     }
@@ -309,7 +309,7 @@ class Call {
   }
 
  private:
-  float* own(int slot) const { return shared_ + g_.shared_floats + slot * g_.slot_floats; }
+  float* local(int slot) const { return shared_ + g_.shared_floats + slot * g_.slot_floats; }
 
   void split_blocks() {
     parallel_for(g_.conv.threads, g_.conv.groups * g_.blocks, [&](Index index, int slot) {
@@ -317,8 +317,8 @@ class Call {
       const Share tiles(g_.tiles, g_.blocks, index % g_.blocks);
       const Index group = index / g_.blocks;
       const Block block(g_, operands_, group, tiles, shared_ + g_.zeros_at,
-                        own(slot) + g_.inputs_at);
-      block.transform_inputs(0, tiles.size, own(slot));
+                        local(slot) + g_.inputs_at);
+      block.transform_inputs(0, tiles.size, local(slot));
       for (Index panel = 0; panel < g_.panels; ++panel)
         compute(block, group * g_.panels + panel, slot);
     });
@@ -333,7 +333,7 @@ class Call {
       const Share some(stacks, parts, part);
       const Index first = Share(g_.tiles, stacks, some.begin).begin;
       const Index end = Share(g_.tiles, stacks, some.begin + some.size).begin;
-      block.transform_inputs(first, end - first, own(slot));
+      block.transform_inputs(first, end - first, local(slot));
     });
     parallel_for(g_.conv.threads, g_.panels,
                  [&](Index panel, int slot) { compute(block, panel, slot); });
@@ -342,12 +342,12 @@ class Call {
   const float* weights_of(Index panel, int slot) const {
     if (g_.conv.packed) return operands_.w + panel * g_.panel_floats();
     if (g_.packs_first) return shared_ + g_.weights_at + panel * g_.panel_floats();
-    pack_panel(g_, operands_.w, panel, own(slot) + g_.raw_at, own(slot) + g_.panel_at);
-    return own(slot) + g_.panel_at;
+    pack_panel(g_, operands_.w, panel, local(slot) + g_.raw_at, local(slot) + g_.panel_at);
+    return local(slot) + g_.panel_at;
   }
 
   void compute(const Block& block, Index panel, int slot) {
-    if (!block.compute_panel(panel, weights_of(panel, slot), own(slot))) {
+    if (!block.compute_panel(panel, weights_of(panel, slot), local(slot))) {
       __atomic_store_n(&declined_, true, __ATOMIC_RELAXED);
     }
   }

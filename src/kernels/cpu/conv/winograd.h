@@ -2,8 +2,11 @@
 // position, and transform back.
 //
 // A stride is removed first. The input's phases (its rows and columns modulo the stride) count as
-// further channels, which leaves a convolution of stride 1 with fewer taps. So is a dilation: the
-// outputs with one remainder modulo the dilation form a lattice, which counts as a further image.
+// further channels, which leaves a convolution of stride 1 with fewer taps. A dilation is removed
+// too: the outputs with one remainder modulo the dilation form a lattice, which counts as a further
+// image.
+//
+// A stack is the Winograd tiles that are multiplied together, as the rows of one register tile.
 #pragma once
 
 #include "conv/winograd_schemes.h"
@@ -23,7 +26,7 @@ struct Winograd {
   // panels.
   Index blocks;
   bool shares_input;
-  bool staged, direct, packs_first;
+  bool staged, writes_in_place, packs_first;
   // Floats between the transformed inputs of neighbouring register tiles, and of positions.
   Index stack_stride, position_stride;
   Index product_stride;  // Floats between the products of neighbouring tiles.

@@ -11,9 +11,10 @@ namespace {
 constexpr Index kMaxBlockTiles = 96;
 constexpr Index kMaxDilation = 1024;  // Strides are multiplied by it, and must not overflow.
 
-// Where channels are alike, the rounding errors of a long sum all point one way, and the output
+// Where channels are alike, the rounding errors of a long sum all have one sign, and the output
 // transform amplifies them: F(6x6) then loses 7e-7 of the result's bound for each term, and F(4x4)
-// 1.4e-7. Summing in short chains keeps the total well under the 1e-4 that is allowed.
+// 1.4e-7. Summing in short chains, which are then added, keeps the total well under the 1e-4 that
+// is allowed.
 Index chain_length(const Scheme& s) { return s.row_points == kMaxPoints ? 32 : 128; }
 constexpr Index kMaxChains = 64;
 
@@ -54,17 +55,17 @@ void lay_out_workspace(Winograd& g) {
   g.product_stride = s.positions() * kPanel + kLineFloats;
   const Index strip_floats =
       s.row_points * c.rows.stride * g.strip_columns(strip_tiles) * c.group_channels();
-  Arena<float> shared, own;
+  Arena<float> shared, local;
   g.zeros_at = shared.take(c.group_channels());
   g.weights_at = shared.take(g.packs_first ? g.all_panels() * g.panel_floats() : 0);
-  g.inputs_at = (g.shares_input ? shared : own).take(s.positions() * g.position_stride);
-  g.strip_at = own.take(g.staged ? strip_floats + kLanes : 0);
-  g.products_at = own.take(tiles * g.product_stride);
-  g.sums_at = own.take(strip_tiles * s.tile_rows() * s.tile_columns() * kPanel);
-  g.raw_at = own.take(c.packed ? 0 : g.raw_floats());
-  g.panel_at = own.take(c.packed || g.packs_first ? 0 : g.panel_floats());
+  g.inputs_at = (g.shares_input ? shared : local).take(s.positions() * g.position_stride);
+  g.strip_at = local.take(g.staged ? strip_floats + kLanes : 0);
+  g.products_at = local.take(tiles * g.product_stride);
+  g.sums_at = local.take(strip_tiles * s.tile_rows() * s.tile_columns() * kPanel);
+  g.raw_at = local.take(c.packed ? 0 : g.raw_floats());
+  g.panel_at = local.take(c.packed || g.packs_first ? 0 : g.panel_floats());
   g.shared_floats = shared.size;
-  g.slot_floats = own.size;
+  g.slot_floats = local.size;
 }
 
 // For one group.
@@ -88,9 +89,9 @@ double count_cycles(const Winograd& g) {
               staging_cycles(c, c.group_channels());
   }
   const double buffered =
-      g.direct ? (c.group_filters() % kLanes ? kPanelVectors : 0) : panel_vectors;
+      g.writes_in_place ? (c.group_filters() % kLanes ? kPanelVectors : 0) : panel_vectors;
   cycles += double(c.pixels()) * buffered * finishing_cycles(c);
-  // Tiles touch a large image in an order that the processor cannot foresee.
+  // The hardware prefetcher cannot follow the order in which tiles read a large image.
   const double touched = double(c.pixels()) * double(c.filters + c.channels) * kFloatBytes;
   if (touched > 4e6) cycles += touched / double(c.groups) / 8;
   if (c.packed) return cycles;
@@ -119,7 +120,7 @@ const char* plan_scheme(Winograd& g, const Options& options, NativeKernel& kerne
   g.run_vectors = ceil_div(g.run_length, kLanes);
   g.stack_stride = g.runs * g.run_vectors * kInputStep;
   g.staged = c.x.channel != 1 || c.group_channels() % kLanes;
-  g.direct = sinks_directly(c);
+  g.writes_in_place = can_write_in_place(c);
   c.threads =
       useful_threads(double(g.tiles * s.positions()) * double(g.all_panels()) * double(g.depth + 8),
                      c.threads, kMultipliesPerThread);

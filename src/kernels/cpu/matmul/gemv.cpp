@@ -95,13 +95,14 @@ void by_columns(const View& view, Index rows, Index depth, const void* vector, v
 struct State {
   Products products;  // With n = 1.
   Multiply multiply;
-  Finish finish;
+  IntegerEpilogue epilogue;
   int threads;
   Index rows, blocks, depth;
   Index y_at, slot_bytes;
 };
 
-// The matrix keeps its zero points while it is multiplied; this takes them out of the results.
+// The matrix is multiplied with its zero points included. This subtracts their share of each
+// result, and then runs the epilogue.
 void finish_integers(const State& s, const Quant& quant, std::uint32_t sum_of_x, Index top,
                      Index rows, std::int32_t* y) {
   if (!quant.table) return;
@@ -110,7 +111,7 @@ void finish_integers(const State& s, const Quant& quant, std::uint32_t sum_of_x,
     const std::uint32_t zero = weights ? quant.weight_zero(top + i) : quant.input_zero();
     y[i] = std::int32_t(std::uint32_t(y[i]) - zero * sum_of_x);
   }
-  finish_sums(y, s.rows, 1, rows, s.finish, quant, top);
+  finish_sums(y, s.rows, 1, rows, s.epilogue, quant, top);
 }
 
 template <class Sum>
@@ -166,7 +167,7 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
   } else if (p.n != 1) {
     return "neither operand is a vector";
   } else if (is_8_bit(problem.out.dtype)) {
-    return "it requantises only a vector times a matrix";
+    return "requantises only a vector times a matrix";
   }
   const View& a = p.layout.a;
   const bool rows = a.column == 1 && (a.row != 1 || p.k >= p.m);
@@ -174,7 +175,7 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
 
   State& s = kernel.emplace<State>();
   s.products = p;
-  s.finish = finish_for(problem.out.dtype, options);
+  s.epilogue = integer_epilogue(problem.out.dtype, options);
   if (a.dtype == DType::kFloat32) choose<float>(rows, s, kernel);
   if (a.dtype == DType::kFloat64) choose<double>(rows, s, kernel);
   if (a.dtype == DType::kFloat16) choose<Half>(rows, s, kernel);
@@ -191,8 +192,8 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
                       (rows ? 5 : 1);
   // Beyond the second-level cache, it waits for memory.
   const double bytes = double(p.count) * double(p.m * p.k) * double(size_of(a.dtype));
-  // The results are cleared first, and copied out afterwards.
-  // Columns that are not among a whole eight each take a pass over them too.
+  // The results are cleared first and copied out afterwards. Columns are added eight at a time, and
+  // each one left over takes another pass over the results.
   const double results = (3 + (rows ? 0 : 1.5 * double(p.k % 8))) * double(p.m / lanes);
   const double cycles = max((line * double(lines) + results + 150) * double(p.count),
                             bytes > 512 << 10 ? bytes / 18 : 0);

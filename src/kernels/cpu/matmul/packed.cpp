@@ -1,7 +1,7 @@
 // The general product. A block of `b` is packed into panels that stay in the second-level cache,
-// and rows of `a` pass over it a few at a time. Threads share out products first, then blocks of
-// one. Narrow types are widened as they are packed, so they run at the speed of the type of their
-// sums.
+// and is multiplied by a few rows of `a` at a time. Threads divide the batch first, and then the
+// blocks of one product. Narrow types are widened as they are packed, so they run at the speed of
+// the type of their sums.
 #include "matmul/products.h"
 #include "micro/multiply_rows.h"
 #include "runtime/thread_pool.h"
@@ -24,7 +24,7 @@ constexpr Index kMaxKeptRows = 384;
 
 struct State {
   Products products;
-  Finish finish;
+  IntegerEpilogue epilogue;
   int threads;
   Index rows, columns, depth;  // Of a block, in elements.
   Index row_blocks, column_blocks;
@@ -74,7 +74,7 @@ struct Worker {
       for (Index k = 0; k < count; k += 2) {
         const Word* first = wide + k * kWidth + v;
         const Ints second = k + 1 < count ? load(first + kWidth) - zeros : Ints{};
-        store(target + k / 2 * kWidth + v, pair_up(load(first) - zeros, second));
+        store(target + k / 2 * kWidth + v, pack_pairs(load(first) - zeros, second));
       }
     }
   }
@@ -84,7 +84,7 @@ struct Worker {
       const Index pitch = 2 * s.strip_pitch;
       read_block(a, rows, depth, wide, pitch);
       for (Index i = 0; i < rows; ++i) {
-        shorten(wide + i * pitch, depth, quant.input_zero(), strip + i * s.strip_pitch);
+        store_int16(wide + i * pitch, depth, quant.input_zero(), strip + i * s.strip_pitch);
       }
     } else {
       read_block(a, rows, depth, strip, s.strip_pitch);
@@ -96,12 +96,12 @@ struct Worker {
     if (!s.a_in_place) convert_a(a, rows, depth);
     const Word* left = s.a_in_place ? static_cast<const Word*>(a.data) : strip;
     const Index left_pitch = s.a_in_place ? a.row : s.strip_pitch;
-    const Walk walk{ceil_div(depth, kPerWord<Word>)};
+    const Runs runs{ceil_div(depth, kPerWord<Word>)};
     for (Index i = 0, count; i < rows; i += count) {
       count = next_tile_rows(rows - i);
       const Word* starts[kTileRows];
       for (Index r = 0; r < count; ++r) starts[r] = left + (i + r) * left_pitch;
-      multiply_rows(starts, count, walk, panels, columns, target + i * pitch, pitch, add);
+      multiply_rows(starts, count, runs, panels, columns, target + i * pitch, pitch, add);
     }
   }
 
@@ -126,7 +126,7 @@ struct Worker {
         multiply_strip(a, count, depth, columns, target, s.columns, k > 0);
         if (k + depth < p.k) continue;
         if constexpr (kInteger)
-          finish_sums(target, s.columns, count, columns, s.finish, quant, left);
+          finish_sums(target, s.columns, count, columns, s.epilogue, quant, left);
         write_block(target, s.columns, count, columns, out);
       }
     }
@@ -182,7 +182,7 @@ const char* plan_packed(const Products& p, const Options& options, NativeKernel&
   const Matrices& m = p.layout;
   State& s = kernel.emplace<State>();
   s.products = p;
-  s.finish = finish_for(m.out.dtype, options);
+  s.epilogue = integer_epilogue(m.out.dtype, options);
   s.a_in_place =
       m.a.dtype == sum_type(m.a.dtype) && m.a.column == 1 && (m.a.row * kWord % 4096 || p.n < 128);
   s.out_in_place = m.out.dtype == sum_type(m.out.dtype) && m.out.column == 1;
@@ -204,7 +204,7 @@ const char* plan_packed(const Products& p, const Options& options, NativeKernel&
   // An odd number of cache lines, so that the rows of a tile fall into different sets.
   s.strip_pitch = (ceil_div(words * kWord, 64) | 1) * 64 / kWord;
   const Index wide_words = max(kStripRows * 2 * s.strip_pitch, s.depth * kWidth);
-  // A steady plan asks for what any number of rows would need.
+  // With the option "steady", the workspace is what any number of rows would need.
   const bool steady = options.get("steady", 0);
   const Index columns = steady ? most_columns : s.columns;
   const Index kept = !keeps_sums ? kStripRows : steady ? round_up(kMaxKeptRows, kTileRows) : s.rows;
@@ -215,7 +215,7 @@ const char* plan_packed(const Products& p, const Options& options, NativeKernel&
   s.sums_at = arena.take(s.out_in_place ? 0 : kept * columns * kWord);
   s.slot_bytes = arena.size;
 
-  // Operands that outgrow the caches are not always there in time.
+  // Operands that do not fit in the caches cause some stalls.
   const bool large = double(p.m + p.n) * double(p.k) * kWord > 2 << 20;
   double cycles = arithmetic * (large ? 1.1 : 1) + (packing + 250) * double(s.row_blocks);
   if (words * s.columns * kWord > 256 << 10) cycles += 0.1 * arithmetic;

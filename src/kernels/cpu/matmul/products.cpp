@@ -5,7 +5,7 @@
 namespace heurcache::HC_ISA {
 namespace {
 
-// The stride of an axis of one element means nothing, so it gets the one that kernels like best.
+// An axis of one element can have any stride, so it gets 1, which selects the fast paths.
 View matrix_of(const Tensor& tensor) {
   const int row = tensor.ndim - 2, column = tensor.ndim - 1;
   return {nullptr, tensor.dtype, tensor.shape[row] == 1 ? 1 : tensor.strides[row],
@@ -53,7 +53,7 @@ const char* check_types(const MatmulProblem& problem) {
   const bool floats = sum == DType::kFloat32 || sum == DType::kFloat64;
   const bool known = floats || (is_8_bit(a) && is_8_bit(b));
   if (known && sum_type(a) == sum && sum_type(b) == sum) return nullptr;
-  return "it needs 8-bit integers, or float64, or floats of at most 32 bits, throughout";
+  return "needs 8-bit integers, or float64, or floats of at most 32 bits, throughout";
 }
 
 }  // namespace heurcache::HC_ISA

@@ -1,5 +1,6 @@
-// Products that are too small to repay packing. The loop over the batch is inside the kernel, and
-// there are no edge cases: a last block of rows or columns moves back to overlap the one before.
+// Products so small that packing would cost more than it saves. The loop over the batch is inside
+// the kernel, and there are no partial blocks: a last block of rows or columns moves back to
+// overlap the one before.
 #include "matmul/products.h"
 #include "runtime/thread_pool.h"
 #include "runtime/workspace.h"
@@ -199,9 +200,9 @@ const char* plan_matmul_tiny(const MatmulProblem& problem, const Options& option
   const DType dtype = problem.out.dtype;
   if ((dtype != DType::kFloat32 && dtype != DType::kFloat64) || problem.a.dtype != dtype ||
       problem.b.dtype != dtype) {
-    return "it needs float32 or float64 throughout";
+    return "needs float32 or float64 throughout";
   }
-  // Threads share out products, so folding them into one would leave nothing to share.
+  // Threads divide the batch, so with several it is not folded into one product.
   Products p = simplify(problem, options.threads == 1);
   const Matrices& given = p.layout;
   if (given.out.column != 1 || (p.n == 1 && given.a.row == 1 && given.out.row == 1)) {

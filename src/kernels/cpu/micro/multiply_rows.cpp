@@ -4,10 +4,10 @@ namespace heurcache::HC_ISA {
 namespace {
 
 template <class Word>
-using Tile = void (*)(const Word* const*, const Walk&, const Word*, Word*, Index, bool);
+using Tile = void (*)(const Word* const*, const Runs&, const Word*, Word*, Index, bool);
 
 template <class Word, int kRows, int kVectors>
-void multiply_tile(const Word* const* starts, const Walk& walk, const Word* panel, Word* target,
+void multiply_tile(const Word* const* starts, const Runs& runs, const Word* panel, Word* target,
                    Index pitch, bool add) {
   constexpr int kStep = kLanesOf<Word>;
   const Word* rows[kRows];
@@ -19,14 +19,14 @@ void multiply_tile(const Word* const* starts, const Walk& walk, const Word* pane
   RegisterTile<kRows, kVectors, Word> tile;
   Index outer = 0, inner = 0;
   do {
-    Index at = outer * walk.outer_step + inner * walk.inner_step;
-    const Index end = at + walk.length;
+    Index at = outer * runs.outer_step + inner * runs.inner_step;
+    const Index end = at + runs.length;
     do {
       tile.add(panel, [&](int r) HC_LAMBDA { return rows[r][at]; });
       panel += kPanelOf<Word>;
     } while (++at != end);
-    if (++inner == walk.inner) inner = 0, ++outer;
-  } while (outer != walk.outer);
+    if (++inner == runs.inner) inner = 0, ++outer;
+  } while (outer != runs.outer);
   HC_UNROLL
   for (int r = 0; r < kRows; ++r, target += pitch) {
     HC_UNROLL
@@ -46,20 +46,20 @@ constexpr Tile<Word> kTiles[kTileRows] = {
 }  // namespace
 
 template <class Word>
-void multiply_rows(const Word* const* rows, Index row_count, const Walk& walk, const Word* panels,
+void multiply_rows(const Word* const* rows, Index row_count, const Runs& runs, const Word* panels,
                    Index columns, Word* sums, Index pitch, bool add) {
   constexpr int kWidth = kPanelOf<Word>;
   const Tile<Word> whole = kTiles<Word, kPanelVectors>[row_count - 1];
   const Tile<Word> half = kTiles<Word, kPanelVectors / 2>[row_count - 1];
-  const Index panel_words = walk.outer * walk.inner * walk.length * kWidth;
+  const Index panel_words = runs.outer * runs.inner * runs.length * kWidth;
   for (; columns >= kWidth; columns -= kWidth, sums += kWidth, panels += panel_words) {
-    whole(rows, walk, panels, sums, pitch, add);
+    whole(rows, runs, panels, sums, pitch, add);
   }
   if (columns == kWidth / 2) {
-    half(rows, walk, panels, sums, pitch, add);
+    half(rows, runs, panels, sums, pitch, add);
   } else if (columns) {
     Word edge[kTileRows * kWidth];
-    (columns > kWidth / 2 ? whole : half)(rows, walk, panels, edge, kWidth, false);
+    (columns > kWidth / 2 ? whole : half)(rows, runs, panels, edge, kWidth, false);
     // Partial loads and stores exist only for floats, so words are counted as floats.
     using Sums = Vector<Arithmetic<Word>>;
     for (Index j = 0; j < columns; j += kLanesOf<Word>) {
@@ -74,11 +74,11 @@ void multiply_rows(const Word* const* rows, Index row_count, const Walk& walk, c
   }
 }
 
-template void multiply_rows(const float* const*, Index, const Walk&, const float*, Index, float*,
+template void multiply_rows(const float* const*, Index, const Runs&, const float*, Index, float*,
                             Index, bool);
-template void multiply_rows(const double* const*, Index, const Walk&, const double*, Index, double*,
+template void multiply_rows(const double* const*, Index, const Runs&, const double*, Index, double*,
                             Index, bool);
-template void multiply_rows(const std::int32_t* const*, Index, const Walk&, const std::int32_t*,
+template void multiply_rows(const std::int32_t* const*, Index, const Runs&, const std::int32_t*,
                             Index, std::int32_t*, Index, bool);
 
 }  // namespace heurcache::HC_ISA

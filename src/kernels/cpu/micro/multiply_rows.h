@@ -11,8 +11,9 @@ HC_INLINE Index next_tile_rows(Index left) {
   return left == 7 || left == 8 ? 4 : min<Index>(kTileRows, left);
 }
 
-// The words of a row that one sum visits: a grid of runs, each of `length` neighbours.
-struct Walk {
+// Which words of a row one sum reads: `outer` by `inner` runs, each of `length` adjacent words. A
+// matrix's row is one run, and a convolution's window has several.
+struct Runs {
   Index length;
   Index outer = 1, outer_step = 0;
   Index inner = 1, inner_step = 0;
@@ -21,7 +22,7 @@ struct Walk {
 // Multiplies up to kTileRows rows by consecutive panels, and stores the sums or adds them to
 // `sums`. It touches exactly `columns` in each row of `sums`.
 template <class Word>
-void multiply_rows(const Word* const* rows, Index row_count, const Walk& walk, const Word* panels,
+void multiply_rows(const Word* const* rows, Index row_count, const Runs& runs, const Word* panels,
                    Index columns, Word* sums, Index pitch, bool add);
 
 // Cycles for all the tiles of a product whose sums have `words` steps.

@@ -29,13 +29,13 @@ HC_INLINE Ints multiply_pairs(Ints a, Ints b) {
   const int16x8_t x = int16x8_t(a), y = int16x8_t(b);
   return vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 #else
-  return (Ints(Wrapping(a) << 16) >> 16) * (Ints(Wrapping(b) << 16) >> 16) + (a >> 16) * (b >> 16);
+  return (Ints(UInts(a) << 16) >> 16) * (Ints(UInts(b) << 16) >> 16) + (a >> 16) * (b >> 16);
 #endif
 }
 
 HC_INLINE void accumulate(Floats& sum, Floats a, Floats b) { sum = multiply_add(a, b, sum); }
 HC_INLINE void accumulate(Vector<double>& sum, Vector<double> a, Vector<double> b) { sum += a * b; }
-HC_INLINE void accumulate(Wrapping& sum, Ints a, Ints b) { sum += Wrapping(multiply_pairs(a, b)); }
+HC_INLINE void accumulate(UInts& sum, Ints a, Ints b) { sum += UInts(multiply_pairs(a, b)); }
 
 template <int kRows, int kVectors, class Word = float>
 struct RegisterTile {

@@ -15,8 +15,8 @@
 namespace heurcache {
 namespace {
 
-// Long enough to bridge the gap between two layers of a network, and too short to disturb whatever
-// the process does next.
+// How long an idle thread spins before it sleeps: longer than the gap between two layers of a
+// network, and too short to slow whatever the process does next.
 constexpr std::chrono::microseconds kSpinTime{100};
 
 struct Job {

@@ -3,9 +3,10 @@
 namespace heurcache::HC_ISA {
 namespace {
 
-// A last step that would run past the end starts earlier instead, and repeats a few elements.
+// Calls body(i) for every kStep-th i below `count`, which is at least kStep. A last step that would
+// run past the end starts earlier instead, and repeats a few elements.
 template <int kStep, class Body>
-HC_INLINE void cover(Index count, const Body& body) {
+HC_INLINE void for_steps(Index count, const Body& body) {
   for (Index i = 0; i < count; i += kStep) body(min(i, count - kStep));
 }
 
@@ -16,11 +17,11 @@ void read(const View& view, Index rows, Index columns, Sum* target, Index pitch)
   const Index row = view.row, column = view.column;
   if (column == 1 && columns >= kStep) {
     for (Index i = 0; i < rows; ++i, source += row, target += pitch) {
-      cover<kStep>(columns, [&](Index j) HC_LAMBDA { store(target + j, widen(source + j)); });
+      for_steps<kStep>(columns, [&](Index j) HC_LAMBDA { store(target + j, widen(source + j)); });
     }
   } else if (row == 1 && rows >= kStep && columns >= kStep) {
-    cover<kStep>(columns, [&](Index j) HC_LAMBDA {
-      cover<kStep>(rows, [&](Index i) HC_LAMBDA {
+    for_steps<kStep>(columns, [&](Index j) HC_LAMBDA {
+      for_steps<kStep>(rows, [&](Index i) HC_LAMBDA {
         Vector<Sum> square[kStep];
         HC_UNROLL
         for (int n = 0; n < kStep; ++n) square[n] = widen(source + (j + n) * column + i);
@@ -52,11 +53,11 @@ void write(const Sum* source, Index pitch, Index rows, Index columns, const View
   const Index row = view.row, column = view.column;
   if (column == 1 && columns >= kStep) {
     for (Index i = 0; i < rows; ++i, source += pitch, target += row) {
-      cover<kStep>(columns, [&](Index j) HC_LAMBDA { narrow(target + j, load(source + j)); });
+      for_steps<kStep>(columns, [&](Index j) HC_LAMBDA { narrow(target + j, load(source + j)); });
     }
   } else if (row == 1 && rows >= kStep && columns >= kStep) {
-    cover<kStep>(columns, [&](Index j) HC_LAMBDA {
-      cover<kStep>(rows, [&](Index i) HC_LAMBDA {
+    for_steps<kStep>(columns, [&](Index j) HC_LAMBDA {
+      for_steps<kStep>(rows, [&](Index i) HC_LAMBDA {
         Vector<Sum> square[kStep];
         HC_UNROLL
         for (int n = 0; n < kStep; ++n) square[n] = load(source + (i + n) * pitch + j);

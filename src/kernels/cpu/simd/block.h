@@ -1,5 +1,5 @@
-// Moves blocks between operands of any type and strides, and row-major buffers of sums. With these
-// at its edges, a kernel's arithmetic needs one version for each type of sum, and no more.
+// Copies blocks between operands of any supported type and strides, and row-major buffers of sums.
+// A kernel that reads and writes through these needs only one version for each type of sum.
 #pragma once
 
 #include "simd/convert.h"

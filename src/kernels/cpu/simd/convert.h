@@ -13,7 +13,7 @@ struct BFloat {
   std::uint16_t bits;
 };
 
-using Wrapping = Vector<std::uint32_t>;
+using UInts = Vector<std::uint32_t>;  // Their arithmetic wraps.
 
 template <class T>
 constexpr int kLanesOf = kVectorBytes / sizeof(T);
@@ -26,6 +26,7 @@ using SumOf = std::conditional_t<std::is_integral_v<T>, std::int32_t,
 template <class T>
 using Arithmetic = std::conditional_t<std::is_integral_v<T>, std::uint32_t, SumOf<T>>;
 
+// Loads kLanes 8-bit or 16-bit integers as int32.
 template <class T>
 HC_INLINE Ints extend(const T* source) {
   Vector<T, kLanes> narrow;
@@ -84,13 +85,11 @@ HC_INLINE void narrow(T* target, Vector<SumOf<T>> value) {
   }
 }
 
-HC_INLINE Floats widen(const BFloat* source) {
-  return Floats(Wrapping(extend(&source->bits)) << 16);
-}
+HC_INLINE Floats widen(const BFloat* source) { return Floats(UInts(extend(&source->bits)) << 16); }
 
 HC_INLINE void narrow(BFloat* target, Floats value) {
-  const Wrapping bits = Wrapping(value);
-  const Wrapping nearest = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  const UInts bits = UInts(value);
+  const UInts nearest = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   // Rounding could carry a NaN's payload into its sign, or leave none.
   truncate(&target->bits, Ints(value == value ? nearest : bits >> 16 | 0x40));
 }
@@ -110,7 +109,7 @@ HC_INLINE Floats widen(const Half* source) {
   const Ints bits = extend(&source->bits), magnitude = bits & 0x7fff;
   Ints wide = magnitude < 0x7c00 ? (magnitude << 13) + kHalfRebias : magnitude << 13 | 0x7f800000;
   wide = magnitude < 0x400 ? Ints(__builtin_convertvector(magnitude, Floats) * 0x1p-24f) : wide;
-  return Floats(Wrapping(wide) | Wrapping(bits ^ magnitude) << 16);
+  return Floats(UInts(wide) | UInts(bits ^ magnitude) << 16);
 #endif
 }
 

@@ -22,19 +22,19 @@ HC_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); 
 
 }  // namespace
 
-Finish finish_for(DType out, const Options& options) {
+IntegerEpilogue integer_epilogue(DType out, const Options& options) {
   const bool is_signed = out == DType::kInt8;
   const Index lowest = is_signed ? -128 : 0, highest = lowest + 255;
   const Index cap = max(lowest, min(highest, options.get("highest", highest)));
   return {false, is_8_bit(out), false, std::int32_t(lowest), std::int32_t(cap)};
 }
 
-void finish_sums(std::int32_t* sums, Index pitch, Index rows, Index columns, const Finish& finish,
-                 const Quant& quant, Index first_channel, const std::int32_t* bias,
-                 const std::int32_t* z) {
-  const bool requantise = finish.requantise && quant.table;
-  const bool scaled_z = z && requantise && finish.narrow_z;
-  if (!requantise && !bias && !z && !finish.relu) return;
+void finish_sums(std::int32_t* sums, Index pitch, Index rows, Index columns,
+                 const IntegerEpilogue& epilogue, const Quant& quant, Index first_channel,
+                 const std::int32_t* bias, const std::int32_t* z) {
+  const bool requantise = epilogue.requantise && quant.table;
+  const bool scaled_z = z && requantise && epilogue.narrow_z;
+  if (!requantise && !bias && !z && !epilogue.relu) return;
   for (Index j = 0; j < columns; j += kLanes) {
     const Index end = j + rows * pitch;
     const Ints addend = bias ? load(bias + j) : Ints{};
@@ -45,7 +45,7 @@ void finish_sums(std::int32_t* sums, Index pitch, Index rows, Index columns, con
       }
     }
     if (!requantise) {
-      const Ints floor = splat<std::int32_t>(finish.relu ? 0 : INT32_MIN);
+      const Ints floor = splat<std::int32_t>(epilogue.relu ? 0 : INT32_MIN);
       for (Index i = j; i < end; i += pitch) store(sums + i, total(i) > floor ? total(i) : floor);
       continue;
     }
@@ -53,8 +53,8 @@ void finish_sums(std::int32_t* sums, Index pitch, Index rows, Index columns, con
     // keeps the product from fusing with the addition that rounds it.
     constexpr float kRounder = 0x1.8p23f;
     const std::int32_t zero = quant.table[2];
-    const Floats low = splat(finish.relu ? 0.0f : float(finish.lowest - zero));
-    const Floats high = splat(float(finish.highest - zero));
+    const Floats low = splat(epilogue.relu ? 0.0f : float(epilogue.lowest - zero));
+    const Floats high = splat(float(epilogue.highest - zero));
     const Floats multipliers = quant.multipliers(first_channel + j);
     const Ints offset = zero - Ints(splat(kRounder));
     const auto put = [&](Index i, Floats value) HC_LAMBDA {

@@ -8,9 +8,13 @@
 
 namespace heurcache::HC_ISA {
 
-// The last operand of an 8-bit kernel; null stands for plain integers. In 32-bit words: the zero
-// points of the first operand, of `z` and of the result, and one unused; then, for each output
-// channel, the second operand's zero point; the sums' float32 multiplier; and that of `z`.
+// The quantisation table, which an 8-bit kernel receives after `out`. Null means plain integers.
+// Its 32-bit words are:
+//
+// - the zero points of the first operand, of `z` and of the result, and one unused word;
+// - the second operand's zero point for each output channel;
+// - the float32 multiplier of the sums for each output channel;
+// - the float32 multiplier of `z` for each output channel.
 struct Quant {
   const std::int32_t* table;
   Index channels;
@@ -37,38 +41,39 @@ struct Quant {
 HC_INLINE bool is_8_bit(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUInt8; }
 
 // The words of two vectors of values, `first` at the lower address.
-HC_INLINE Ints pair_up(Ints first, Ints second) {
+HC_INLINE Ints pack_pairs(Ints first, Ints second) {
 #if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
-  return Ints(Wrapping(first) << 16 | (Wrapping(second) & 0xffff));
+  return Ints(UInts(first) << 16 | (UInts(second) & 0xffff));
 #else
-  return Ints(Wrapping(second) << 16 | (Wrapping(first) & 0xffff));
+  return Ints(UInts(second) << 16 | (UInts(first) & 0xffff));
 #endif
 }
 
-HC_INLINE Ints wrapping_add(Ints a, Ints b) { return Ints(Wrapping(a) + Wrapping(b)); }
+HC_INLINE Ints wrapping_add(Ints a, Ints b) { return Ints(UInts(a) + UInts(b)); }
 
 // Writes `count` values less `zero` as 16-bit integers. Both sides are used up to a whole vector.
-HC_INLINE void shorten(const std::int32_t* values, Index count, std::int32_t zero, void* target) {
+HC_INLINE void store_int16(const std::int32_t* values, Index count, std::int32_t zero,
+                           void* target) {
   for (Index i = 0; i < count; i += kLanes) {
-    truncate(static_cast<std::int16_t*>(target) + i, Ints(Wrapping(load(values + i)) - zero));
+    truncate(static_cast<std::int16_t*>(target) + i, Ints(UInts(load(values + i)) - zero));
   }
 }
 
 // How sums become results.
-struct Finish {
+struct IntegerEpilogue {
   bool relu;
   bool requantise;  // To [lowest, highest]. Without a table, sums are truncated instead.
-  bool narrow_z;    // `z` has a scale of its own, and joins after the multiplier.
+  bool narrow_z;    // `z` has a scale of its own, and is added after the multiplication.
   std::int32_t lowest, highest;
 };
 
 // The option "highest" caps requantised values, for storage that is narrower than its type.
-Finish finish_for(DType out, const Options& options);
+IntegerEpilogue integer_epilogue(DType out, const Options& options);
 
 // Works in place on a block whose columns are output channels, and whose rows are padded to whole
 // vectors. `bias` is one such row and `z` such a block; either may be null.
-void finish_sums(std::int32_t* sums, Index pitch, Index rows, Index columns, const Finish& finish,
-                 const Quant& quant, Index first_channel, const std::int32_t* bias = nullptr,
-                 const std::int32_t* z = nullptr);
+void finish_sums(std::int32_t* sums, Index pitch, Index rows, Index columns,
+                 const IntegerEpilogue& epilogue, const Quant& quant, Index first_channel,
+                 const std::int32_t* bias = nullptr, const std::int32_t* z = nullptr);
 
 }  // namespace heurcache::HC_ISA

@@ -1,5 +1,6 @@
 // An image filter by direct sums, with vectors along the rows. Padded copies of the input's rows
-// pass through a ring, and each vector that is loaded serves up to three rows of the result.
+// are kept in a ring buffer, and each vector that is loaded is used for up to three rows of the
+// result.
 #include "conv/filter/planes.h"
 #include "runtime/thread_pool.h"
 #include "runtime/workspace.h"

@@ -17,7 +17,7 @@ struct State {
   Index grid_at, spectrum_at, line_at, roots_at, kernel_at, bounds_at, buffer_at, slot_bytes;
 };
 
-// What a thread knows of the kernel whose spectrum it holds.
+// Describes the kernel whose spectrum a thread has computed.
 template <class T>
 struct Prepared {
   const void* kernel;
@@ -103,7 +103,7 @@ struct Worker {
     for (Index x = 0; x < columns; x += kStep) down.inverse(grid.strip(x));
   }
 
-  GuardedTile<T> tile(const Plane<T>& plane, Index index) const {
+  CheckedTile<T> tile(const Plane<T>& plane, Index index) const {
     const int part = index % 2;
     return {plane,
             grid,
@@ -120,7 +120,7 @@ struct Worker {
       prepared.declined = true;
       return;
     }
-    GuardedTile<T> first = tile(plane, 2 * pair), second = tile(plane, 2 * pair + 1);
+    CheckedTile<T> first = tile(plane, 2 * pair), second = tile(plane, 2 * pair + 1);
     const bool both = 2 * pair + 1 < s.tiles;
     first.read(prepared.limit);
     if (both) second.read(prepared.limit);
@@ -221,7 +221,7 @@ bool choose_tiling(const ConvProblem& p, Index largest, Tiling& best) {
 const char* plan_conv_fft(const ConvProblem& p, const Options& options, NativeKernel& kernel) {
   if (const char* refusal = check_planes(p)) return refusal;
   if (p.stride[0] * p.stride[1] > 1 || p.dilation[0] * p.dilation[1] > 1) {
-    return "it needs a stride and a dilation of 1";
+    return "needs a stride and a dilation of 1";
   }
   Tiling t{};
   if (!choose_tiling(p, options.get("tile", kMaxSize), t)) return "the kernel is too large";

@@ -38,13 +38,14 @@ HC_INLINE void butterfly(Complex<T> (&x)[kRadix]) {
   }
 }
 
-// One butterfly in each block of kRadix * gap elements, with roots[r * turn] on its r-th leg.
-template <int kRadix, bool kInverse, bool kTurns, class T>
-HC_INLINE void butterflies(Complex<T>* data, Index size, Index gap, const T* roots, Index turn) {
+// One butterfly in each block of kRadix * gap elements, with roots[r * root_step] on its r-th leg.
+template <int kRadix, bool kInverse, bool kTwiddles, class T>
+HC_INLINE void butterflies(Complex<T>* data, Index size, Index gap, const T* roots,
+                           Index root_step) {
   Complex<T> root[kRadix];
   HC_UNROLL
   for (int r = 1; r < kRadix; ++r) {
-    root[r] = {splat(roots[2 * r * turn]), splat(roots[2 * r * turn + 1])};
+    root[r] = {splat(roots[2 * r * root_step]), splat(roots[2 * r * root_step + 1])};
   }
   Index start = 0;
   do {
@@ -53,7 +54,7 @@ HC_INLINE void butterflies(Complex<T>* data, Index size, Index gap, const T* roo
     for (int r = 0; r < kRadix; ++r) {
       const Vector<T> re = data[start + r * gap].re, im = data[start + r * gap].im;
       x[r] = {re, im};
-      if (kInverse && kTurns && r) {
+      if (kInverse && kTwiddles && r) {
         x[r] = {re * root[r].re + im * root[r].im, im * root[r].re - re * root[r].im};
       }
     }
@@ -61,9 +62,9 @@ HC_INLINE void butterflies(Complex<T>* data, Index size, Index gap, const T* roo
     HC_UNROLL
     for (int r = 0; r < kRadix; ++r) {
       const Vector<T> re = x[r].re, im = x[r].im;
-      const bool turns = !kInverse && kTurns && r;
-      data[start + r * gap].re = turns ? re * root[r].re - im * root[r].im : re;
-      data[start + r * gap].im = turns ? im * root[r].re + re * root[r].im : im;
+      const bool twiddled = !kInverse && kTwiddles && r;
+      data[start + r * gap].re = twiddled ? re * root[r].re - im * root[r].im : re;
+      data[start + r * gap].im = twiddled ? im * root[r].re + re * root[r].im : im;
     }
   } while ((start += kRadix * gap) < size);
 }
@@ -92,7 +93,7 @@ void split(const Transform<T>& t, Complex<T>* data, Index blocks, Index length) 
 
 template <class T>
 void Transform<T>::fill_roots() const {
-  // Each quarter of the circle is the one before, turned.
+  // Each quarter of the circle is the one before, times -i.
   const Index quarter = size / 4;
   for (Index k = 0; k < quarter; ++k) {
     const double angle = -6.28318530717958647693 * double(k) / double(size);

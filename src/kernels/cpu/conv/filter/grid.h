@@ -27,15 +27,15 @@ struct Grid {
 
   // Copies kStep rows into `line`, as one sequence in each lane.
   HC_INLINE void gather_rows(Index y, Complex<T>* line) const {
-    for (Index x = 0; x < width; x += kStep) turn(strip(x) + y, line + x);
+    for (Index x = 0; x < width; x += kStep) transpose_square(strip(x) + y, line + x);
   }
 
   HC_INLINE void scatter_rows(Index y, Index columns, const Complex<T>* line) const {
-    for (Index x = 0; x < columns; x += kStep) turn(line + x, strip(x) + y);
+    for (Index x = 0; x < columns; x += kStep) transpose_square(line + x, strip(x) + y);
   }
 
  private:
-  HC_INLINE static void turn(const Complex<T>* source, Complex<T>* target) {
+  HC_INLINE static void transpose_square(const Complex<T>* source, Complex<T>* target) {
     Vector<T> square[kStep];
     HC_UNROLL
     for (int i = 0; i < kStep; ++i) square[i] = source[i].re;

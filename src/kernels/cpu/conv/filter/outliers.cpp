@@ -3,9 +3,10 @@
 namespace heurcache::HC_ISA {
 namespace {
 
-// A transform's error is relative to the largest pixel of the tile. So a few pixels that dwarf the
-// rest are outliers too, though they cannot overflow, if their terms are cheap to add.
-constexpr double kDwarfs = 4096;
+// A transform's error is relative to the largest pixel of the tile. So pixels this many times
+// larger than a typical row's bound are outliers too, even if they cannot overflow, provided that
+// adding their terms is cheap.
+constexpr double kOutlierRatio = 4096;
 constexpr Index kSpareTermsPerPixel = 64;
 
 template <class V>
@@ -39,7 +40,7 @@ double typical(const T* bounds, Index count) {
 }  // namespace
 
 template <class T>
-void GuardedTile<T>::read(T limit) {
+void CheckedTile<T>::read(T limit) {
   constexpr int kStep = kLanesOf<T>;
   const ConvProblem& p = plane.p;
   const Grid<T> g = grid;
@@ -67,33 +68,34 @@ void GuardedTile<T>::read(T limit) {
     highest = max(highest, bound);
   }
   const double usual = typical(bounds, g.height);
-  clean = !has_nan && highest <= limit && highest <= kDwarfs * usual;
-  threshold = T(min<double>(limit, kDwarfs * usual));
+  clean = !has_nan && highest <= limit && highest <= kOutlierRatio * usual;
+  threshold = T(min<double>(limit, kOutlierRatio * usual));
   if (!clean) remove_outliers(limit);
 }
 
 template <class T>
-void GuardedTile<T>::remove_outliers(T limit) {
+void CheckedTile<T>::remove_outliers(T limit) {
   constexpr int kStep = kLanesOf<T>;
-  const auto for_suspects = [&](const auto& body) HC_LAMBDA {
+  const auto for_rows_over_threshold = [&](const auto& body) HC_LAMBDA {
     for (Index y = 0; y < grid.height; ++y) {
       if (bounds[y] <= threshold) continue;
       for (Index x = 0; x < grid.width; x += kStep) body(grid.at(part, y, x));
     }
   };
   decltype(Vector<T>{} < 0) optional{};
-  for_suspects([&](Vector<T> pixels) HC_LAMBDA {
+  for_rows_over_threshold([&](Vector<T> pixels) HC_LAMBDA {
     optional -= (magnitude(pixels) > threshold) & (magnitude(pixels) <= limit);
   });
   const Index taps = plane.p.w.shape[2] * plane.p.w.shape[3];
   if (sum_lanes(optional) * taps > kSpareTermsPerPixel * grid.height * grid.width)
     threshold = limit;
-  for_suspects([&](Vector<T>& pixels)
-                   HC_LAMBDA { pixels = magnitude(pixels) <= threshold ? pixels : Vector<T>{}; });
+  for_rows_over_threshold([&](Vector<T>& pixels) HC_LAMBDA {
+    pixels = magnitude(pixels) <= threshold ? pixels : Vector<T>{};
+  });
 }
 
 template <class T>
-void GuardedTile<T>::add_terms(T pixel, Index y, Index x, const T* reversed) const {
+void CheckedTile<T>::add_terms(T pixel, Index y, Index x, const T* reversed) const {
   constexpr int kStep = kLanesOf<T>;
   const Index height = plane.p.w.shape[2], width = plane.p.w.shape[3], first = x - width + 1;
   Vector<T> numbers{};
@@ -109,7 +111,7 @@ void GuardedTile<T>::add_terms(T pixel, Index y, Index x, const T* reversed) con
 }
 
 template <class T>
-void GuardedTile<T>::write(T scale, const T* reversed) const {
+void CheckedTile<T>::write(T scale, const T* reversed) const {
   constexpr int kStep = kLanesOf<T>;
   const ConvProblem& p = plane.p;
   const Grid<T> g = grid;
@@ -158,7 +160,7 @@ void GuardedTile<T>::write(T scale, const T* reversed) const {
   }
 }
 
-template struct GuardedTile<float>;
-template struct GuardedTile<double>;
+template struct CheckedTile<float>;
+template struct CheckedTile<double>;
 
 }  // namespace heurcache::HC_ISA

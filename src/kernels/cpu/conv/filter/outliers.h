@@ -8,9 +8,9 @@
 
 namespace heurcache::HC_ISA {
 
-// The passage of one tile into a grid and out of it.
+// Copies one tile into a grid without its outliers, and later writes its results with their terms.
 template <class T>
-struct GuardedTile {
+struct CheckedTile {
   const Plane<T>& plane;
   Grid<T> grid;
   int part;         // Of the grid: 0 or 1.

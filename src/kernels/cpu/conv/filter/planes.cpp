@@ -27,12 +27,12 @@ void add_row(const View& addend, Index count, T* sums, T* spare) {
 }  // namespace
 
 const char* check_planes(const ConvProblem& p) {
-  if (p.w.shape[1] != 1) return "it needs one input channel in each group";
+  if (p.w.shape[1] != 1) return "needs one input channel in each group";
   const DType sum = sum_type(p.out.dtype);
   const auto fits = [=](const Tensor& t) { return !t.present() || sum_type(t.dtype) == sum; };
   const bool floats = sum == DType::kFloat32 || sum == DType::kFloat64;
   if (floats && fits(p.x) && fits(p.w) && fits(p.bias) && fits(p.z)) return nullptr;
-  return "it needs float64, or floats of at most 32 bits, throughout";
+  return "needs float64, or floats of at most 32 bits, throughout";
 }
 
 template <class T>

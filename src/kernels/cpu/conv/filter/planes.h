@@ -23,7 +23,7 @@ template <class T>
 struct Plane {
   Plane(const ConvProblem& problem, void* const* operands, Index image, Index channel);
 
-  // Reads the kernel in row-major order, as it meets the image.
+  // Reads the kernel in row-major order, reversed if the problem has `flip`.
   void read_kernel(T* target) const;
 
   // Reads `count` pixels, `step` apart, from (y, x) in the padded image.

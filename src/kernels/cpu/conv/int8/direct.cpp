@@ -1,6 +1,6 @@
-// Convolution of 8-bit integers by direct sums. A band of the input is widened once; then either
-// the register tile of the matrix product walks each pixel's window in place, or, where every
-// channel has a filter of its own, vectors run along the channels.
+// Convolution of 8-bit integers by direct sums. A band of the input is widened to 16 bits once.
+// Register tiles then read each pixel's window from it in place; in a depthwise layer, vectors run
+// along the channels instead.
 #include "conv/int8/driver.h"
 #include "micro/multiply_rows.h"
 
@@ -46,7 +46,7 @@ void pack_filters(const State& s, void* w, const Quant& quant, Index index, Word
         const Word* source = wide + (i * taps + tap) * kLanes;
         const Ints second = i + 1 < channels ? load(source + taps * kLanes) : Ints{};
         store(target + (tap * pairs + (c + i) / 2) * kWidth,
-              s.depthwise ? load(source) : pair_up(load(source), second));
+              s.depthwise ? load(source) : pack_pairs(load(source), second));
       }
     }
   }
@@ -60,18 +60,19 @@ void pack_all(const State& s, void* w, void* table, const Workspace& workspace, 
   });
 }
 
-// Here the walk counts 16-bit values. Rows past the last repeat it, and their sums go unused.
-void multiply_channels(const std::int16_t* const* rows, const Walk& walk, const Word* panels,
+// The depthwise loop. Here `runs` counts 16-bit values. Rows past the last repeat the first, and
+// their sums are not used.
+void multiply_channels(const std::int16_t* const* rows, const Runs& runs, const Word* panels,
                        Index columns, Word* sums, Index pitch) {
   for (Index j = 0; j < columns; j += kLanes) {
-    const Word* weights = panels + j / kWidth * kWidth * walk.outer * walk.inner + j % kWidth;
-    Wrapping totals[kTileRows] = {};
-    for (Index y = 0; y < walk.outer; ++y) {
-      for (Index x = 0; x < walk.inner; ++x, weights += kWidth) {
-        const Index at = y * walk.outer_step + x * walk.inner_step + j;
+    const Word* weights = panels + j / kWidth * kWidth * runs.outer * runs.inner + j % kWidth;
+    UInts totals[kTileRows] = {};
+    for (Index y = 0; y < runs.outer; ++y) {
+      for (Index x = 0; x < runs.inner; ++x, weights += kWidth) {
+        const Index at = y * runs.outer_step + x * runs.inner_step + j;
         HC_UNROLL
         for (int r = 0; r < kTileRows; ++r) {
-          totals[r] += Wrapping(extend(rows[r] + at)) * Wrapping(load(weights));
+          totals[r] += UInts(extend(rows[r] + at)) * UInts(load(weights));
         }
       }
     }
@@ -80,7 +81,7 @@ void multiply_channels(const std::int16_t* const* rows, const Walk& walk, const 
   }
 }
 
-Walk walk_for(const State& s) {
+Runs window_runs(const State& s) {
   const ConvProblem& p = s.p;
   const Index pixel = s.depthwise ? s.pitch : s.pitch / 2;
   const Index down = p.dilation[0] * s.padded_width * pixel, across = p.dilation[1] * pixel;
@@ -93,7 +94,7 @@ void sum_block(const State& s, const Band& band, Index first, const Word* panels
                const Sums& sums) {
   const Index width = s.p.out.shape[3];
   const Index across = s.p.stride[1] * s.pitch, down = s.p.stride[0] * s.padded_width * s.pitch;
-  const Walk walk = walk_for(s);
+  const Runs runs = window_runs(s);
   Index y = first / width, x = first % width;
   for (Index i = 0, count; i < sums.pixels; i += count) {
     count = s.depthwise ? min<Index>(kTileRows, sums.pixels - i) : next_tile_rows(sums.pixels - i);
@@ -106,10 +107,10 @@ void sum_block(const State& s, const Band& band, Index first, const Word* panels
     }
     Word* target = sums.values + i * sums.pitch;
     if (s.depthwise) {
-      multiply_channels(values, walk, panels, sums.channels, target, sums.pitch);
+      multiply_channels(values, runs, panels, sums.channels, target, sums.pitch);
     } else {
       const Index columns = round_up(sums.channels, kWidth / 2);
-      multiply_rows(words, count, walk, panels, columns, target, sums.pitch, false);
+      multiply_rows(words, count, runs, panels, columns, target, sums.pitch, false);
     }
   }
 }
@@ -145,7 +146,7 @@ void run_item(const State& s, void* const* operands, const Word* packed, Index i
     for (Index i = 0; i < pixels; i += block) {
       sums.first_pixel = top * width + i, sums.pixels = min(block, pixels - i);
       sum_block(s, source, i, panels, sums);
-      write_sums(p, operands, s.finish, sums);
+      write_sums(p, operands, s.epilogue, sums);
     }
   }
 }
@@ -165,7 +166,7 @@ void split_work(State& s) {
   const ConvProblem& p = s.p;
   const Index height = p.out.shape[2], row_bytes = s.padded_width * s.pitch * 2;
   const Index fitting = (kBandBytes / row_bytes - input_rows(p, 1)) / p.stride[0] + 1;
-  // Every band reads all the filters, so it should have pixels enough to repay that.
+  // Every band reads all the filters, so it must not have too few pixels.
   const Index rows = max(fitting, ceil_div(48, p.out.shape[3]));
   const Index planes = p.x.shape[0] * s.groups;
   s.bands = ceil_div(height, rows), s.parts = 1;
@@ -190,7 +191,7 @@ void split_work(State& s) {
 const char* plan_conv_int8(const ConvProblem& problem, const Options& options,
                            NativeKernel& kernel) {
   State& s = kernel.emplace<State>();
-  if (const char* refusal = check_integer_conv(problem, options, s.finish)) return refusal;
+  if (const char* refusal = check_integer_conv(problem, options, s.epilogue)) return refusal;
   ConvProblem& p = s.p = problem;
   drop_skipped_pixels(p);
   const Index taps = p.w.shape[2] * p.w.shape[3];

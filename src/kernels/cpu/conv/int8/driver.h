@@ -1,5 +1,5 @@
-// The course of a call that the 8-bit convolutions share: pack the filters unless a layer already
-// has, then share out the items.
+// The `pack` and `run` functions of both 8-bit convolutions. `run` packs the filters, unless they
+// arrive packed, and then gives the items of work to the thread pool.
 #pragma once
 
 #include "conv/int8/images.h"
@@ -10,7 +10,7 @@ namespace heurcache::HC_ISA {
 
 struct IntegerConv {
   ConvProblem p;
-  Finish finish;
+  IntegerEpilogue epilogue;
   int threads;
   Index items;
   Index slot_bytes;

@@ -19,11 +19,11 @@ HC_INLINE void for_runs(const Tensor& t, void* data, Index image, Index channel,
   }
 }
 
-// As `shorten`, but it leaves the next pixel alone.
-HC_INLINE void shorten_exactly(const std::int32_t* values, Index count, std::int32_t zero,
-                               std::int16_t* target) {
+// As `store_int16`, but it leaves the next pixel alone.
+HC_INLINE void store_int16_exactly(const std::int32_t* values, Index count, std::int32_t zero,
+                                   std::int16_t* target) {
   const Index whole = count / kLanes * kLanes;
-  shorten(values, whole, zero, target);
+  store_int16(values, whole, zero, target);
   for (Index i = whole; i < count; ++i) target[i] = std::int16_t(values[i] - zero);
 }
 
@@ -62,14 +62,15 @@ void stage_band(const ConvProblem& p, void* const* operands, Index image, const 
       Index x = start % width;
       std::int16_t* target = band.values + row * line + (left + x) * pitch + c;
       for (Index i = 0; i < count; ++i, target += pitch) {
-        shorten_exactly(wide + i * kStageChannels, channels, zero, target);
+        store_int16_exactly(wide + i * kStageChannels, channels, zero, target);
         if (++x == width) x = 0, target += line - width * pitch;
       }
     }
   }
 }
 
-void write_sums(const ConvProblem& p, void* const* operands, const Finish& finish, const Sums& s) {
+void write_sums(const ConvProblem& p, void* const* operands, const IntegerEpilogue& epilogue,
+                const Sums& s) {
   const auto runs = [&](const Tensor& t, int operand, Index pixels, const auto& body) HC_LAMBDA {
     for_runs(t, operands[operand], s.image, s.first_channel, s.first_pixel, pixels, body);
   };
@@ -86,28 +87,29 @@ void write_sums(const ConvProblem& p, void* const* operands, const Finish& finis
     });
   }
   const Quant quant{static_cast<const std::int32_t*>(operands[kConvQuant]), p.out.shape[1]};
-  finish_sums(s.values, s.pitch, s.pixels, s.channels, finish, quant, s.first_channel, bias, z);
+  finish_sums(s.values, s.pitch, s.pixels, s.channels, epilogue, quant, s.first_channel, bias, z);
   runs(p.out, kConvOut, s.pixels, [&](const View& view, Index done, Index count) HC_LAMBDA {
     write_block(s.values + done * s.pitch, s.pitch, count, s.channels, view);
   });
 }
 
-const char* check_integer_conv(const ConvProblem& p, const Options& options, Finish& finish) {
-  if (!is_8_bit(p.x.dtype) || !is_8_bit(p.w.dtype)) return "it needs 8-bit integers";
-  if (sum_type(p.out.dtype) != DType::kInt32) return "it writes only int32 or 8-bit integers";
-  if (p.z.present() && sum_type(p.z.dtype) != DType::kInt32) return "it needs an integer z";
+const char* check_integer_conv(const ConvProblem& p, const Options& options,
+                               IntegerEpilogue& epilogue) {
+  if (!is_8_bit(p.x.dtype) || !is_8_bit(p.w.dtype)) return "needs 8-bit integers";
+  if (sum_type(p.out.dtype) != DType::kInt32) return "writes only int32 or 8-bit integers";
+  if (p.z.present() && sum_type(p.z.dtype) != DType::kInt32) return "needs an integer z";
   if (p.activation > Activation::kRelu) return "its only activation is ReLU";
   if (p.bias.present()) {
-    if (p.bias.dtype != DType::kInt32) return "it needs an int32 bias";
+    if (p.bias.dtype != DType::kInt32) return "needs an int32 bias";
     for (int axis = 0; axis < 4; ++axis) {
       if (axis != 1 && p.bias.shape[axis] > 1 && p.bias.strides[axis]) {
-        return "it needs a bias that is the same all over a channel";
+        return "needs a bias that is the same all over a channel";
       }
     }
   }
-  finish = finish_for(p.out.dtype, options);
-  finish.relu = p.activation == Activation::kRelu;
-  finish.narrow_z = is_8_bit(p.z.dtype);
+  epilogue = integer_epilogue(p.out.dtype, options);
+  epilogue.relu = p.activation == Activation::kRelu;
+  epilogue.narrow_z = is_8_bit(p.z.dtype);
   return nullptr;
 }
 

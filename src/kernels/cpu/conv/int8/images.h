@@ -35,11 +35,12 @@ struct Sums {
 };
 
 // Runs the epilogue, and writes the results.
-void write_sums(const ConvProblem& p, void* const* operands, const Finish& finish,
+void write_sums(const ConvProblem& p, void* const* operands, const IntegerEpilogue& epilogue,
                 const Sums& sums);
 
-// Returns a refusal, or fills `finish`.
-const char* check_integer_conv(const ConvProblem& p, const Options& options, Finish& finish);
+// Returns a refusal, or fills `epilogue`.
+const char* check_integer_conv(const ConvProblem& p, const Options& options,
+                               IntegerEpilogue& epilogue);
 
 // Cycles for stage_band or write_sums to move one element of a tensor.
 HC_INLINE double image_cycles(const Tensor& t) {
@@ -48,8 +49,8 @@ HC_INLINE double image_cycles(const Tensor& t) {
   return t.shape[1] < kLanes ? 2.5 : (scattered ? 6.0 : 2.0) / kLanes + move;
 }
 
-// Reads up to kLanes filters as `taps` vectors for each of `channels`, less their zero points. The
-// taps are in the order in which they meet the image.
+// Reads up to kLanes filters, less their zero points, as one vector for each channel and tap. The
+// taps are reversed if the problem has `flip`.
 void read_filters(const ConvProblem& p, void* w, const Quant& quant, Index first_filter,
                   Index filters, Index first_channel, Index channels, std::int32_t* target);
 

@@ -68,14 +68,14 @@ void pack_all(const State& s, void* w, void* table, const Workspace& workspace, 
         transform_filter(wide + i * 9 * kLanes, first);
         transform_filter(wide + (i + 1) * 9 * kLanes, second);
         for (Index point = 0; point < kPoints; ++point) {
-          store(target + point * plane, pair_up(first[point], second[point]));
+          store(target + point * plane, pack_pairs(first[point], second[point]));
         }
       }
     }
   });
 }
 
-// Values past the last channel are left over from earlier; they meet zero weights, or none.
+// Values past the last channel are stale, but are multiplied by zero weights or not at all.
 void transform_input(const std::int16_t* corner, Index line, Index pitch, std::int16_t* points,
                      Index plane) {
   using Values = Vector<std::uint16_t>;
@@ -103,11 +103,11 @@ void transform_input(const std::int16_t* corner, Index line, Index pitch, std::i
 void transform_output(const Word* points, Index plane, Index columns, Word* corner, Index line,
                       bool both) {
   for (Index j = 0; j < columns; j += kLanes) {
-    Wrapping rows[2][4];
+    UInts rows[2][4];
     HC_UNROLL
     for (int x = 0; x < 4; ++x) {
       const auto at = [&](int y)
-                          HC_LAMBDA { return Wrapping(load(points + (4 * y + x) * plane + j)); };
+                          HC_LAMBDA { return UInts(load(points + (4 * y + x) * plane + j)); };
       rows[0][x] = at(0) + at(1) + at(2), rows[1][x] = at(1) - at(2) - at(3);
     }
     HC_UNROLL
@@ -121,7 +121,7 @@ void transform_output(const Word* points, Index plane, Index columns, Word* corn
 
 void multiply_points(const State& s, const std::int16_t* inputs, Index tiles, const Word* panels,
                      Index columns, Word* products) {
-  const Walk walk{s.words};
+  const Runs runs{s.words};
   for (Index point = 0; point < kPoints; ++point) {
     for (Index i = 0, count; i < tiles; i += count) {
       count = next_tile_rows(tiles - i);
@@ -129,7 +129,7 @@ void multiply_points(const State& s, const std::int16_t* inputs, Index tiles, co
       for (Index r = 0; r < count; ++r) {
         rows[r] = reinterpret_cast<const Word*>(inputs + (i + r) * s.pitch);
       }
-      multiply_rows(rows, count, walk, panels, round_up(columns, kWidth / 2),
+      multiply_rows(rows, count, runs, panels, round_up(columns, kWidth / 2),
                     products + i * kColumns, kColumns, false);
     }
     inputs += s.input_plane(), panels += s.filter_plane(), products += s.product_plane();
@@ -175,7 +175,7 @@ void run_item(const State& s, void* const* operands, const Word* packed, Index i
       // Whole rows of pixels follow one another in the image too.
       const Index together = span == width ? rows : 1;
       for (Index y = 0; y < rows; y += together) {
-        write_sums(p, operands, s.finish,
+        write_sums(p, operands, s.epilogue,
                    {results + y * span * kSumsPitch, reinterpret_cast<Word*>(memory + s.spare_at),
                     kSumsPitch, image, (top + y) * width + left, together * span, j, columns});
       }
@@ -188,10 +188,10 @@ void run_item(const State& s, void* const* operands, const Word* packed, Index i
 const char* plan_conv_int8_winograd(const ConvProblem& p, const Options& options,
                                     NativeKernel& kernel) {
   State& s = kernel.emplace<State>();
-  if (const char* refusal = check_integer_conv(p, options, s.finish)) return refusal;
+  if (const char* refusal = check_integer_conv(p, options, s.epilogue)) return refusal;
   if (p.w.shape[2] != 3 || p.w.shape[3] != 3 || p.groups > 1 || p.stride[0] * p.stride[1] > 1 ||
       p.dilation[0] * p.dilation[1] > 1) {
-    return "it needs a 3x3 kernel, one group, and a stride and a dilation of 1";
+    return "needs a 3x3 kernel, one group, and a stride and a dilation of 1";
   }
   const Index channels = p.x.shape[1], filters = p.w.shape[0], images = p.x.shape[0];
   if (channels > kMaxChannels) return "with so many channels its sums could overflow";
