@@ -45,19 +45,24 @@ HC_INLINE double relu(double x) { return x < 0 ? 0 : x; }
 HC_INLINE double sigmoid(double x) { return 1 / (1 + __builtin_exp(-x)); }
 HC_INLINE double hswish(double x) { return x * (min(max(x + 3, 0.0), 6.0) / 6); }
 
-// Value is Floats or double.
-template <class Value>
-HC_INLINE Value activate(Value x, Activation activation) {
-  if (activation == Activation::kNone) return x;
+// Returns body(function) for the activation's function. A loop inside `body` is compiled once for
+// each activation, and has no branch on it.
+template <class Body>
+HC_INLINE auto with_activation(Activation activation, const Body& body) {
+  if (activation == Activation::kNone) return body([](auto x) HC_LAMBDA { return x; });
   switch (activation) {
 #define HC_ACTIVATION(enumerator, name) \
   case Activation::enumerator:          \
-    return name(x);
+    return body([](auto x) HC_LAMBDA { return name(x); });
 #include "activations.def"
 #undef HC_ACTIVATION
     default:
       __builtin_trap();  // Planning refuses any other.
   }
+}
+
+HC_INLINE Floats activate(Floats x, Activation activation) {
+  return with_activation(activation, [&](auto function) HC_LAMBDA { return function(x); });
 }
 
 }  // namespace heurcache::HC_ISA

@@ -11,7 +11,9 @@ void activate_row(float* values, Index count, Activation activation) {
 }
 
 void activate_row(double* values, Index count, Activation activation) {
-  for (Index i = 0; i < count; ++i) values[i] = activate(values[i], activation);
+  with_activation(activation, [&](auto function) HC_LAMBDA {
+    for (Index i = 0; i < count; ++i) values[i] = function(values[i]);
+  });
 }
 
 template <class T>
