@@ -9,7 +9,7 @@ import pytest
 
 import heurcache as hc
 from heurcache.cli import COMMANDS
-from heurcache.store.plan import read_plan, write_plan
+from heurcache.store.plan_file import read_plan, write_plan
 from heurcache.store.transfer import load_records
 from support import Doubler, ramp
 

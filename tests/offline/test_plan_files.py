@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import heurcache as hc
-from heurcache.store import Outcome, Record, machines, plan
-from heurcache.store.plan import open_plan, read_plan, write_plan
+from heurcache.store import Outcome, Record, machines, plan_file
+from heurcache.store.plan_file import open_plan, read_plan, write_plan
 from heurcache.store.transfer import load_records
 from saved_files import SAVED_AS, damaged_json, spliced
 from support import Doubler, ramp
@@ -114,7 +114,7 @@ def test_a_fault_is_reported_with_file_line_and_cause(path, old, new, cause):
 def test_files_past_the_limits_are_refused(path):
     with pytest.raises(hc.FileFormatError, match="nested deeper than the limit"):
         read(path, "[" * 1_000_000)
-    os.truncate(path, plan.MAX_BYTES + 1)
+    os.truncate(path, plan_file.MAX_BYTES + 1)
     with pytest.raises(hc.FileFormatError, match="larger than the limit of 256 MiB"):
         read_plan(path)
 
@@ -156,7 +156,7 @@ _RECORDS = st.builds(
 
 
 @settings(max_examples=50, deadline=None, database=None)
-@given(st.lists(_RECORDS, max_size=4, unique_by=plan.name_of))
+@given(st.lists(_RECORDS, max_size=4, unique_by=plan_file.name_of))
 def test_any_records_come_back_as_written(path, records):
     write_plan(path, records)
     assert set(read_plan(path)) == set(records)
@@ -171,7 +171,9 @@ def test_a_damaged_file_is_read_or_refused_with_its_line(path, content):
         assert re.search(r"plan\.json, line \d", str(error))
     else:
         write_plan(path, records)
-        assert {plan.name_of(r) for r in read_plan(path)} == {plan.name_of(r) for r in records}
+        assert {plan_file.name_of(r) for r in read_plan(path)} == {
+            plan_file.name_of(r) for r in records
+        }
 
 
 def test_a_plan_for_other_machines_is_an_error_that_names_the_difference():

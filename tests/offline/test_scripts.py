@@ -2,7 +2,7 @@
 
 import json
 
-from heurcache.store.plan import read_plan
+from heurcache.store.plan_file import read_plan
 
 LIBRARY = """
 import heurcache as hc

@@ -3,7 +3,7 @@ import warnings
 import pytest
 
 import heurcache as hc
-from heurcache.store.plan import write_plan
+from heurcache.store.plan_file import write_plan
 from heurcache.store.transfer import load_records
 from support import Doubler, ramp
 

@@ -8,7 +8,7 @@ import pytest
 
 from heurcache.offline import schedule
 from heurcache.offline.isolation import Job, tune_entry
-from heurcache.store.plan import read_plan
+from heurcache.store.plan_file import read_plan
 from heurcache.store.workload import read_workload
 
 KERNELS = """

@@ -13,12 +13,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from ..model import text
 from ..model.errors import ArgumentError, brief
 from ..model.settings import current
 from ..offline.isolation import Job, tune_entry
 from ..offline.problems import operator_named
 from ..offline.schedule import ranked
-from ..store import machines, text
+from ..store import machines
 from ..store.workload import SETTINGS, entry_from
 from . import common, records
 

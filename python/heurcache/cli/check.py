@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from ..offline import audit, schedule
-from ..store.plan import PlanFile, read_plan
+from ..store.plan_file import PlanFile, read_plan
 from ..store.workload import read_workload
 from . import common
 

@@ -10,7 +10,7 @@ from argparse import ArgumentParser, Namespace
 
 from ..model.settings import current
 from ..offline.audit import without_stale
-from ..store.plan import name_of, read_plan, write_plan
+from ..store.plan_file import name_of, read_plan, write_plan
 from ..store.transfer import store_at, stored_records
 from . import common, records
 

@@ -11,8 +11,9 @@ from typing import Any
 from ..model.errors import ArgumentError, FileFormatError
 from ..model.report import format_bytes, format_seconds
 from ..model.settings import current
+from ..offline.problems import built_in
 from ..store import Outcome, Record, Store, machines, open_store
-from ..store.plan import read_plan, write_plan
+from ..store.plan_file import read_plan, write_plan
 from ..store.transfer import combined, load_records
 from . import common
 
@@ -58,8 +59,7 @@ def add_filters(parser: ArgumentParser) -> None:
 
 def filtered(options: Namespace, records: Iterable[Record]) -> list[Record]:
     names = set(options.operator or ())
-    if "conv2d" in names:  # Its calls are filed under its sub-operator.
-        names.add("conv_bias")
+    names |= {each.filed_under for each in map(built_in, names) if each and each.filed_under}
     kept = [record for record in records if not names or record.operator in names]
     if options.this_machine or options.other_machines:
         here = set(filter(machines.is_here, {record.identity for record in kept}))

@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from itertools import groupby
 
+from ..model.codec import describe
 from ..model.report import format_seconds
 from ..store import Record, machines
-from ..store.values import describe
 from . import common, records
 
 EXAMPLES = """

@@ -19,15 +19,15 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from ..model.codec import describe
 from ..model.errors import ArgumentError
 from ..model.report import format_seconds
 from ..model.settings import current, parse_settings
 from ..offline import schedule
 from ..offline.isolation import Job, Result
 from ..store import guarded_store
-from ..store.plan import write_plan
+from ..store.plan_file import write_plan
 from ..store.transfer import file_into
-from ..store.values import describe
 from ..store.workload import Entry, read_workload
 from . import common, records
 

@@ -23,11 +23,11 @@ from typing import Any
 
 from .. import _core
 from ..model.algorithm import Definition, Runner, Task
+from ..model.codec import encode
 from ..model.errors import warn
-from ..model.problem import to_json
 from ..model.settings import chosen_settings
+from ..model.text import write_atomically
 from ..planner.tuner import in_trial
-from ..store.text import write_atomically
 from ..store.workload import MAX_BYTES, MAX_LINE, SETTINGS, Entry, is_cut_short
 
 _PATIENCE = 5.0
@@ -99,12 +99,12 @@ class _Tally:
 def _example(value: Any) -> Any:
     """Return a number, or the layout of arrays. Strings and objects may be private: None."""
     if isinstance(value, float):
-        return to_json(float(value))
+        return encode(float(value))
     short = type(value) in (tuple, list) and len(value) <= _MAX_ITEMS
     with suppress(Exception):  # The key never reads it, so it may be an array that has no spec.
         items = value if short else [value]
         if all(isinstance(item, Number) or _core.is_array(item) for item in items):
-            return to_json(_core.key_of((value,), {}).values()[0])
+            return encode(_core.key_of((value,), {}).values()[0])
     return None
 
 

@@ -202,6 +202,23 @@ class Definition(ABC):
     # The parameters that are written, for the dispatch table's description of each kernel.
     outputs: Sequence[str] = ()
 
+    # Encoded defaults that a problem's name leaves out, so that adding a parameter renames nothing.
+    implied: Mapping[str, Any] = MappingProxyType({})
+
+    # What a layer may add to a problem beside the parameters. Each is True, or absent.
+    flags: Sequence[str] = ()
+
+    # The operator that holds this one's rankings, while its only algorithm forwards to that one.
+    filed_under: str | None = None
+
+    # Whether the `device` setting sends calls with host arrays to a GPU.
+    obeys_device_setting: bool = False
+
+    # For reports: which other calls its rankings include, and what the product of the sizes from
+    # `features` counts, if anything.
+    report_note: str | None = None
+    work_unit: str | None = None
+
     def __init__(self, name: str, signature: inspect.Signature, modes: Mapping[str, Any]) -> None:
         self.name = name
         self.signature = signature
@@ -252,6 +269,14 @@ class Definition(ABC):
     def stand_ins(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return the arguments of `op.problem(...)` as the key should count them."""
         return arguments
+
+    def normalise_spelling(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a workload's arguments with any lenient spellings made exact."""
+        return dict(arguments)
+
+    def count_operations(self, problem: Problem) -> float:
+        """Return the work of a call in `work_unit`, or 0 if unknown. It needs no GPU."""
+        return 0
 
     def roles(self) -> dict[str, list[str]]:
         """Return the parameters' names as "inputs", "outputs" and "attributes"."""

@@ -1,18 +1,14 @@
-"""What is asked, without the data: the values that a key holds, and their stored form."""
+"""What is asked, without the data: the values that a key holds."""
 
 from __future__ import annotations
 
-import enum
-import json
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from .codec import encode, problem_text
 from .lazy import lazy
-from .specs import Opaque, QuantSpec, TensorSpec, details, dtype_name, type_name
+from .specs import Opaque, TensorSpec, type_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +27,14 @@ class Problem:
     @lazy
     def text(self) -> str:
         """The problem's name in stores and plan files: the same in every process."""
-        return json.dumps(self.to_json(), separators=(",", ":"))
+        return problem_text(self.to_json())
 
     def to_json(self) -> dict[str, Any]:
-        return {name: to_json(value) for name, value in self.values.items()}
+        """Return the encoded arguments, but for those at a default that the name implies."""
+        implied = self.owner.implied if self.owner else {}
+        encoded = ((name, encode(value)) for name, value in self.values.items())
+        # Compared as text, since 1, 1.0 and True name three problems.
+        return {n: v for n, v in encoded if n not in implied or repr(v) != repr(implied[n])}
 
     def with_values(self, **values: Any) -> Problem:
         return Problem(self.operator, {**self.values, **values}, self.owner)
@@ -52,10 +52,11 @@ class Problem:
         return hash((self.operator, self.text))
 
     def __repr__(self) -> str:
-        return f"{self.operator}({', '.join(f'{k}={show(v)}' for k, v in self.values.items())})"
+        shown = (f"{name}={value_repr(value)}" for name, value in self.values.items())
+        return f"{self.operator}({', '.join(shown)})"
 
 
-def show(value: Any) -> str:
+def value_repr(value: Any) -> str:
     """Return a key's value as people read it."""
     return f"<{type_name(value.type)}>" if type(value) is Opaque else repr(value)
 
@@ -72,40 +73,6 @@ def visible(value: Any) -> Any:
     if isinstance(value, tuple) and hasattr(kind, "_make"):
         return kind._make(map(visible, value))
     return value
-
-
-def to_json(value: Any) -> Any:
-    """Return a key's value as JSON data. A tuple is an array; other kinds are tagged objects."""
-    kind = type(value)
-    if value is None or kind in (bool, str):
-        return value
-    if kind is int:
-        return value if value.bit_length() <= 64 else {"int": hex(value)}
-    if kind is TensorSpec:
-        return {"shape": list(value.shape), "dtype": dtype_name(value.dtype), **details(value)}
-    if kind is float:
-        return value if math.isfinite(value) else {"float": repr(value)}
-    if kind is Opaque:
-        return {"type": type_name(value.type)}
-    if kind is QuantSpec:
-        return {"quant": value._asdict()}
-    if isinstance(value, enum.Enum):
-        return {"enum": f"{type_name(kind)}.{value.name}"}
-    if isinstance(value, tuple):
-        return [to_json(item) for item in value]
-    if isinstance(value, list):
-        return {"list": [to_json(item) for item in value]}
-    if isinstance(value, dict):
-        return {"dict": {str(name): to_json(item) for name, item in value.items()}}
-    if isinstance(value, np.dtype):
-        return {"dtype": dtype_name(value)}
-    if isinstance(value, type):
-        return {"class": type_name(value)}
-    if isinstance(value, np.bool_ | np.integer):
-        return {"scalar": value.item(), "dtype": dtype_name(value.dtype)}
-    if isinstance(value, frozenset):
-        return {"set": sorted(map(repr, value))}
-    return {"repr": repr(value)}
 
 
 def _tensors(value: Any) -> Iterator[TensorSpec]:

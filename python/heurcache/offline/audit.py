@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..model.algorithm import Task
+from ..model.codec import describe
 from ..model.errors import DeviceError, Error
 from ..model.settings import current, settings
 from ..planner import staleness
@@ -15,8 +16,7 @@ from ..planner.choose import Chooser
 from ..planner.due import pending, task_to_measure
 from ..planner.state import rankings_of, walk
 from ..store import Outcome, Record, machines
-from ..store.plan import PlanFile
-from ..store.values import describe
+from ..store.plan_file import PlanFile
 from ..store.workload import Entry
 from .problems import UnknownOperator, entry_of, on_gpu, operator_named, pose, stored_name
 

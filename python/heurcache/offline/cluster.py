@@ -16,11 +16,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..model.codec import unordered
 from ..model.errors import Error, warn
 from ..store import Record, guarded_store
-from ..store.plan import read_plan
+from ..store.plan_file import read_plan
 from ..store.transfer import combined
-from ..store.values import unordered
 from ..store.workload import SETTINGS, Entry
 from .isolation import Job, Result
 from .placement import Need, Placement

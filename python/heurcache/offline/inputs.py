@@ -13,12 +13,13 @@ import numpy as np
 from .. import _core
 from ..backends import for_device
 from ..model.algorithm import Untunable
-from ..model.problem import Problem, show, to_json, visible
+from ..model.codec import ReprOnly, decode, encode
+from ..model.problem import Problem, value_repr, visible
 from ..model.report import format_bytes
 from ..model.specs import NUMPY, Opaque, QuantSpec, TensorSpec, type_name
 from ..store.workload import Entry
-from .decoding import Unmade, decoded, loaded
 from .problems import operator_named
+from .script import find_loaded
 
 ADVICE = "give the operator a generator with inputs="
 _NUMBER = 0.75
@@ -48,9 +49,9 @@ def arguments_for(entry: Entry, problem: Problem) -> tuple[Any, ...]:
     except Exception as error:
         raise Untunable(f"its key= fails on generated arguments ({error}); {ADVICE}") from error
     for name, wanted in problem.values.items():
-        if to_json(found := posed.values[name]) != to_json(wanted):
+        if encode(found := posed.values[name]) != encode(wanted):
             source = "inputs= gave" if name in supplied else f"{ADVICE}: heurcache could make"
-            raise Untunable(f"{source} {show(found)} for {name!r}, not {show(wanted)}")
+            raise Untunable(f"{source} {value_repr(found)} for {name!r}, not {value_repr(wanted)}")
     return tuple(arguments)
 
 
@@ -71,7 +72,7 @@ def _example(entry: Entry, parameter: Parameter, *, unkeyed: bool) -> Any:
     """Return a value for an argument that `key=` hides: typed, recorded, or else its default."""
     typed = entry.arguments.get(parameter.name) if unkeyed else None
     if (given := entry.examples.get(parameter.name) if typed is None else typed) is not None:
-        return decoded(given)
+        return decode(given, find_loaded)
     return None if parameter.default is parameter.empty else parameter.default
 
 
@@ -84,7 +85,7 @@ def _default_fits(problem: Problem, parameter: Parameter) -> bool:
         value = _core.key_of((counted,), {}, bool(mode)).values()[0]
     except Exception:
         return False
-    return bool(to_json(value) == to_json(problem.values[parameter.name]))
+    return bool(encode(value) == encode(problem.values[parameter.name]))
 
 
 def _generated(name: str, value: Any, random: np.random.Generator) -> Any:
@@ -97,7 +98,7 @@ def _generated(name: str, value: Any, random: np.random.Generator) -> Any:
         return value.type(_NUMBER)
     if kind is Opaque:
         raise Untunable(f"cannot make a {type_name(value.type)} for {name!r}; {ADVICE}")
-    if isinstance(value, Unmade):
+    if isinstance(value, ReprOnly):
         raise Untunable(f"cannot make {value} for {name!r}; {ADVICE}")
     if kind is dict:
         return {key: _generated(name, item, random) for key, item in value.items()}
@@ -141,7 +142,7 @@ def _placed(value: Any, spec: Any) -> Any:
     array = backend.empty(spec)
     if math.prod(spec.shape):
         backend.assign(array, value.astype(spec.dtype, copy=False))
-    kind: Any = loaded(spec.kind) if spec.kind != NUMPY else None
+    kind: Any = find_loaded(spec.kind) if spec.kind != NUMPY else None
     if spec.kind == "torch.nn.parameter.Parameter" and kind:
         return kind(array, requires_grad=False)
     if isinstance(kind, type) and issubclass(kind, np.ndarray):

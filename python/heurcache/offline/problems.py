@@ -11,13 +11,14 @@ from typing import Any
 from .. import _core
 from ..dispatch.operator import Operator
 from ..dispatch.registry import lookup, operators
+from ..model.algorithm import Definition
+from ..model.catalogue import BUILT_INS, is_private
+from ..model.codec import decode, problem_text
 from ..model.errors import ArgumentError, brief
 from ..model.problem import Problem
 from ..store import Record
-from ..store.values import problem_text
 from ..store.workload import Entry
 from . import script
-from .decoding import decoded
 
 
 class UnknownOperator(ArgumentError):
@@ -28,24 +29,28 @@ def operator_named(name: str) -> Operator[..., Any]:
     """Return an operator. One that a script defined is found in the module that the script is."""
     if found := lookup(name) or lookup(name.lower()) or script.operator_named(name):
         return found
-    known = ", ".join(sorted({"conv2d", "conv_bias", "matmul", *operators}))
+    known = ", ".join(sorted(each for each in {*BUILT_INS, *operators} if not is_private(each)))
     raise UnknownOperator(
         f"no operator {brief(name)}; name the module that defines it with --import (known: {known})"
     )
+
+
+def built_in(name: str) -> Definition | None:
+    """Return the definition of a built-in operator, or None for any other name."""
+    return operator_named(name)._definition if name in BUILT_INS else None
 
 
 def pose(entry: Entry) -> Problem:
     """Return the problem of the call that an entry describes. Defaults fill what it leaves out."""
     operator = operator_named(entry.operator)
     definition = operator._definition
-    given = dict(entry.arguments)
-    if definition.needs_arguments:
+    if operator.name not in BUILT_INS:
         script.name_as_in(entry)
-    else:
-        given = {name.lower(): _tidied(name.lower(), value) for name, value in given.items()}
-    packed = given.pop("packed", False) if operator.name == "conv_bias" else False
-    if not isinstance(packed, bool):
-        raise ArgumentError(f"conv_bias: packed is {brief(packed)}; expected true or false")
+    given = definition.normalise_spelling(entry.arguments)
+    flags = {name: given.pop(name, False) for name in definition.flags}
+    for name, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise ArgumentError(f"{operator.name}: {name} is {brief(flag)}; expected true or false")
     parameters = definition.signature.parameters
     for name in given.keys() - parameters.keys():
         known = ", ".join(parameters)
@@ -57,28 +62,28 @@ def pose(entry: Entry) -> Problem:
         if mode is None:
             values[name] = None
         elif name in given:
-            values[name] = _as_keyed(decoded(given[name]), parameter, mode != "automatic")
+            value = decode(given[name], script.find_loaded)
+            values[name] = _as_keyed(value, parameter, mode != "automatic")
         else:
             default = _default_of(operator.name, parameter)
             values[name] = _as_keyed(
                 mode(default) if callable(mode) else default, parameter, mode != "automatic"
             )
-    if packed:
-        values["packed"] = True
+    values.update({name: True for name, flag in flags.items() if flag})
     return Problem(operator.name, values, definition)
 
 
 def stored_name(entry: Entry) -> tuple[str, str]:
     """Return the operator and the problem text under which an entry's ranking is filed."""
     problem = pose(entry)
-    if problem.operator == "conv2d" and len(problem.owner.kernels.keys) == 1:
-        problem = pose(Entry("conv_bias", problem.to_json()))
+    if problem.owner.filed_under and len(problem.owner.kernels.keys) == 1:
+        problem = pose(Entry(problem.owner.filed_under, problem.to_json()))
     return problem.operator, problem.text
 
 
 def on_gpu(entry: Entry) -> bool:
     problem = pose(entry)
-    sent = not problem.owner.needs_arguments and entry.settings.get("device", "cpu") != "cpu"
+    sent = problem.owner.obeys_device_setting and entry.settings.get("device", "cpu") != "cpu"
     return sent or any(spec.device != "cpu" for spec in problem.tensors())
 
 
@@ -87,9 +92,10 @@ def entry_of(record: Record) -> Entry:
 
 
 def in_signature_order(record: Record) -> Record:
-    """Undo a formatter's sorting of a plan's keys, since stores go by the exact text."""
+    """Undo a formatter's sorting of a plan file's keys, since stores go by the exact text."""
     with suppress(UnknownOperator):
-        order = [*operator_named(record.operator)._definition.signature.parameters, "packed"]
+        definition = operator_named(record.operator)._definition
+        order = [*definition.signature.parameters, *definition.flags]
         arguments = json.loads(record.problem)
         ordered = {name: arguments[name] for name in order if name in arguments}
         return replace(record, problem=problem_text(ordered | arguments))
@@ -111,16 +117,3 @@ def _as_keyed(value: Any, parameter: Parameter, by_value: bool) -> Any:
             raise ArgumentError(f'{parameter.name} is {brief(value)}; expected {{"dict": {{...}}}}')
         return _core.key_of((), value).values()[-1]
     return _core.key_of((value,), {}, by_value).values()[0]
-
-
-def _tidied(name: str, value: Any) -> Any:
-    """No built-in operator takes a string in which case or spaces mean anything."""
-    if not isinstance(value, str):
-        return value
-    word = value.strip()
-    if name == "out_dtype":  # Letter codes such as "F" and "f" are different types.
-        return word.lower() if len(word) > 3 else word
-    with suppress(ValueError):
-        if isinstance(plain := json.loads(word.lower()), int):
-            return plain
-    return word.upper() if name == "layout" else word.lower()

@@ -10,7 +10,7 @@ from typing import Any
 from .. import store
 from ..store import Record, Source, Store
 from ..store.base import Verdicts, add_verdicts, verdicts_of
-from ..store.plan import PlanFile, read_plan
+from ..store.plan_file import PlanFile, read_plan
 from ..store.record import Name
 from .isolation import Job
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..model.errors import Error, FileFormatError
-from ..model.settings import current, settings
-from ..model.specs import TensorSpec
+from ..model.problem import Problem
+from ..model.settings import current
 from ..store.workload import Entry, merged
 from .isolation import Job, Result, Worker
-from .problems import on_gpu, pose
+from .problems import pose
 
 # Rough rates of one core, for entries with no recorded time. Only the order depends on them.
 _CALL = 1e-6
@@ -31,9 +31,10 @@ def ranked(entries: Sequence[Entry]) -> list[tuple[Entry, float]]:
     for entry in entries:
         try:
             problem = pose(entry)
+            # Where trials need arguments, they are made from more of the entry than its problem.
             if not problem.owner.needs_arguments:
                 entry = replace(entry, operator=problem.operator, arguments=problem.to_json())
-            costs[entry.name] = _estimate(entry)
+            costs[entry.name] = _estimate(problem)
         except Error as error:
             raise FileFormatError(f"{entry.where}: {error}") from None
         spelt.append(entry)
@@ -59,18 +60,7 @@ def tune_here(work: Sequence[tuple[Entry, float]], job: Job, seconds: float) -> 
             yield result
 
 
-def _estimate(entry: Entry) -> float:
-    problem = pose(entry)
+def _estimate(problem: Problem) -> float:
     moving = sum(spec.nbytes for spec in problem.tensors()) / _BYTES_PER_SECOND
-    if problem.owner.needs_arguments:
-        return _CALL + min(moving, 1e9)
-    if on_gpu(entry):  # This machine may have no GPU; the sizes are the same on its CPU.
-        moved = {
-            name: replace(spec, device="cpu")
-            for name, spec in problem.values.items()
-            if type(spec) is TensorSpec
-        }
-        problem = problem.with_values(**moved)
-    with settings(device=None):
-        task = problem.owner.analyse(problem, current())
-    return float(_CALL + min(moving, 1e9) + task.terms * task.out.size / _PRODUCTS_PER_SECOND)
+    operations: float = problem.owner.count_operations(problem)
+    return _CALL + min(moving, 1e9) + operations / _PRODUCTS_PER_SECOND

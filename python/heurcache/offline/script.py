@@ -11,7 +11,6 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from types import ModuleType
 from typing import Any
 
 from ..dispatch.operator import Operator, cache_clear
@@ -33,8 +32,18 @@ def operator_named(name: str) -> Operator[..., Any] | None:
     return namesakes[0] if alias in _ALIASES and len(namesakes) == 1 else None
 
 
-def module_named(name: str) -> ModuleType | None:
-    return sys.modules.get(_renamed.get(name, name))
+def find_loaded(name: str) -> Any:
+    """Return what a dotted name stands for in the modules already imported, else None."""
+    parts = name.split(".")
+    for split in reversed(range(len(parts))):
+        module = ".".join(parts[:split]) or "builtins"
+        found: Any = sys.modules.get(_renamed.get(module, module))
+        for part in parts[split:]:
+            # Not getattr, which runs code: many packages import their parts through it.
+            found = getattr(found, "__dict__", {}).get(part)
+        if found is not None:
+            return found
+    return None
 
 
 def name_as_in(entry: Entry) -> None:

@@ -35,25 +35,25 @@ def _tune(entry: Entry, budget: float, relay: Relay, watch: Watch) -> Result:
     task = audit.subject(entry)
     if task.empty:
         return Result(entry, "known", reason="it has nothing to compute")
-    case, due = tuning_of(task), is_due(task)
+    tuning, due = tuning_of(task), is_due(task)
     if due and not budget:
         return Result(entry, "left", reason="the budget ran out")
-    custom = task.problem.owner.needs_arguments
+    needs_arguments = task.problem.owner.needs_arguments
     start = time.monotonic()
-    arguments = arguments_for(entry, task.problem) if custom and due else None
+    arguments = arguments_for(entry, task.problem) if needs_arguments and due else None
     if due:
         tuner.measure(task, arguments)
-    if case.obstacle:
-        raise Untunable(f"{case.obstacle}; {ADVICE}" if custom else case.obstacle)
+    if tuning.obstacle:
+        raise Untunable(f"{tuning.obstacle}; {ADVICE}" if needs_arguments else tuning.obstacle)
     # Generated values would be declined again, so these count as settled.
     for candidate in Chooser().eligible(task):
-        if reason := (case.declined or {}).get(
+        if reason := (tuning.declined or {}).get(
             (candidate.name, constraints.stamp(task, candidate))
         ):
             relay.put([verdict(task, candidate, "skipped", reason)])
 
     plan = Chooser().choose(task)
-    if custom and budget and not due:
+    if needs_arguments and budget and not due:
         with suppress(Untunable):  # It was measured on the arguments of a real call.
             arguments = arguments_for(entry, task.problem)
     if arguments is not None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import json
+import math
 import os
 import pkgutil
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, ClassVar, Generic, ParamSpec
@@ -19,10 +22,11 @@ from .. import _core
 from ..arrays.coercion import as_array, noun_for
 from ..dispatch.operator import Operator
 from ..model.algorithm import Adopted, Algorithm, Definition, Plan, Runner, Trials
+from ..model.codec import encode
 from ..model.errors import DeviceError, bad_argument
 from ..model.problem import Problem
-from ..model.settings import Settings
-from ..model.specs import dtype_name
+from ..model.settings import Settings, current
+from ..model.specs import TensorSpec, dtype_name
 from . import devices, runner
 from .adoption import adopt
 from .algorithm import Reference, T
@@ -36,11 +40,15 @@ class BuiltinDefinition(Definition, Generic[T]):
     """An operator whose signature is that of `function`."""
 
     outputs = ("out",)
+    obeys_device_setting = True
 
     # The parameters that are arrays.
     operands: ClassVar[tuple[str, ...]]
     # Those of them that a layer owns, in a `packed` task.
     layer_operands: ClassVar[tuple[str, ...]] = ()
+    # The parameters that release 0.1 wrote in a problem's name even at their defaults. Never add
+    # to these: any other is left out at its default, so that stored rankings keep their names.
+    always_named: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -56,6 +64,12 @@ class BuiltinDefinition(Definition, Generic[T]):
             for parameter in signature.parameters
         }
         super().__init__(name, signature, modes)
+        self.implied = {
+            parameter.name: encode(parameter.default)
+            for parameter in signature.parameters.values()
+            if parameter.default is not parameter.empty and parameter.name not in self.always_named
+        }
+        self.flags = ("packed",) if self.layer_operands and not self.filed_under else ()
         self.positions = {parameter: place for place, parameter in enumerate(signature.parameters)}
         self.host_reference = reference
         self._package = package
@@ -121,6 +135,31 @@ class BuiltinDefinition(Definition, Generic[T]):
         values = {**task.problem.values, **{name: getattr(task, name) for name in self.operands}}
         values.update(self.parameters(task), out_dtype=out_dtype)
         return {name: values[name] for name in self.positions}
+
+    def normalise_spelling(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """No built-in operator takes a name or a string in which case or spaces mean anything."""
+        return {name.lower(): self._word(name.lower(), value) for name, value in arguments.items()}
+
+    def _word(self, name: str, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        word = value.strip()
+        if name.endswith("dtype"):  # Letter codes such as "F" and "f" are different types.
+            return word.lower() if len(word) > 3 else word
+        with contextlib.suppress(ValueError):
+            if isinstance(plain := json.loads(word.lower()), int):
+                return plain
+        default = getattr(self.signature.parameters.get(name), "default", None)
+        return word.upper() if isinstance(default, str) and default.isupper() else word.lower()
+
+    def count_operations(self, problem: Problem) -> float:
+        on_host = {
+            name: replace(spec, device="cpu")
+            for name, spec in problem.values.items()
+            if type(spec) is TensorSpec
+        }
+        task = self.analyse(problem.with_values(**on_host), current().replace(device=None))
+        return math.prod(self.features(task)[1]) if self.work_unit else 0
 
     def family(self, task: T, *traits: Any) -> str:
         """Name the problems that differ from this one only in size."""

@@ -32,7 +32,7 @@ class RankingIndex:
         self.store: Store | None = guarded_store(settings.store) if uses_store(settings) else None
         self._sources: list[Source] = [self.store] if self.store else []
         if settings.plan is not None:
-            from ..store.plan import open_plan
+            from ..store.plan_file import open_plan
 
             plan, definition = open_plan(settings.plan, identity), task.problem.owner
             cpu, frozen = task.backend.name == "cpu", settings.mode == "frozen"

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from . import open_store
 from .base import Store, StoreError
-from .plan import name_of, read_plan
+from .plan_file import name_of, read_plan
 from .record import Name, Record
 from .sqlite import SqliteStore
 

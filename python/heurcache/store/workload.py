@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..model import text
+from ..model.codec import clean_arguments, describe, escaped, problem_text
 from ..model.errors import ArgumentError, FileFormatError, warn
 from ..model.settings import parse_settings
-from . import text
-from .text import Malformed, inside
-from .values import clean_arguments, describe, escaped, problem_text
+from ..model.text import Malformed, inside
 
 FORMAT = 1
 MAX_BYTES = 64 << 20

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from heurcache.store.plan import read_plan
+from heurcache.store.plan_file import read_plan
 from support import python
 
 KERNELS = """

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...model.codec import describe, unordered
 from ...model.lazy import lazy
 from ...store import Outcome, Record
-from ...store.values import describe, unordered
 
 
 @dataclass(frozen=True)

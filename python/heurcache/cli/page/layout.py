@@ -10,6 +10,7 @@ from importlib import resources
 
 from ... import __version__
 from ...model.report import format_bytes, format_seconds
+from ...offline.problems import built_in
 from ...store import Outcome
 from ...tuning.search import TOO_SLOW
 from ..common import counted
@@ -23,10 +24,6 @@ _HEAD = Html(
     """ content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">"""
     '<link rel="icon" href="data:,"><title>heurcache report</title>'
 )
-_SERVES = {
-    "conv_bias": "Includes the problems of conv2d and Conv2d.",
-    "matmul": "Includes the products that other operators' candidates pose.",
-}
 _OPEN_PROBLEMS = 3
 _MAX_BARS = 16
 _MAX_REASONS = 40
@@ -95,10 +92,12 @@ def _totals(group: Group) -> dict[str, str]:
 def _operator(operator: Group, anchor: str, limit: int) -> Html:
     winners, shown = maps.Winners(operator.gains), operator.gains[:limit]
     hidden = len(operator.gains) - len(shown)
+    definition = built_in(operator.name)
+    note = definition.report_note if definition else None
     return tag(
         "section",
         tag("h3", operator.name),
-        tag("p", _SERVES[operator.name], class_="lead") if operator.name in _SERVES else None,
+        tag("p", note, class_="lead") if note else None,
         tag("h4", "Time spent and saved"),
         _balance(operator),
         tag("h4", "Which algorithm wins at which size"),

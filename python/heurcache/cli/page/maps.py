@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ...offline.problems import built_in
 from .gains import Gain
 from .markup import Content, Html, tag
 
@@ -67,7 +68,7 @@ def lanes(winners: Winners) -> Content:
         (tag("div", name, " ", tag("small", f"({count:,})")), tag("svg", grid, marks[place]))
         for place, (name, count) in enumerate(winners.classes)
     ]
-    unit = "multiply-adds" if _counts_products(gains[0]) else "elements in the arguments"
+    unit = _work_unit(gains[0]) or "elements in the arguments"
     labels = [tag("text", text, x=x, y=14) for x, text in ticks]
     rows.append((tag("div"), tag("svg", labels, tag("text", unit, x="50%", y=32), class_="axis")))
     return tag("div", rows, class_="lanes", role="img", aria_label=f"Winners by {unit}")
@@ -182,9 +183,10 @@ def _arguments(gain: Gain) -> Any:
         return {}
 
 
-def _counts_products(gain: Gain) -> bool:
-    """The sizes of a built-in operator's problem multiply to its work."""
-    return gain.record.operator in ("conv_bias", "matmul")
+def _work_unit(gain: Gain) -> str | None:
+    """Return what the product of a record's sizes counts, if that is known."""
+    definition = built_in(gain.record.operator)
+    return definition.work_unit if definition else None
 
 
 def _log_size(gain: Gain) -> float:
@@ -193,7 +195,7 @@ def _log_size(gain: Gain) -> float:
         array, is_shape, _ = name.rpartition(".shape[")
         if is_shape:
             arrays[array] = arrays.get(array, 1) * size
-    if arrays and not _counts_products(gain):
+    if arrays and not _work_unit(gain):
         return _log(sum(arrays.values()))
     return min(max(gain.record.scale, 0.0), _MAX_LOG)
 

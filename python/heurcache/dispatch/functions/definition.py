@@ -14,8 +14,9 @@ import numpy as np
 from ...backends import for_device
 from ...model.algorithm import Adopted, Config, Definition, Plan, Runner, Task, Trials, Untunable
 from ...model.catalogue import BUILT_INS
+from ...model.codec import encode
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument
-from ...model.problem import Problem, to_json
+from ...model.problem import Problem
 from ...model.settings import Settings
 from ...model.specs import Opaque, TensorSpec, dtype_name
 from ...tuning.verify import Tolerance
@@ -199,4 +200,4 @@ def _outline(value: Any, sizes: list[float]) -> Any:
         return [_outline(item, sizes) for item in value]
     if type(value) is dict:
         return {name: _outline(item, sizes) for name, item in value.items()}
-    return to_json(value)
+    return encode(value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from ...model.algorithm import Algorithm, Config, Plan, Runner
 from ...model.problem import Problem
@@ -16,10 +16,25 @@ from . import analysis
 from .reference import ConvReference
 from .task import ConvTask
 
+_CONV2D_NAMED = (
+    "bias",
+    "stride",
+    "padding",
+    "dilation",
+    "groups",
+    "layout",
+    "flip",
+    "out_dtype",
+    "out",
+)
+
 
 class ConvDefinition(BuiltinDefinition[ConvTask]):
     operands = ConvTask.operands
     layer_operands = ("w", "bias")
+    always_named: ClassVar[tuple[str, ...]] = (*_CONV2D_NAMED, "z", "activation")
+    report_note: str | None = "Includes the problems of conv2d and Conv2d."
+    work_unit = "multiply-adds"
 
     def describe(self, operator: str, problem: Problem, settings: Settings) -> ConvTask:
         return analysis.analyse(operator, problem, settings)
@@ -65,6 +80,9 @@ class Delegation(Algorithm):
 
 class Conv2dDefinition(ConvDefinition):
     reference = "default"
+    always_named = _CONV2D_NAMED
+    filed_under = "conv_bias"
+    report_note = None
 
     def runner(self, plan: Plan) -> Runner:
         if isinstance(plan.candidate.algorithm, Delegation):

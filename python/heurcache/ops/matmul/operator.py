@@ -22,6 +22,9 @@ _TYPICAL_ROWS = 64
 
 class MatmulDefinition(BuiltinDefinition[MatmulTask]):
     operands = MatmulTask.operands
+    always_named = ("transpose_a", "transpose_b", "out_dtype", "out")
+    report_note = "Includes the products that other operators' candidates pose."
+    work_unit = "multiply-adds"
 
     def describe(self, operator: str, problem: Problem, settings: Settings) -> MatmulTask:
         return analysis.analyse(operator, problem, settings)

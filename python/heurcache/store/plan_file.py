@@ -11,12 +11,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from ..model import text
+from ..model.codec import clean_arguments, problem_text, unordered
 from ..model.errors import FileFormatError, PlanError
-from . import machines, text
+from ..model.text import Malformed, inside
+from . import machines
 from .base import Source, Verdicts, add_verdicts, verdicts_of
 from .record import Name, Outcome, Record, identity_text
-from .text import Malformed, inside
-from .values import clean_arguments, problem_text, unordered
 
 FORMAT = 1
 MAX_BYTES = 256 << 20

@@ -1,4 +1,4 @@
-"""Reading and writing the JSON text of workloads and plans, with errors that say where."""
+"""Reading and writing the JSON text of workloads and plan files, with errors that say where."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ..model.errors import FileFormatError, brief
+from .errors import FileFormatError, brief
 
 MAX_DEPTH = 100
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[][{}]|(\d{640})')
