@@ -15,16 +15,17 @@ from ..model.problem import Problem
 from ..model.report import Report
 from ..model.settings import current
 from ..planner import explain, pacing, staleness, tuner
-from ..planner.choose import Chooser, Excluded, acting_mode, next_best, ranking_of, working_node
-from ..planner.due import is_due, task_to_measure, task_to_measure_in
+from ..planner.choose import Chooser, Excluded, acting_mode, next_best, working_node
+from ..planner.due import is_due, may_be_due, task_to_measure, task_to_measure_in
 from ..planner.pins import path_of
-from ..planner.state import CacheEntry, state_of, tuning_of, walk
+from ..planner.state import CacheEntry, Phase, state_of, tuning_of, walk
 
 _log = logging.getLogger("heurcache")
 
 # No problem repays its tuning in fewer calls than this, so the first ones are not even timed.
 _FIRST_REVIEW = 8
 _MAX_INTERVAL = 1 << 24
+_LONGEST_BACK_OFF = 1024
 
 Arguments = tuple[Any, ...]
 
@@ -119,7 +120,7 @@ class Dispatcher(_core.Dispatcher):
         return Chooser(ranked=True).choose(task)
 
     def _entry(self, task: Task) -> CacheEntry:
-        """Return a plan that has yet to be started, and cache its children's on their own."""
+        """Return an entry that has yet to be started, and cache its children's on their own."""
         entry = CacheEntry(Chooser().choose(task, self._pin))
         for node in walk(entry.plan):
             key = node.task.problem.key
@@ -156,25 +157,9 @@ class Dispatcher(_core.Dispatcher):
         return self._serve(key, task, arguments)
 
     def _review(self, entry: CacheEntry, arguments: Arguments) -> Any:
-        if entry.stale or entry.runner is None or self._measures_at_once(entry.plan.task):
-            return self._serve(*self._task(arguments), arguments, entry.interval)
-        calls = entry.interval + 1
-        entry.review_after(calls)  # Other threads go on while this one measures.
-        task = task_to_measure_in(entry.plan)
-        if task.backend.busy([value for value in arguments if _core.is_array(value)]):
-            return self._run(entry, arguments)
-        # The slice comes first: the call may change its arguments.
-        self._tunings += pacing.advance(task, arguments)
-        if entry.stale:
-            return self._serve(*self._task(arguments), arguments)
-        seconds, result = task.backend.time(lambda: self._run(entry, arguments), 1)
-        pacing.account(task, calls, seconds)
-        wait = min(max(pacing.calls_until_paid(task), 0), 4 * calls, _MAX_INTERVAL)
-        tuning = tuning_of(task)
-        if tuning.obstacle:  # Trying again at once would meet the same obstacle.
-            wait = min(2 * calls, _MAX_INTERVAL)
-        entry.review_after(int(wait) if tuning.paused or is_due(task) else -1)
-        return result
+        if entry.phase is Phase.PACED and not entry.stale:
+            return self._pace(entry, arguments)
+        return self._serve(*self._task(arguments), arguments, _back_off(entry.interval))
 
     def _failed(self, entry: CacheEntry, arguments: Arguments, error: Exception) -> Any:
         plan, excluded = entry.plan, Excluded()
@@ -206,31 +191,47 @@ class Dispatcher(_core.Dispatcher):
 
     # Planning and running a call.
 
-    def _measures_at_once(self, task: Task) -> bool:
-        return task.settings.mode == "tune" and not state_of(self._definition).churning
-
-    def _serve(self, key: _core.Key, task: Task, arguments: Arguments, waited: int = -1) -> Any:
-        entry = self._entry(task)
-        core = working_node(entry.plan)
-        learning = acting_mode(task) in ("auto", "tune") and core.origin != "pinned"
-        review = -1
-        if learning:
+    def _serve(self, key: _core.Key, task: Task, arguments: Arguments, retry_after: int = 0) -> Any:
+        """Plan a call, cache the plan and run it."""
+        entry, phase, calls = self._entry(task), Phase.SETTLED, -1
+        if acting_mode(task) in ("auto", "tune") and working_node(entry.plan).origin != "pinned":
             subject = task_to_measure_in(entry.plan)
-            at_once = self._measures_at_once(task)
-            if at_once:
+            if task.settings.mode == "tune" and not state_of(self._definition).churning:
                 self._tunings += tuner.measure(subject, arguments)
                 entry = self._entry(task) if entry.stale else entry
-            # With no ranking, a built-in's problem is surely due, and asking would only cost time.
-            sure = not (at_once or self._definition.needs_arguments or ranking_of(subject)[0])
-            if sure or is_due(subject):
-                # Other values may allow what these did not: try again, ever less often.
-                review = min(2 * max(waited, 0), 1024) + (waited >= 0) if at_once else _FIRST_REVIEW
-            guessed = working_node(entry.plan)
-            entry.unproven = guessed.origin in GUESSES and not guessed.candidate.algorithm.builtin
+                if is_due(subject):
+                    phase, calls = Phase.RETRYING, retry_after
+            elif may_be_due(subject):
+                phase, calls = Phase.PACED, _FIRST_REVIEW
+            node = working_node(entry.plan)
+            entry.unproven = node.origin in GUESSES and not node.candidate.algorithm.builtin
         self._start(entry)
-        entry.review_after(review)
+        entry.enter(phase, calls)
         _core.plans.put(key, entry)
         return self._run(entry, arguments)
+
+    def _pace(self, entry: CacheEntry, arguments: Arguments) -> Any:
+        """Run and time a call, having measured as much as the earlier calls have paid for."""
+        calls = entry.interval + 1
+        entry.enter(Phase.PACED, calls)  # Other threads go on while this one measures.
+        task = task_to_measure_in(entry.plan)
+        if task.backend.busy([value for value in arguments if _core.is_array(value)]):
+            return self._run(entry, arguments)
+        # Tune before running: the call may change its arguments.
+        self._tunings += pacing.advance(task, arguments)
+        if entry.stale:
+            return self._serve(*self._task(arguments), arguments)
+        seconds, result = task.backend.time(lambda: self._run(entry, arguments), 1)
+        pacing.account(task, calls, seconds)
+        wait = min(max(pacing.calls_until_paid(task), 0), 4 * calls, _MAX_INTERVAL)
+        tuning = tuning_of(task)
+        if tuning.obstacle:  # Trying again at once would meet the same obstacle.
+            wait = min(2 * calls, _MAX_INTERVAL)
+        if tuning.paused or is_due(task):
+            entry.enter(Phase.PACED, int(wait))
+        else:
+            entry.enter(Phase.SETTLED)
+        return result
 
     def _start(self, entry: CacheEntry) -> None:
         plan, settings = entry.plan, entry.plan.task.settings
@@ -259,6 +260,11 @@ class Dispatcher(_core.Dispatcher):
                 raise
             failure = error
         return self._failed(entry, arguments, failure)
+
+
+def _back_off(waited: int) -> int:
+    """Return the calls to wait before the next try: about twice as many as before the last."""
+    return min(2 * max(waited, 0), _LONGEST_BACK_OFF) + 1
 
 
 class _Pinned(Dispatcher):

@@ -26,7 +26,6 @@ from ..model.settings import current
 from ..planner.state import state_of
 from .dispatcher import Dispatcher, everyone
 from .functions.algorithm import FunctionAlgorithm
-from .functions.churn import ChurnDetector
 from .functions.definition import FunctionDefinition
 from .registry import lookup, operators
 
@@ -56,7 +55,6 @@ class Operator(Dispatcher, Generic[P, R]):
         super().__init__(definition, definition.signature, definition.modes)
         functools.update_wrapper(self, function, updated=())
         self.__signature__ = definition.signature
-        self._churn = ChurnDetector(definition) if definition.needs_arguments else None
         self._tunings_before = 0
         self._share_widely()
         operators[definition.name] = self
@@ -135,7 +133,7 @@ class Operator(Dispatcher, Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         # Like functions, users' operators bind; like built-in functions, the built-in ones do not.
-        if instance is None or not self._definition.needs_arguments:
+        if instance is None or not self._definition.binds_instance:
             return self
         return _Method(self, instance)
 
@@ -150,8 +148,8 @@ class Operator(Dispatcher, Generic[P, R]):
         state_of(self._definition).invalidate()
 
     def _notice(self, problem: Problem) -> None:
-        if self._churn and self._hits < self._misses:
-            self._churn.notice(problem)
+        if self._hits < self._misses:
+            self._definition.notice_miss(problem)
 
     def _clear(self) -> None:
         state = state_of(self._definition)

@@ -80,10 +80,8 @@ class _Tally:
 
     def sample(self, arguments: tuple[Any, ...]) -> None:
         """Note what `key=` hides of a call, without which trials could not be given arguments."""
-        definition = self._definition
-        if definition.needs_arguments and definition.modes:
-            named = zip(definition.signature.parameters, arguments, strict=True)
-            found = {name: _example(value) for name, value in named if name in definition.modes}
+        if hidden := self._definition.examples(arguments):
+            found = {name: _example(value) for name, value in hidden.items()}
             examples = {name: value for name, value in found.items() if value is not None}
             self.entry = replace(self.entry, examples=examples)
 

@@ -25,7 +25,7 @@ from .specs import TensorSpec
 Config: TypeAlias = Mapping[str, Any]
 Runner: TypeAlias = Callable[..., Any]
 
-# The origins of a choice that rests on no measurement of its own problem.
+# The origins of a plan that rests on no measurement of its own problem.
 GUESSES = ("predicted", "heuristic")
 
 
@@ -127,7 +127,7 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A candidate bound to a task, with the choices of its sub-operators: a plan, before it runs.
+    """A candidate bound to a task, with the plans of its sub-operators.
 
     `workspace` includes the children's.
     """
@@ -167,7 +167,7 @@ class Trials(ABC):
 
     @abstractmethod
     def prepare(self, plan: Plan) -> Callable[[], Any]:
-        """Compile or pack what the choice needs; return a call of it on the trial's arguments."""
+        """Compile or pack what the plan needs; return a call of it on the trial's arguments."""
 
     @abstractmethod
     def reset(self) -> None:
@@ -198,6 +198,9 @@ class Definition(ABC):
 
     # Whether `trials` needs the arguments of a real call.
     needs_arguments: bool = False
+
+    # Whether, as an attribute of a class, it takes the instance as its first argument.
+    binds_instance: bool = False
 
     # The parameters that are written, for the dispatch table's description of each kernel.
     outputs: Sequence[str] = ()
@@ -238,7 +241,7 @@ class Definition(ABC):
 
     @abstractmethod
     def runner(self, plan: Plan) -> Runner:
-        """Return a callable for the choice. It raises `Decline` if the algorithm does."""
+        """Return a callable for the plan. It raises `Decline` if the algorithm does."""
 
     @abstractmethod
     def trials(self, task: Any, arguments: Sequence[Any] | None) -> Trials:
@@ -261,6 +264,16 @@ class Definition(ABC):
         None means that the batch is unknown, so that only the fixed priorities may decide.
         """
         return None
+
+    def reference_failed(self, reason: str) -> None:  # noqa: B027
+        """Raise `Untunable` if trials mean nothing once the reference has failed one."""
+
+    def examples(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        """Return those of a call's arguments that the key hides and offline trials need."""
+        return {}
+
+    def notice_miss(self, problem: Problem) -> None:  # noqa: B027
+        """Called with each problem that misses the cache, while most calls do."""
 
     def can_repeat(self, task: Any) -> bool:
         """Return whether a call that failed halfway has left its inputs as they were."""

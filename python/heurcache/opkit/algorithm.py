@@ -164,27 +164,6 @@ class BuiltinAlgorithm(Algorithm, Generic[T]):
         return self.kernel_refusal(staged, config) or staged
 
 
-class NativeAlgorithm(BuiltinAlgorithm[T]):
-    """An algorithm whose kernel is compiled. It runs with no Python if nothing is staged."""
-
-    @abstractmethod
-    def native(self, task: T, config: Config) -> Any:
-        """Plan the kernel, cheaply. The result has the integers `function`, `state` and `workspace`
-        (bytes), and may have a method `pack` as in `Kernel`. It is asked once for each task."""
-
-    def planned(self, task: T, config: Config) -> Any:
-        """Return what `native` did, for use in `kernel_refusal` and `kernel_estimate`."""
-        return task.once(("native", self, *config.values()), lambda: self.native(task, config))
-
-    def kernel_workspace(self, task: T, config: Config) -> int:
-        return int(self.planned(task, config).workspace)
-
-    def bind_kernel(self, task: T, config: Config, children: Sequence[Plan]) -> Kernel:
-        native = self.planned(task, config)
-        pack = getattr(native, "pack", None) if task.packed else None
-        return Kernel(native=native, pack=pack)
-
-
 def copied(task: TensorTask, staged: TensorTask) -> list[str]:
     """Return the operands that each call copies. A layer stages its weights only once."""
     if staged is task:

@@ -22,6 +22,7 @@ from .. import _core
 from ..arrays.coercion import as_array, noun_for
 from ..dispatch.operator import Operator
 from ..model.algorithm import Adopted, Algorithm, Definition, Plan, Runner, Trials
+from ..model.catalogue import is_private
 from ..model.codec import encode
 from ..model.errors import DeviceError, bad_argument
 from ..model.problem import Problem
@@ -79,8 +80,9 @@ class BuiltinDefinition(Definition, Generic[T]):
 
     def publish(self, function: Callable[P, Any]) -> Operator[P, Any]:
         """Make the operator. `function` gives it its documentation and its type."""
-        function.__name__ = function.__qualname__ = self.name
-        function.__module__ = "heurcache"
+        function.__name__ = function.__qualname__ = self.name.rpartition(".")[2]
+        if not is_private(self.name):
+            function.__module__ = "heurcache"
         operator = self.operator = Operator(self, function)
         if self._package:
             self.operator._register(self.host_reference)

@@ -46,6 +46,8 @@ class TensorTask(Task):
 
     # The operands in the order that kernels take them. The last is `out`.
     roles: ClassVar[Mapping[str, Role]]
+    # The operator's name in its `kernels.def`, if it has native kernels.
+    native_operator: ClassVar[str]
     # These follow from `roles`.
     operands: ClassVar[tuple[str, ...]]
     weights: ClassVar[str | None]
@@ -74,6 +76,14 @@ class TensorTask(Task):
     def checker(self) -> Checker:
         """Return what makes up the inputs of trials, and judges their results."""
         return Checker(self)
+
+    def native_operands(self) -> list[TensorSpec | None]:
+        """Return the operands as native kernels are planned for them."""
+        return [getattr(self, name) for name in self.operands]
+
+    def native_attributes(self) -> Mapping[str, Any]:
+        """Return the numbers, and the sequences of integers, that native kernels read by name."""
+        return {}
 
     def with_large_batch(self) -> Self:
         """Return the task that needs the most workspace of those that differ only in batch."""

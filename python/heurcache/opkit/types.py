@@ -82,6 +82,13 @@ def derive(operator: str, operands: dict[str, TensorSpec], out_dtype: Any) -> Ty
     return Types(promoted, accumulator, result, False, None)
 
 
+def keeping(dtype: DType) -> Types:
+    """Return the types of an operator whose result has its input's type."""
+    dtype = native(dtype)
+    half = kind_of(dtype) == "f" and dtype.itemsize == 2
+    return Types(dtype, FLOAT32 if half else dtype, dtype, False, None)
+
+
 def check_addend(operator: str, name: str, addend: TensorSpec, types: Types) -> None:
     """Check that a bias or `z` can join the sums without promoting them."""
     check_numeric(operator, f"{name}.dtype", addend.dtype)

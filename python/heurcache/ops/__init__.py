@@ -11,6 +11,7 @@ MODULES = {
     "conv2d": "conv.operator",
     "conv_bias": "conv.operator",
     "matmul": "matmul.operator",
+    "heurcache.max_pool2d": "pool.operator",
 }
 
 BUILT_INS.update(

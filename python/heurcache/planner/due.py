@@ -46,6 +46,12 @@ def is_due(task: Task) -> bool:
     return bool(unmeasured) and not (alone and task.settings.mode == "auto")
 
 
+def may_be_due(task: Task) -> bool:
+    """Return what `is_due` does, but True where rivals have no ranking, which is quick to see."""
+    has_rivals = len(constraints.matching(task)) > 1
+    return (has_rivals and ranking_of(task)[0] is None) or is_due(task)
+
+
 def pending(task: Task) -> list[Candidate]:
     """Return the candidates that accept the task and have no current outcome."""
     return list(unmeasured_candidates(task, everything=False)[0])
@@ -70,6 +76,7 @@ def unmeasured_candidates(
     chooser, algorithms = Chooser(), constraints.matching(task)
     tuning, record = tuning_of(task), ranking_of(task)[0]
     outcomes = current_outcomes(task, record, algorithms)
+    # Generated values would be declined again.
     retry = task.problem.owner.needs_arguments and tuning.declines < _MAX_DECLINES
     declined = {} if retry else tuning.declined or {}
     more_time = record is not None and record.spent < task.settings.budget

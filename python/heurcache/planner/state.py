@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -15,21 +16,34 @@ from .rankings import RankingIndex, uses_store
 _MAX_INDEXES = 32
 
 
-class CacheEntry(_core.CacheEntry):
-    """A cached choice. Once `stale`, the next call plans again."""
+class Phase(enum.Enum):
+    """What a cached problem's next review will do."""
 
-    __slots__ = ("__weakref__", "interval", "plan", "stale", "tunings")
+    # Nothing is left to measure, or the mode forbids it. There is no review.
+    SETTLED = enum.auto()
+    # Under mode="auto": count the time of its calls, and measure as far as that pays for.
+    PACED = enum.auto()
+    # Under mode="tune": the last call's values allowed no measurement, so try with new ones.
+    RETRYING = enum.auto()
+
+
+class CacheEntry(_core.CacheEntry):
+    """A cached plan. Once it is `stale`, the next call plans again, whatever its phase."""
+
+    __slots__ = ("__weakref__", "interval", "phase", "plan", "stale", "tunings")
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.stale = False
+        self.phase = Phase.SETTLED
         self.interval = 0
         self.tunings = [tuning_of(node.task) for node in walk(plan)]
         for tuning in self.tunings:
             tuning.entries.add(self)
 
-    def review_after(self, calls: int) -> None:
-        """Let this many calls run without Python code; all of them, if it is negative."""
+    def enter(self, phase: Phase, calls: int = -1) -> None:
+        """Let this many calls run without Python code before the next review."""
+        self.phase = phase
         self.interval = self.countdown = calls
         if self.stale:
             self.countdown = 0
@@ -69,7 +83,7 @@ class TuningState:
 
 
 class OperatorState:
-    """One operator's cases, knowledge and totals."""
+    """One operator's problems, rankings and totals."""
 
     def __init__(self) -> None:
         self.problems: weakref.WeakValueDictionary[Any, TuningState] = weakref.WeakValueDictionary()
@@ -121,7 +135,7 @@ def rankings_of(task: Task) -> RankingIndex:
 
 
 def walk(plan: Plan) -> Iterator[Plan]:
-    """Yield each node of a tree of choices once, though several parents may share it."""
+    """Yield each node of a tree of plans once, though several parents may share it."""
     seen, waiting = {plan}, [plan]
     while waiting:
         node = waiting.pop()

@@ -197,9 +197,9 @@ def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
     """Keep what a search has found. Return whether it found anything."""
     definition: Definition = task.problem.owner
     state, rankings, search = state_of(definition), rankings_of(task), progress.search
-    for entrant in search.entrants if definition.needs_arguments else ():
+    for entrant in search.entrants:
         if entrant.candidate.name == definition.reference and entrant.status == "failed":
-            raise Untunable(f"the reference does not repeat its own result ({entrant.reason})")
+            definition.reference_failed(entrant.reason or "")
     tuning.declined = {
         (entrant.candidate.name, entrant.version): entrant.reason or ""
         for entrant in search.entrants

@@ -15,9 +15,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from ..opkit import activations
 from ._layers import HeurcacheConv2d
 
-ACTIVATIONS = ("relu", "sigmoid", "hswish")
+ACTIVATIONS = tuple(filter(None, activations.ACTIVATIONS))
 
 _MODULES: dict[type, str] = {
     HeurcacheConv2d: "conv",

@@ -23,6 +23,7 @@ from ...tuning.verify import Tolerance
 from . import format_1, version
 from .algorithm import with_defaults
 from .calling import Call
+from .churn import ChurnDetector
 from .nesting import with_children
 from .trials import CopiedTrials
 
@@ -37,6 +38,7 @@ _MAX_OPTION = 4
 
 class FunctionDefinition(Definition):
     needs_arguments = True
+    binds_instance = True
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         options = with_defaults("operator", options, _DEFAULTS)
@@ -74,6 +76,7 @@ class FunctionDefinition(Definition):
             raise bad_argument(name, "check", check, "a function of (result, expected)")
         self.tolerance = Tolerance(rtol, atol or 0.0, check)
         self.function = function
+        self._churn = ChurnDetector(self)
         self.generate = self._generator(options["inputs"])
         meaning = function, rtol, atol, check, self.mutates, self.written
         self.basis = version.basis_of(*meaning)
@@ -129,6 +132,16 @@ class FunctionDefinition(Definition):
             return plain[id(config)][1]
 
         return adopted
+
+    def reference_failed(self, reason: str) -> None:
+        raise Untunable(f"the reference does not repeat its own result ({reason})")
+
+    def examples(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        named = zip(self.signature.parameters, arguments, strict=True)
+        return {name: value for name, value in named if name in self.modes}
+
+    def notice_miss(self, problem: Problem) -> None:
+        self._churn.notice(problem)
 
     def can_repeat(self, task: Task) -> bool:
         unseen = any(mode is None or callable(mode) for mode in self.modes.values())

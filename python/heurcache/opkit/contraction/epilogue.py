@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..activations import ACTIVATIONS
 from ..quantised import STORAGES
 from ..scales import Scales
 from ..task import memory_order
@@ -16,7 +17,6 @@ from ..types import Array
 if TYPE_CHECKING:
     from .task import ContractionTask
 
-ACTIVATIONS = ("relu", "sigmoid", "hswish")
 
 # Elements at a time: their temporaries stay in the second-level cache.
 _CHUNK = 1 << 15
@@ -26,7 +26,7 @@ def temporaries(task: ContractionTask) -> int:
     """Return the bytes that `finish` allocates for each element."""
     if task.types.quantised:
         return 16
-    return task.types.accumulator.itemsize if task.activation == "hswish" else 0
+    return task.types.accumulator.itemsize * ACTIVATIONS[task.activation].copies
 
 
 def workspace(task: ContractionTask) -> int:
@@ -36,7 +36,7 @@ def workspace(task: ContractionTask) -> int:
 
 def estimate(task: ContractionTask) -> float:
     """Return a model's time for `finish_all`."""
-    passes = bool(task.bias) + bool(task.z) + {None: 0, "relu": 2}.get(task.activation, 10)
+    passes = bool(task.bias) + bool(task.z) + ACTIVATIONS[task.activation].passes
     passes += 8 * bool(task.types.requantised or task.types.dequantised)
     return passes * (2e-6 + task.out.size * 0.2e-9)
 
@@ -84,27 +84,13 @@ def apply(
         z = None
     stays_whole = not (task.types.requantised or task.types.dequantised) and z is None
     if scales is None or (stays_whole and task.activation in (None, "relu")):
-        _activate(sums, task.activation)
+        ACTIVATIONS[task.activation].apply(sums)
         return sums
     return _rescale(task, sums, z, scales, channels)
 
 
 def _add(sums: Array, addend: Array) -> None:
     np.add(sums, addend, out=sums, dtype=sums.dtype, casting="unsafe")
-
-
-def _activate(values: Array, activation: str | None) -> None:
-    if activation == "relu":
-        np.maximum(values, values.dtype.type(0), out=values)
-    elif activation == "sigmoid":
-        np.exp(np.negative(values, out=values), out=values)
-        values += 1
-        np.reciprocal(values, out=values)
-    elif activation == "hswish":
-        gate = values + 3
-        np.clip(gate, 0, 6, out=gate)
-        gate /= 6
-        values *= gate
 
 
 def _rescale(task: ContractionTask, sums: Array, z: Any, scales: Scales, channels: Any) -> Array:
@@ -116,10 +102,10 @@ def _rescale(task: ContractionTask, sums: Array, z: Any, scales: Scales, channel
         values += addend
         del addend
     if task.activation in (None, "relu"):
-        _activate(values, task.activation)
+        ACTIVATIONS[task.activation].apply(values)
     else:
         values *= scales.out_scale[channels]
-        _activate(values, task.activation)
+        ACTIVATIONS[task.activation].apply(values)
         values /= scales.out_scale[channels]
     if task.types.dequantised:
         return values

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from ...model.specs import dtype_name
+from .. import activations
 from ..contraction.task import ContractionTask
 from ..quantised import STORAGES
 from ..tiling import ceil_div
@@ -43,7 +44,6 @@ CHUNK = 16
 # A call's addresses are those of the task's operands in order, and then these.
 NULL, QUANT, WORKSPACE, RESIDENT = range(-4, 0)
 
-_ACTIVATIONS = (None, "relu", "sigmoid", "hswish")
 _KEEP, _REQUANTISE, _DEQUANTISE = range(3)
 
 
@@ -202,7 +202,7 @@ class Product:
             tuple(map(_divisor, divided)),
             rows_fastest,
             (_divisor(fastest or first), _divisor(second)),
-            _ACTIVATIONS.index(epilogue.activation),
+            activations.number(epilogue.activation),
             epilogue.rescaling,
             epilogue.bounds,
             (epilogue.channels, epilogue.channels_per_batch),

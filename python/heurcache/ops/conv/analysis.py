@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,16 +10,17 @@ from ...model.errors import bad_argument
 from ...model.problem import Problem, visible
 from ...model.settings import Settings
 from ...model.specs import QuantSpec, TensorSpec
-from ...opkit import arguments, types
+from ...opkit import arguments, geometry, types
+from ...opkit.activations import ACTIVATIONS
 from ...opkit.arguments import is_integer
-from ...opkit.contraction.epilogue import ACTIVATIONS
+from ...opkit.geometry import Axis, per_axis
 from ...opkit.task import Source, view
 from ...opkit.tiling import ceil_div
-from .task import ConvTask, Pair
+from .task import ConvTask
 
-_LARGEST = 2**31 - 1
 _PADDINGS = (
-    f"an int from 0 to {_LARGEST}, a pair, ((top, bottom), (left, right)), 'valid' or 'same'"
+    f"an int from 0 to {geometry.LARGEST}, a pair, "
+    "((top, bottom), (left, right)), 'valid' or 'same'"
 )
 
 # For each layout and rank, the caller's axis for batch, channels, height and width.
@@ -36,10 +38,10 @@ class Parameters(NamedTuple):
     """All that can be checked without an input."""
 
     w: TensorSpec
-    stride: Pair
+    stride: tuple[int, ...]
     # None stands for "same".
-    padding: tuple[Pair, Pair] | None
-    dilation: Pair
+    padding: tuple[tuple[int, ...], ...] | None
+    dilation: tuple[int, ...]
     groups: int
     layout: str
     flip: bool
@@ -59,13 +61,13 @@ def parameters(operator: str, values: Mapping[str, Any]) -> Parameters:
         raise bad_argument(operator, "groups", groups, f"a divisor of w's {w.shape[0]} filters")
     return Parameters(
         w,
-        _pair(operator, "stride", values["stride"]),
+        per_axis(operator, "stride", values["stride"], 2),
         _padding(operator, values["padding"]),
-        _pair(operator, "dilation", values["dilation"]),
+        per_axis(operator, "dilation", values["dilation"], 2),
         int(groups),
         arguments.one_of(operator, "layout", values["layout"], ("NCHW", "NHWC")),
         arguments.flag(operator, "flip", values["flip"]),
-        arguments.one_of(operator, "activation", values.get("activation"), (None, *ACTIVATIONS)),
+        arguments.one_of(operator, "activation", values.get("activation"), ACTIVATIONS),
     )
 
 
@@ -90,17 +92,17 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> ConvTask:
         allowed = f"{given.layout} with 4 axes, 3 without a batch, or a 2-D image"
         raise bad_argument(operator, "x.shape", given_x.shape, allowed)
     x = _normal(given_x, _AXES[given.layout, given_x.ndim])
-    batch, channels, height, width = x.shape
+    batch, channels, *image = x.shape
     w, w_offset, groups = _filters(operator, given, given_x, channels)
-    padding, (out_height, out_width) = _geometry(operator, given, (height, width))
+    windows = _axes(operator, given, image)
     derived = _types(operator, given_x, given, bias, z, values["out_dtype"])
 
-    sizes = (batch, w.shape[0], out_height, out_width)
+    sizes = (batch, w.shape[0], *(axis.outputs for axis in windows))
     axes = _AXES[given.layout, max(given_x.ndim, 3 if given.w.ndim == 4 else 2)]
     places = {axis: size for axis, size in zip(axes, sizes, strict=True) if axis is not None}
     shape = tuple(places[axis] for axis in range(len(places)))
     order = None
-    if given.layout == "NCHW" and _stored_channels_last(x):
+    if given.layout == "NCHW" and geometry.stored_channels_last(x):
         order = [axis for axis in (axes[0], axes[2], axes[3], axes[1]) if axis is not None]
     result = arguments.result_spec(operator, (given_x, w), derived, shape, order, values)
     if z and z.shape != shape:
@@ -123,21 +125,11 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> ConvTask:
         z=z and _normal(z, axes),
         out=_normal(result, axes),
         activation=given.activation,
-        terms=w.shape[1] * w.shape[2] * w.shape[3],
+        terms=math.prod(w.shape[1:]),
         weight_channel_axis=0,
         result_channel_axis=axes[1],
         packed=bool(values.get("packed")),
-        batch=batch,
-        channels=channels,
-        height=height,
-        width=width,
-        filters=sizes[1],
-        out_height=out_height,
-        out_width=out_width,
-        kernel=(w.shape[2], w.shape[3]),
-        stride=given.stride,
-        dilation=given.dilation,
-        padding=padding,
+        axes=windows,
         groups=groups,
     )
 
@@ -149,15 +141,6 @@ def _normal(spec: TensorSpec, axes: Sequence[int | None]) -> TensorSpec:
     shape = tuple(1 if axis is None else spec.shape[axis] for axis in axes)
     whole = spec.nbytes
     return view(spec, shape, tuple(whole if a is None else spec.strides[a] for a in axes))
-
-
-def _stored_channels_last(x: TensorSpec) -> bool:
-    _, channel, row, column = map(abs, x.strides)
-    if x.shape[1] > 1 and x.shape[2] * x.shape[3] > 1:
-        steps = zip((row, column), x.shape[2:], strict=True)
-        return 0 < channel < min(step for step, size in steps if size > 1)
-    # Both orders describe this memory; only the strides of axes of length 1 tell which was meant.
-    return 0 < channel <= column and channel < row
 
 
 def _filters(
@@ -184,27 +167,22 @@ def _filters(
     return view(w, shape, strides, offset), offset, groups
 
 
-def _geometry(operator: str, given: Parameters, image: Pair) -> tuple[tuple[Pair, Pair], Pair]:
-    """Return the padding and the size of the result."""
-    paddings, sizes = [], []
-    for axis, length in enumerate(image):
-        stride = given.stride[axis]
-        reach = (given.w.shape[axis - 2] - 1) * given.dilation[axis] + 1
-        if given.padding is None:
-            size = ceil_div(length, stride)
-            total = max((size - 1) * stride + reach - length, 0)
-            before = (total + given.flip) // 2
-            padding = before, total - before
-        else:
-            padding = given.padding[axis]
-            size = (length + sum(padding) - reach) // stride + 1
-            if size < 1:
-                name = ("x's height", "x's width")[axis]
-                allowed = f"at least {reach - sum(padding)}: the kernel spans {reach}"
-                raise bad_argument(operator, name, length, f"{allowed}, and padding is {padding}")
-        paddings.append(padding)
-        sizes.append(size)
-    return (paddings[0], paddings[1]), (sizes[0], sizes[1])
+def _axes(operator: str, given: Parameters, image: Sequence[int]) -> tuple[Axis, ...]:
+    kernel = given.w.shape[-len(image) :]
+    rows = zip(image, kernel, given.stride, given.dilation, strict=True)
+    if given.padding is None:
+        return tuple(_same(Axis(*row, 0, 0), given.flip) for row in rows)
+    axes = tuple(Axis(*row, *sides) for row, sides in zip(rows, given.padding, strict=True))
+    geometry.check_fit(operator, axes)
+    return axes
+
+
+def _same(axis: Axis, flip: bool) -> Axis:
+    """Pad the axis so that it has an output for each stride's worth of inputs."""
+    outputs = ceil_div(axis.length, axis.stride)
+    total = max((outputs - 1) * axis.stride + axis.reach - axis.length, 0)
+    before = (total + flip) // 2
+    return axis._replace(before=before, after=total - before)
 
 
 def _types(
@@ -245,20 +223,7 @@ def _bias(
     raise bad_argument(operator, "bias.shape", bias.shape, allowed)
 
 
-def _pair(operator: str, name: str, value: Any, least: int = 1, whole: Any = None) -> Pair:
-    """Read an int or a pair of them. `whole` is the argument, if the value is only a part of it."""
-    if type(value) is int and least <= value <= _LARGEST:
-        return value, value
-    items = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    integers = all(map(is_integer, items))
-    if integers and len(items) == 2 and least <= min(items) and max(items) <= _LARGEST:
-        return int(items[0]), int(items[1])
-    allowed = _PADDINGS if name == "padding" else f"an int from 1 to {_LARGEST}, or a pair of them"
-    shown = visible(value if whole is None else whole)
-    raise bad_argument(operator, name, shown, allowed, wrong_type=not integers)
-
-
-def _padding(operator: str, value: Any) -> tuple[Pair, Pair] | None:
+def _padding(operator: str, value: Any) -> tuple[tuple[int, ...], ...] | None:
     if isinstance(value, str):
         if value not in ("valid", "same"):
             raise bad_argument(operator, "padding", value, _PADDINGS)
@@ -266,6 +231,6 @@ def _padding(operator: str, value: Any) -> tuple[Pair, Pair] | None:
     axes = value if isinstance(value, tuple | list) else (value, value)
     if len(axes) != 2:
         raise bad_argument(operator, "padding", visible(value), _PADDINGS)
-    return _pair(operator, "padding", axes[0], 0, value), _pair(
-        operator, "padding", axes[1], 0, value
+    return tuple(
+        per_axis(operator, "padding", sides, 2, 0, whole=value, allowed=_PADDINGS) for sides in axes
     )

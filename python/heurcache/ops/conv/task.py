@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from ...model.specs import TensorSpec
+from ...opkit import activations, geometry
 from ...opkit.contraction.task import ContractionTask
-from ...opkit.task import Role, dense, stacked
+from ...opkit.geometry import Axis
+from ...opkit.task import Role, dense, stacked, view
 from ...opkit.types import Array
 
 Pair: TypeAlias = tuple[int, int]
@@ -39,23 +41,58 @@ class ConvTask(ContractionTask):
         "z": Role.ADDEND,
         "out": Role.RESULT,
     }
+    native_operator: ClassVar[str] = "conv"
     channel_axis: ClassVar[int] = 1
 
     x: TensorSpec
     w: TensorSpec
-    batch: int
-    channels: int
-    height: int
-    width: int
-    filters: int
-    out_height: int
-    out_width: int
-    kernel: Pair
-    stride: Pair
-    dilation: Pair
-    # ((top, bottom), (left, right))
-    padding: tuple[Pair, Pair]
+    axes: tuple[Axis, ...]
     groups: int
+
+    @property
+    def batch(self) -> int:
+        return self.x.shape[0]
+
+    @property
+    def channels(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def filters(self) -> int:
+        return self.out.shape[1]
+
+    @property
+    def height(self) -> int:
+        return self.x.shape[-2]
+
+    @property
+    def width(self) -> int:
+        return self.x.shape[-1]
+
+    @property
+    def out_height(self) -> int:
+        return self.out.shape[-2]
+
+    @property
+    def out_width(self) -> int:
+        return self.out.shape[-1]
+
+    @property
+    def kernel(self) -> tuple[int, ...]:
+        return self.w.shape[2:]
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        return tuple(axis.stride for axis in self.axes)
+
+    @property
+    def dilation(self) -> tuple[int, ...]:
+        return tuple(axis.dilation for axis in self.axes)
+
+    @property
+    def padding(self) -> tuple[Pair, ...]:
+        """The zeros before and after each axis."""
+        return tuple((axis.before, axis.after) for axis in self.axes)
 
     @property
     def depthwise(self) -> bool:
@@ -64,30 +101,38 @@ class ConvTask(ContractionTask):
 
     @property
     def padded(self) -> bool:
-        return self.padding != ((0, 0), (0, 0))
+        return any(map(any, self.padding))
+
+    def native_operands(self) -> list[TensorSpec | None]:
+        bias = self.bias
+        if bias:  # Kernels take it broadcast to the shape of `out`.
+            bias = view(bias, self.out.shape, (0, *bias.strides, *(0 for _ in self.axes)))
+        return [self.x, self.w, bias, self.z, self.out]
+
+    def native_attributes(self) -> Mapping[str, Any]:
+        activation = activations.number(self.activation)
+        own = {"groups": self.groups, "activation": activation, "packed": self.packed}
+        return geometry.native_attributes(self.axes) | own
 
     def with_large_batch(self) -> Self:
         batch = 1 << 16
         specs = {"x": self.x, "bias": self.bias, "z": self.z, "out": self.out}
         changes = {name: stacked(s, batch, 3) for name, s in specs.items() if s and s.ndim == 4}
-        return self.replace(batch=batch, **changes)
+        return self.replace(**changes)
 
     def terms_at(
         self, first: Array, second: Array, index: tuple[Array, ...], padding: int
     ) -> tuple[Array, Array]:
-        image, filter_, *corner = (axis[:, None] for axis in index)
-        rows, columns = (
-            corner[axis] * self.stride[axis]
-            + np.arange(self.kernel[axis]) * self.dilation[axis]
-            - self.padding[axis][0]
-            for axis in (0, 1)
-        )
-        depth = self.channels // self.groups
-        channels = filter_ // (self.filters // self.groups) * depth + np.arange(depth)
-        rows, columns = rows[:, None, :, None], columns[:, None, None, :]
-        inside = rows.clip(0, self.height - 1), columns.clip(0, self.width - 1)
-        window = first[image[..., None, None], channels[..., None, None], *inside]
-        outside = (inside[0] != rows) | (inside[1] != columns)
+        # The window's axes are the outputs, a group's channels, and the taps of each axis.
+        depth, rank = self.channels // self.groups, len(self.axes)
+        _, channel, *taps = np.ix_((0,), range(depth), *(range(axis.taps) for axis in self.axes))
+        image, filter_, *corner = (axis.reshape(-1, *[1] * (1 + rank)) for axis in index)
+        inside, outside = [], np.False_
+        for axis, output, tap in zip(self.axes, corner, taps, strict=True):
+            places = output * axis.stride + tap * axis.dilation - axis.before
+            inside.append(places.clip(0, axis.length - 1))
+            outside = outside | (inside[-1] != places)
+        window = first[image, filter_ // (self.filters // self.groups) * depth + channel, *inside]
         np.copyto(window, window.dtype.type(padding), where=outside)
         return window.reshape(len(window), -1), second[index[1]].reshape(len(window), -1)
 

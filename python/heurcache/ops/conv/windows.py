@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...opkit.types import Array, DType
 from .task import ConvTask, Pair
 
 
-def patch_shape(task: ConvTask, outputs: Pair, taps: Pair) -> Pair:
+def patch_shape(task: ConvTask, outputs: Sequence[int], taps: Sequence[int]) -> Pair:
     """Return the height and width of the padded input that so many outputs and taps read."""
     height, width = (
         (outputs[axis] - 1) * task.stride[axis] + (taps[axis] - 1) * task.dilation[axis] + 1

@@ -27,6 +27,7 @@ class MatmulTask(ContractionTask):
     """
 
     roles: ClassVar[Mapping[str, Role]] = {"a": Role.INPUT, "b": Role.WEIGHTS, "out": Role.RESULT}
+    native_operator: ClassVar[str] = "matmul"
     channel_axis: ClassVar[int] = -1
 
     a: TensorSpec

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from .... import _cpu
 from ....model.algorithm import Config
 from ....model.errors import Decline
 from ....model.specs import TensorSpec
 from ....opkit.types import Array, DType
 from ..task import ConvTask
-from ._compiled import PlaneFilter, description_of
+from ._native import PlaneFilter
 
 
 class ThroughRealFft(PlaneFilter):
     """Its staged `x` and `w` are real, or complex and read one part at a time."""
 
+    kernel_name = "fft"
     fuses = False
 
-    def plan(self, task: ConvTask, isa: str, options: Config) -> Any:
+    def native_task(self, task: ConvTask) -> ConvTask:
         real = _real_type(task)
         x, w = (TensorSpec(spec.shape, real, spec.strides) for spec in task.factors)
-        parts = task.replace(x=x, w=w, out=TensorSpec(task.out.shape, real))
-        return _cpu.plan("conv", "fft", isa, task.settings.threads, *description_of(parts), options)
+        return task.replace(x=x, w=w, out=TensorSpec(task.out.shape, real))
 
     def real_filter(self, task: ConvTask, config: Config) -> Callable[[Array, Array], Array]:
         """Return a function of a real `x` and `w`, which makes an array of their sums."""

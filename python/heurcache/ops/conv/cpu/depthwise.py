@@ -1,10 +1,11 @@
 """Direct sums with channels in the lanes of a vector, for groups no wider than one."""
 
+from ....opkit.native import NativeAlgorithm
 from ....opkit.types import FLOAT32
-from ._compiled import CompiledConv
+from ..task import ConvTask
 
 
-class Depthwise(CompiledConv):
+class Depthwise(NativeAlgorithm[ConvTask]):
     name = "depthwise"
     accumulators = (FLOAT32,)
     batch_invariant = True

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from ....model.algorithm import Config, Plan
 from ....opkit.algorithm import Kernel
+from ....opkit.native import NativeAlgorithm
 from ....opkit.types import FLOAT32
 from ..task import ConvTask
-from ._compiled import CompiledConv
 
 
-class FewChannel(CompiledConv):
+class FewChannel(NativeAlgorithm[ConvTask]):
     name = "few_channel"
     accumulators = (FLOAT32,)
     batch_invariant = True

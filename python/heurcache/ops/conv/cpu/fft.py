@@ -6,7 +6,7 @@ reach in the direct sum. It declines a kernel that is not finite.
 
 from types import MappingProxyType
 
-from ._compiled import PlaneFilter
+from ._native import PlaneFilter
 
 
 class Fft(PlaneFilter):

@@ -1,6 +1,6 @@
 """An image filter by direct sums, with vectors along the rows."""
 
-from ._compiled import PlaneFilter
+from ._native import PlaneFilter
 
 
 class Filter(PlaneFilter):

@@ -1,10 +1,11 @@
 """Direct sums as a product of pixels by filters, with no unfolded copy of the input."""
 
+from ....opkit.native import NativeAlgorithm
 from ....opkit.types import FLOAT32
-from ._compiled import CompiledConv
+from ..task import ConvTask
 
 
-class ImplicitGemm(CompiledConv):
+class ImplicitGemm(NativeAlgorithm[ConvTask]):
     name = "implicit_gemm"
     accumulators = (FLOAT32,)
     batch_invariant = True

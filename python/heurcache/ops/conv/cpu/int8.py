@@ -1,6 +1,6 @@
 """Convolution of 8-bit integers by direct sums, with any groups, strides and dilation."""
 
-from ._compiled import IntegerConv
+from ._native import IntegerConv
 
 
 class Int8(IntegerConv):

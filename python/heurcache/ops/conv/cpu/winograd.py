@@ -6,11 +6,12 @@ a small map. Each declines a call whose sums are not finite, or come near to ove
 
 from types import MappingProxyType
 
+from ....opkit.native import NativeAlgorithm
 from ....opkit.types import FLOAT32
-from ._compiled import CompiledConv
+from ..task import ConvTask
 
 
-class Winograd(CompiledConv):
+class Winograd(NativeAlgorithm[ConvTask]):
     accumulators = (FLOAT32,)
     precision = "default"
 

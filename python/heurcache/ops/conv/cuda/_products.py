@@ -30,7 +30,7 @@ def product(task: ConvTask, groups: int) -> Product:
     o, c, y, x = strides_of(task, "w")
     weights = Operand.of(task, "w", (0, o * filters * (groups > 1), c, y, x, o))
     bias, z = (image(name, filters) if getattr(task, name) else None for name in ("bias", "z"))
-    (top, _), (left, _) = task.padding
+    y_x = [(axis.length, axis.taps, axis.stride, axis.dilation, axis.before) for axis in task.axes]
     return Product(
         image("x", depth),
         weights,
@@ -39,8 +39,6 @@ def product(task: ConvTask, groups: int) -> Product:
         rows=(task.batch, task.out_height, task.out_width),
         cols=filters,
         depth=depth,
-        window=Window(
-            task.height, task.width, *task.kernel, *task.stride, *task.dilation, top, left
-        ),
+        window=Window(*(number for pair in zip(*y_x, strict=True) for number in pair)),
         epilogue=Epilogue.of(task, bias, z, filters),
     )

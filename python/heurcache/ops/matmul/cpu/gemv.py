@@ -3,10 +3,10 @@
 from ....model.algorithm import Config
 from ....opkit.task import compact
 from ..task import MatmulTask
-from ._compiled import CompiledMatmul, order_matters, with_dense_rows
+from ._native import NativeMatmul, order_matters, with_dense_rows
 
 
-class Gemv(CompiledMatmul):
+class Gemv(NativeMatmul):
     name = "gemv"
 
     def stage(self, task: MatmulTask, config: Config) -> MatmulTask:

@@ -3,10 +3,10 @@
 from ....model.algorithm import Config
 from ....opkit.types import FLOAT32, FLOAT64
 from ..task import MatmulTask
-from ._compiled import CompiledMatmul, order_matters, with_dense_rows
+from ._native import NativeMatmul, order_matters, with_dense_rows
 
 
-class Tiny(CompiledMatmul):
+class Tiny(NativeMatmul):
     name = "tiny"
     accumulators = (FLOAT32, FLOAT64)
 

@@ -1,20 +1,18 @@
-"""How a matrix product is put to the native kernels."""
+"""What the native matrix products share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from .... import _cpu
 from ....model.algorithm import Config
 from ....model.specs import TensorSpec
-from ....opkit.compiled import CompiledAlgorithm, describe, with_16_bit_floats, with_native_epilogue
+from ....opkit.native import NativeAlgorithm, with_16_bit_floats, with_native_epilogue
 from ....opkit.task import compact
 from ....opkit.types import FLOAT32, FLOAT64, INT32, DType
 from ..task import MatmulTask
 
 
-class CompiledMatmul(CompiledAlgorithm[MatmulTask]):
+class NativeMatmul(NativeAlgorithm[MatmulTask]):
     """By default, a kernel that reads 8-bit integers and 16-bit floats as they are."""
 
     accumulators: Sequence[DType] = (FLOAT32, FLOAT64, INT32)
@@ -26,10 +24,6 @@ class CompiledMatmul(CompiledAlgorithm[MatmulTask]):
         if task.types.quantised:
             return with_native_epilogue(task)
         return with_16_bit_floats(task, task.operands)
-
-    def plan(self, task: MatmulTask, isa: str, options: Config) -> Any:
-        operands = [describe(spec) for spec in (task.a, task.b, task.out)]
-        return _cpu.plan("matmul", self.name, isa, task.settings.threads, operands, {}, options)
 
 
 def order_matters(task: MatmulTask) -> bool:

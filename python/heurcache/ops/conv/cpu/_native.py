@@ -1,4 +1,4 @@
-"""How a convolution is put to the native kernels."""
+"""What the native filters share, and what the native 8-bit convolutions share."""
 
 from __future__ import annotations
 
@@ -8,23 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .... import _cpu
 from ....model.algorithm import Config, Plan
 from ....opkit.algorithm import Kernel
-from ....opkit.compiled import CompiledAlgorithm, describe, with_16_bit_floats, with_native_epilogue
+from ....opkit.native import NativeAlgorithm, with_16_bit_floats, with_native_epilogue
 from ....opkit.types import FLOAT32, FLOAT64, INT32, Array, DType
 from ..task import ConvTask
 
 
-class CompiledConv(CompiledAlgorithm[ConvTask]):
-    def plan(self, task: ConvTask, isa: str, options: Config) -> Any:
-        operands, attributes = task.once("description", lambda: description_of(task))
-        return _cpu.plan(
-            "conv", self.name, isa, task.settings.threads, operands, attributes, options
-        )
-
-
-class PlaneFilter(CompiledConv):
+class PlaneFilter(NativeAlgorithm[ConvTask]):
     """A kernel that makes each plane of the result from one plane of the input."""
 
     accumulators: Sequence[DType] = (FLOAT32, FLOAT64)
@@ -42,7 +33,7 @@ class PlaneFilter(CompiledConv):
         return Kernel(native=self.planned(task, config))
 
 
-class IntegerConv(CompiledConv):
+class IntegerConv(NativeAlgorithm[ConvTask]):
     """A kernel for 8-bit integers, quantised or not."""
 
     accumulators = (INT32,)
@@ -62,22 +53,3 @@ class IntegerConv(CompiledConv):
             return kernel.native.pack(w, table)
 
         return replace(kernel, pack=pack) if task.packed else kernel
-
-
-def description_of(task: ConvTask) -> tuple[list[Any], dict[str, Any]]:
-    """Return the operands and the attributes that `_cpu.plan` takes."""
-    bias = None
-    if task.bias:
-        dtype, _, (step,) = describe(task.bias)
-        bias = dtype, task.out.shape, (0, step, 0, 0)
-    z = describe(task.z) if task.z else None
-    before, after = zip(*task.padding, strict=True)
-    return [describe(task.x), describe(task.w), bias, z, describe(task.out)], {
-        "stride": task.stride,
-        "dilation": task.dilation,
-        "pad_before": before,
-        "pad_after": after,
-        "groups": task.groups,
-        "activation": _cpu.ACTIVATIONS.index(task.activation),
-        "packed": task.packed,
-    }

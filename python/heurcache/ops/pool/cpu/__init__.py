@@ -1,0 +1,1 @@
+"""One file for each algorithm of pooling on the CPU."""

@@ -1,0 +1,26 @@
+"""Pooling as its algorithms see it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ...model.specs import TensorSpec
+from ...opkit import geometry
+from ...opkit.geometry import Axis
+from ...opkit.task import Role, TensorTask
+
+
+@dataclass(eq=False)
+class PoolTask(TensorTask):
+    """`x` and `out` are (batch, channels, height, width). A window leaves the padding out."""
+
+    roles: ClassVar[Mapping[str, Role]] = {"x": Role.INPUT, "out": Role.RESULT}
+    native_operator: ClassVar[str] = "max_pool"
+
+    x: TensorSpec
+    axes: tuple[Axis, ...]
+
+    def native_attributes(self) -> Mapping[str, Any]:
+        return geometry.native_attributes(self.axes) | {"window": [a.taps for a in self.axes]}
