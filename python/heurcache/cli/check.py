@@ -1,6 +1,6 @@
-"""Fail if a plan is stale, is not for this machine, or lacks a problem of a workload.
+"""Fail if a plan file is stale, is not for this machine, or lacks a problem of a workload.
 
-A plan is stale if an algorithm has been changed, removed or added since it was made. Nothing is
+It is stale if an algorithm has been changed, removed or added since it was made. Nothing is
 measured or written.
 """
 
@@ -20,22 +20,22 @@ heurcache check plan.json work.jsonl --import mykernels --any-machine
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("plan", metavar="PLAN")
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="what the plan must cover")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="what it must cover")
     parser.add_argument(
         "--workload", action="append", default=[], metavar="FILE", help="the same, as an option"
     )
     parser.add_argument(
         "--any-machine",
         action="store_true",
-        help="check the machines that the plan lists, which this one need not be among",
+        help="check the machines that it lists, which this one need not be among",
     )
 
 
 def run(options: Namespace) -> int:
-    plan, paths = PlanFile(read_plan(options.plan)), [*options.workloads, *options.workload]
+    plan_file, paths = PlanFile(read_plan(options.plan)), [*options.workloads, *options.workload]
     entries = [entry for path in paths for entry in read_workload(path)]
     workload = [entry for entry, _ in schedule.ranked(entries)] if paths else None
-    found = audit.check(options.plan, plan, workload, here=not options.any_machine)
+    found = audit.check(options.plan, plan_file, workload, here=not options.any_machine)
     findings = list(dict.fromkeys(found))
     lines = [f"{finding.kind}: {finding.subject}: {finding.cause}" for finding in findings]
     covered = f", and covers {common.counted(len(workload), 'problem')}" if workload else ""

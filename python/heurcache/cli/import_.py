@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ..offline.problems import in_signature_order
-from ..store.transfer import file_into
+from ..store.transfer import import_records
 from . import common, records
 
 EXAMPLES = """
@@ -13,13 +13,13 @@ heurcache import plan.json --store redis://cache:6379
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a plan or a store")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a plan file or a store")
     records.add_filters(parser)
 
 
 def run(options: Namespace) -> int:
     found = records.filtered(options, records.load(options.sources))
-    added = file_into(records.the_store(), map(in_signature_order, found))
+    added = import_records(records.the_store(), map(in_signature_order, found))
     known = len(found) - added
     text = f"imported {common.counted(added, 'problem')}; the store had {known} already"
     common.print_result(options, {"imported": added, "known": known}, text)

@@ -23,7 +23,7 @@ heurcache prune plan.json --other-machines
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "source", nargs="?", metavar="SOURCE", help="a plan or a store (default: the store)"
+        "source", nargs="?", metavar="SOURCE", help="a plan file or a store (default: the store)"
     )
     parser.add_argument("--stale", action="store_true", help="only results that are stale")
     parser.add_argument(

@@ -26,7 +26,7 @@ def the_store() -> Store:
 
 
 def load(sources: Sequence[str]) -> list[Record]:
-    """Return the records of plans and stores as one set; with none named, those of the store."""
+    """Return the records of plan files and stores as one set; by default, those of the store."""
     if not sources:  # As calls open it: it may not exist yet, or be one file for each host.
         return [] if current().store == "none" else combined(the_store().records())
     found = []
@@ -36,8 +36,8 @@ def load(sources: Sequence[str]) -> list[Record]:
     return combined(found)
 
 
-def planned(output: str | None) -> list[Record]:
-    """Return the plan at an output path. Raise for any other file, which would be lost."""
+def read_output(output: str | None) -> list[Record]:
+    """Read the plan file at an output path. Raise for any other file, which would be lost."""
     if not (output and os.path.isfile(output) and os.path.getsize(output)):
         return []
     try:
@@ -68,8 +68,8 @@ def filtered(options: Namespace, records: Iterable[Record]) -> list[Record]:
 
 
 def save(options: Namespace, records: Sequence[Record]) -> int:
-    """Write the plan that --output names, and say so. An empty plan would serve no machine."""
-    planned(options.output)
+    """Write the plan file that --output names, unless it would be empty, and say so."""
+    read_output(options.output)
     if not records:
         nothing = {"output": None, "problems": 0, "machines": 0}
         common.print_result(options, nothing, "there is nothing to write")

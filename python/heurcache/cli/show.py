@@ -16,7 +16,7 @@ heurcache show plan.json --operator matmul --candidates
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "sources", nargs="*", metavar="SOURCE", help="a plan or a store (default: the store)"
+        "sources", nargs="*", metavar="SOURCE", help="a plan file or a store (default: the store)"
     )
     parser.add_argument("--candidates", action="store_true", help="list every candidate")
     records.add_filters(parser)

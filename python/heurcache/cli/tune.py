@@ -1,8 +1,8 @@
-"""Measure the problems of a workload, costliest first, and write a plan.
+"""Measure the problems of a workload, costliest first, and write a plan file.
 
 Trials run in a worker process: a candidate that crashes or hangs is rejected, and the rest go on.
-Each result is saved as it comes, so the same command takes up where it was stopped. An existing
-plan keeps its other machines and problems.
+Each result is saved as it comes, so the same command resumes where it was stopped. An existing
+plan file keeps its other machines and problems.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from ..offline import schedule
 from ..offline.isolation import Job, Result
 from ..store import guarded_store
 from ..store.plan_file import write_plan
-from ..store.transfer import file_into
+from ..store.transfer import import_records
 from ..store.workload import Entry, read_workload
 from . import common, records
 
@@ -40,7 +40,7 @@ heurcache tune work.jsonl --scheduler tcp://10.0.0.5:8786 -o plan.json
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("workloads", nargs="+", metavar="WORKLOAD")
-    parser.add_argument("-o", "--output", metavar="PLAN", help="the plan to write or add to")
+    parser.add_argument("-o", "--output", metavar="PLAN", help="the plan file to write or add to")
     parser.add_argument(
         "--budget",
         type=common.duration,
@@ -82,23 +82,23 @@ def run(options: Namespace) -> int:
         imports=tuple(options.imports),
         timeout=options.timeout or min(max(options.budget / 4, 10), 30),
         store=location,
-        plan=output if records.planned(output) else None,
+        plan=output if records.read_output(output) else None,
         force=options.force,
     )
 
-    # With no plan to write, results that the store cannot take would be lost.
+    # With no plan file to write, results that the store cannot take would be lost.
     store, results = guarded_store(location) if output else records.the_store(), {}
     assert store
     with closing(_results(options, work, job)) as stream:  # type: ignore[type-var]
         for result in _with_progress(stream, len(work)):
-            file_into(store, result.records)
+            import_records(store, result.records)
             results[result.entry.name] = result
     ordered = [results.get(e.name) or Result(e, "left", (), "the budget ran out") for e, _ in work]
 
     found = [record for result in results.values() for record in result.records]
     if output and found:
         # Read again: another machine may have added to it meanwhile.
-        write_plan(output, [*records.planned(output), *found])
+        write_plan(output, [*records.read_output(output), *found])
     if journal:
         with suppress(FileNotFoundError):
             os.remove(journal)

@@ -1,4 +1,4 @@
-"""Compares stored rankings with the algorithms and the workload of today."""
+"""Compares stored rankings with the current algorithms and workload."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Finding:
     cause: str
 
 
-def subject(entry: Entry) -> Task:
+def ranked_task(entry: Entry) -> Task:
     """Return the task whose ranking decides an entry's calls, under the current settings.
 
     Calls that must be reproducible read the same ranking as others, and only filter it.
@@ -38,10 +38,10 @@ def subject(entry: Entry) -> Task:
     problem, asked = pose(entry), current()
     relaxed = asked.replace(reproducible=False, batch_invariant=False)
     task = task_to_measure(problem.owner.analyse(problem, relaxed))
-    stand_in: Task | None = (
+    unbatched: Task | None = (
         task.problem.owner.without_batch(task) if asked.batch_invariant else None
     )
-    return stand_in or task
+    return unbatched or task
 
 
 def stale_outcomes(record: Record) -> dict[Outcome, str]:
@@ -64,36 +64,40 @@ def without_stale(record: Record) -> Record:
 
 
 def check(
-    path: str, plan: PlanFile, workload: Sequence[Entry] | None, *, here: bool
+    path: str, plan_file: PlanFile, workload: Sequence[Entry] | None, *, here: bool
 ) -> Iterator[Finding]:
-    """Yield what is wrong with a plan: on this machine if `here`, else on each that it lists."""
-    local = {identity for identity in plan.identities if machines.is_here(identity)}
-    if not plan.identities or (here and not local):
+    """Yield a plan file's faults: on this machine if `here`, else on each that it lists."""
+    local = {identity for identity in plan_file.identities if machines.is_here(identity)}
+    if not plan_file.identities or (here and not local):
         yield Finding(
-            "machine", path, str(machines.mismatch(machines.cpu_identity(), plan.identities))
+            "machine", path, str(machines.mismatch(machines.cpu_identity(), plan_file.identities))
         )
         return
-    sound = []
-    for record in plan.records():
+    up_to_date = []
+    for record in plan_file.records():
         causes = _staleness(record)
-        yield from (Finding("stale", _label(record, plan), cause) for cause in causes)
-        sound += [] if causes else [record]
+        yield from (Finding("stale", _label(record, plan_file), cause) for cause in causes)
+        up_to_date += [] if causes else [record]
     if workload is not None:
         for entry in workload:
-            yield from _gaps(entry, path, plan, whole=True) if here else _absences(entry, plan)
+            yield from (
+                _unmeasured_here(entry, path, plan_file, whole=True)
+                if here
+                else _missing_by_machine(entry, plan_file)
+            )
         return
-    for record in sound:
+    for record in up_to_date:
         facts = json.loads(record.identity)
         chosen = {key: facts[key] for key in ("threads", "isa") if key in facts}
         if record.identity in local:
             entry = replace(entry_of(record), settings=chosen or {"device": "cuda"})
-            yield from _gaps(entry, path, plan, whole=False)
+            yield from _unmeasured_here(entry, path, plan_file, whole=False)
         elif machines.is_cpu(record.identity):
-            yield from _newcomers(subject(entry_of(record)), record, plan)
+            yield from _unmeasured_algorithms(ranked_task(entry_of(record)), record, plan_file)
 
 
-def _label(record: Record, plan: PlanFile) -> str:
-    machine = f" on {machines.describe(record.identity)}" if len(plan.identities) > 1 else ""
+def _label(record: Record, plan_file: PlanFile) -> str:
+    machine = f" on {machines.describe(record.identity)}" if len(plan_file.identities) > 1 else ""
     return describe(record.operator, record.problem) + machine
 
 
@@ -108,18 +112,20 @@ def _staleness(record: Record) -> list[str]:
     return list({f"{o.name.partition('[')[0]} {what}": None for o, what in stale.items()})
 
 
-def _gaps(entry: Entry, path: str, plan: PlanFile, *, whole: bool) -> Iterator[Finding]:
+def _unmeasured_here(
+    entry: Entry, path: str, plan_file: PlanFile, *, whole: bool
+) -> Iterator[Finding]:
     """Yield what a frozen call of this entry would find unmeasured, in sub-operators if `whole`."""
     try:
         with settings(**entry.settings, mode="frozen", plan=path, max_searches=None):
-            task = subject(entry)
+            task = ranked_task(entry)
             nodes = walk(Chooser().choose(task)) if whole and not task.empty else ()
             for part in {task: None} | {task_to_measure(node.task): None for node in nodes}:
                 if part.empty:
                     continue
                 which = "it" if part is task else f"its sub-problem {part.problem}"
                 name = rankings_of(part).identity, part.problem.operator, part.problem.text
-                if (record := plan.get(*name)) is None:
+                if (record := plan_file.get(*name)) is None:
                     if whole:
                         yield Finding("incomplete", str(entry), f"{which} is not in the plan")
                         return
@@ -130,12 +136,12 @@ def _gaps(entry: Entry, path: str, plan: PlanFile, *, whole: bool) -> Iterator[F
         yield Finding("incomplete", str(entry), str(error))
 
 
-def _absences(entry: Entry, plan: PlanFile) -> Iterator[Finding]:
+def _missing_by_machine(entry: Entry, plan_file: PlanFile) -> Iterator[Finding]:
     """Yield the machines that lack an entry, as far as that can be told from another machine."""
     name, task = stored_name(entry), None
     if cpu := not on_gpu(entry):
         with settings(**entry.settings):
-            task = subject(entry)
+            task = ranked_task(entry)
         if task.empty:
             return
         name = task.problem.operator, task.problem.text
@@ -144,12 +150,12 @@ def _absences(entry: Entry, plan: PlanFile) -> Iterator[Finding]:
         key: str(entry.settings[key]) for key in ("threads",) if cpu and key in entry.settings
     }
     found: dict[str, bool] = {}
-    for identity in sorted(plan.identities):
+    for identity in sorted(plan_file.identities):
         if machines.is_cpu(identity) == cpu:
             facts = json.loads(identity)
-            record = plan.get(identity, *name) if wanted.items() <= facts.items() else None
+            record = plan_file.get(identity, *name) if wanted.items() <= facts.items() else None
             if record and task:
-                yield from _newcomers(task, record, plan)
+                yield from _unmeasured_algorithms(task, record, plan_file)
             machine = json.dumps({k: v for k, v in facts.items() if k not in ("threads", "isa")})
             found[machine] = bool(record) or found.get(machine, False)
     if not found:
@@ -159,7 +165,7 @@ def _absences(entry: Entry, plan: PlanFile) -> Iterator[Finding]:
         yield Finding("incomplete", str(entry), cause)
 
 
-def _newcomers(task: Task, record: Record, plan: PlanFile) -> Iterator[Finding]:
+def _unmeasured_algorithms(task: Task, record: Record, plan_file: PlanFile) -> Iterator[Finding]:
     """Yield users' algorithms that another machine's record lacks.
 
     Which built-in ones apply depends on that machine's instruction set.
@@ -174,5 +180,5 @@ def _newcomers(task: Task, record: Record, plan: PlanFile) -> Iterator[Finding]:
     }
     if names:
         yield Finding(
-            "stale", _label(record, plan), f"it was never measured with {', '.join(names)}"
+            "stale", _label(record, plan_file), f"it was never measured with {', '.join(names)}"
         )

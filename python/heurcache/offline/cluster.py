@@ -45,7 +45,7 @@ _INHERITED = (
 def tune(address: str, work: Sequence[tuple[Entry, Job]], seconds: float) -> Iterator[Result]:
     """Yield one result for each entry, with the records of every kind of machine in the cluster.
 
-    The jobs differ only in their budgets. If the cluster gives out, the entries left over fail.
+    The jobs differ only in their budgets. If the cluster fails, the entries left over fail.
     """
     try:
         import distributed
@@ -123,7 +123,7 @@ class _Run:
                 time.sleep(_POLL_SECONDS)
 
     def _take_roll(self) -> set[str]:
-        """Drop the workers that have gone, greet new ones, and return all that are there."""
+        """Drop lost workers, start sessions on new ones, and return all that are present."""
         try:
             present = set(self._client.nthreads())
         except Exception as error:  # Its type depends on how far the client has got in closing.

@@ -1,4 +1,4 @@
-"""Has problems measured in a worker process, so that no candidate can take the caller down."""
+"""Has problems measured in a worker process, so that no candidate can crash or hang the caller."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Worker:
         self._job = job
         self._process: subprocess.Popen[bytes] | None = None
         # All that has been learnt, for the process that takes over.
-        self._news: dict[Name, Record] = {}
+        self._learnt: dict[Name, Record] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -82,27 +82,27 @@ class Worker:
         self._process = None
 
     def tune(self, entry: Entry, budget: float) -> Result:
-        blamed: dict[tuple[Name, str], Record] = {}
+        failures: dict[tuple[Name, str], Record] = {}
         while True:
             try:
                 result = self._attempt(entry, budget)
             except (EOFError, ConnectionError):
-                cause, culprit = self._post_mortem()
+                cause, failure = self._cause_of_exit()
             else:
-                if result.status == "failed":  # A fault on a GPU can spoil its context for good.
+                if result.status == "failed":  # A fault on a GPU can leave its context unusable.
                     self.close()
                 return (
                     replace(result, status="tuned")
-                    if blamed and result.status == "known"
+                    if failures and result.status == "known"
                     else result
                 )
-            if culprit is None:
+            if failure is None:
                 return Result(entry, "failed", reason=f"the worker {cause} outside any candidate")
-            name, (outcome,) = culprit.name, culprit.outcomes
-            if blamed.setdefault((name, outcome.name), culprit) is not culprit:
+            name, (outcome,) = failure.name, failure.outcomes
+            if failures.setdefault((name, outcome.name), failure) is not failure:
                 return Result(entry, "failed", reason=f"{outcome.name} {cause}")
-            failure = replace(culprit, outcomes=(replace(outcome, reason=cause),))
-            self._news[name] = failure.over(self._news.get(name))
+            explained = replace(failure, outcomes=(replace(outcome, reason=cause),))
+            self._learnt[name] = explained.over(self._learnt.get(name))
 
     def _attempt(self, entry: Entry, budget: float) -> Result:
         process = self._process or self._start()
@@ -115,7 +115,7 @@ class Worker:
             message = self._connection.recv()
             if isinstance(message, Result):
                 return message
-            self._news[message.name] = message
+            self._learnt[message.name] = message
 
     def _start(self) -> subprocess.Popen[bytes]:
         ours, theirs = socket.socketpair()
@@ -135,10 +135,10 @@ class Worker:
                 env={name: value for name, value in environment.items() if value is not None},
                 start_new_session=True,
             )
-        self._connection.send((self._job, self._news))
+        self._connection.send((self._job, self._learnt))
         return self._process
 
-    def _post_mortem(self) -> tuple[str, Record | None]:
+    def _cause_of_exit(self) -> tuple[str, Record | None]:
         """Return how the process ended, and the failure of the candidate that it was running."""
         assert self._process
         with suppress(subprocess.TimeoutExpired):
@@ -146,12 +146,12 @@ class Worker:
         code = self._process.returncode
         self._running.seek(0)
         try:
-            culprit, limit = pickle.load(self._running)
+            failure, limit = pickle.load(self._running)
         except (EOFError, pickle.UnpicklingError):
-            culprit, limit = None, 0.0
+            failure, limit = None, 0.0
         self.close()
         if code == -signal.SIGALRM:
-            return f"hung: no result after {limit:.3g} s", culprit
+            return f"hung: no result after {limit:.3g} s", failure
         if code is not None and code < 0:
-            return f"crashed: {signal.strsignal(-code)} (signal {-code})", culprit
-        return f"crashed: exit code {code}", culprit
+            return f"crashed: {signal.strsignal(-code)} (signal {-code})", failure
+        return f"crashed: exit code {code}", failure

@@ -1,4 +1,4 @@
-"""Imports the modules that a user names on the command line. No file's content leads here."""
+"""Imports the modules that a user names on the command line. Names in files are never imported."""
 
 import os
 import sys

@@ -26,7 +26,7 @@ class UnknownOperator(ArgumentError):
 
 
 def operator_named(name: str) -> Operator[..., Any]:
-    """Return an operator. One that a script defined is found in the module that the script is."""
+    """Return an operator. A script's operator is found in the module that it was imported as."""
     if found := lookup(name) or lookup(name.lower()) or script.operator_named(name):
         return found
     known = ", ".join(sorted(each for each in {*BUILT_INS, *operators} if not is_private(each)))

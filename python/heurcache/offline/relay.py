@@ -16,11 +16,11 @@ from .isolation import Job
 
 
 class Relay(Store):
-    """Stands for the store. It notes which records a tuning uses, as its plan will need them."""
+    """Replaces the store. It notes which records a tuning uses, for the plan file."""
 
-    def __init__(self, job: Job, news: dict[Name, Record], parent: Connection[Any, Any]) -> None:
+    def __init__(self, job: Job, learnt: dict[Name, Record], parent: Connection[Any, Any]) -> None:
         self.used: dict[Name, Record] = {}
-        self._news, self._parent = news, parent
+        self._learnt, self._parent = learnt, parent
         self._sources: list[Source] = []
         if not job.force:
             self._sources.append(PlanFile([*(read_plan(job.plan) if job.plan else ()), *job.known]))
@@ -28,7 +28,7 @@ class Relay(Store):
 
     def get(self, identity: str, operator: str, problem: str) -> Record | None:
         name = identity, operator, problem
-        found = [self._news.get(name), *(source.get(*name) for source in self._sources)]
+        found = [self._learnt.get(name), *(source.get(*name) for source in self._sources)]
         record = None
         for each in sorted(filter(None, found), key=lambda record: record.updated):
             record = replace(each.before(record), problem=problem)
@@ -39,12 +39,12 @@ class Relay(Store):
     def put(self, records: Iterable[Record]) -> None:
         for record in records:
             name = record.name
-            self.used[name] = self._news[name] = record.over(self.get(*name))
-            self._parent.send(self._news[name])
+            self.used[name] = self._learnt[name] = record.over(self.get(*name))
+            self._parent.send(self._learnt[name])
 
     def verdicts(self, identity: str, operator: str) -> Verdicts:
         verdicts: Verdicts = {}
-        for name, record in self._news.items():
+        for name, record in self._learnt.items():
             if name[:2] == (identity, operator):
                 add_verdicts(verdicts, verdicts_of(record))
         return verdicts
@@ -55,8 +55,8 @@ class Relay(Store):
         return []  # Whatever is needed gets measured.
 
     def records(self) -> Iterator[Record]:
-        return iter(self._news.values())
+        return iter(self._learnt.values())
 
     def delete(self, records: Iterable[Record]) -> None:
         for record in records:
-            self._news.pop(record.name, None)
+            self._learnt.pop(record.name, None)

@@ -57,7 +57,7 @@ def name_as_in(entry: Entry) -> None:
         _rename(module, module, alias)
     _renamed.clear()
     _renamed.update(wanted)
-    cache_clear()  # Plans and rankings hold the old names.
+    cache_clear()  # Cache entries and rankings hold the old names.
 
 
 def _script_of(entry: Entry) -> list[tuple[str, str]]:

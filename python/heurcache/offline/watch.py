@@ -1,7 +1,7 @@
-"""Ends a worker that hangs, and leaves word of the candidate that it was running.
+"""Ends a worker that hangs, and records the candidate that it was running.
 
 Before each run it notes the candidate in a file and sets an alarm whose signal is fatal. So a hang
-in any code ends the process, and the parent can tell whom to blame without being woken in a timing.
+in any code ends the process, and the parent learns the candidate without waking in a timing.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class Watch:
 
     @contextmanager
     def running(self, task: Task, candidate: Candidate) -> Iterator[None]:
-        self._running.append(verdict(task, candidate, "failed"))
+        self._running.append(untimed_record(task, candidate, "failed"))
         self._arm()
         try:
             yield
@@ -49,14 +49,16 @@ class Watch:
             os._exit(1)
         now = time.monotonic()
         self._since, self._longest = now, max(self._longest, now - self._since)
-        # Where the reference or a rival takes long, a long run is no sign of a hang.
+        # Where the reference or another candidate takes long, a long run is no sign of a hang.
         limit = self._timeout * (1 if self._running else SETUP_FACTOR) + 5 * self._longest
-        culprit = self._running[-1] if self._running else None
-        os.pwrite(self._descriptor, pickle.dumps((culprit, limit)), 0)
+        failure = self._running[-1] if self._running else None
+        os.pwrite(self._descriptor, pickle.dumps((failure, limit)), 0)
         signal.setitimer(signal.ITIMER_REAL, min(limit, _LONGEST_ALARM))
 
 
-def verdict(task: Task, candidate: Candidate, status: Any, reason: str | None = None) -> Record:
+def untimed_record(
+    task: Task, candidate: Candidate, status: Any, reason: str | None = None
+) -> Record:
     """Return a record with one outcome, which has no time."""
     family, sizes = task.problem.owner.features(task)
     outcome = Outcome(candidate.name, constraints.stamp(task, candidate), status, reason=reason)

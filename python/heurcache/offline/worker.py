@@ -28,11 +28,11 @@ from .inputs import ADVICE, arguments_for
 from .isolation import Result
 from .modules import import_modules
 from .relay import Relay
-from .watch import Watch, verdict
+from .watch import Watch, untimed_record
 
 
 def _tune(entry: Entry, budget: float, relay: Relay, watch: Watch) -> Result:
-    task = audit.subject(entry)
+    task = audit.ranked_task(entry)
     if task.empty:
         return Result(entry, "known", reason="it has nothing to compute")
     tuning, due = tuning_of(task), is_due(task)
@@ -50,7 +50,7 @@ def _tune(entry: Entry, budget: float, relay: Relay, watch: Watch) -> Result:
         if reason := (tuning.declined or {}).get(
             (candidate.name, constraints.stamp(task, candidate))
         ):
-            relay.put([verdict(task, candidate, "skipped", reason)])
+            relay.put([untimed_record(task, candidate, "skipped", reason)])
 
     plan = Chooser().choose(task)
     if needs_arguments and budget and not due:
@@ -78,7 +78,7 @@ def _tune(entry: Entry, budget: float, relay: Relay, watch: Watch) -> Result:
 
 
 def _serve(parent: Connection[Any, Any], descriptor: int) -> None:
-    job, news = parent.recv()
+    job, learnt = parent.recv()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     watch = Watch(descriptor, job.timeout)
     idle = dict.fromkeys(("plan", "record", "on_miss", "max_searches"))
@@ -86,7 +86,7 @@ def _serve(parent: Connection[Any, Any], descriptor: int) -> None:
     try:
         configure(**idle, mode=None, store="none")
         import_modules(job.imports)
-        relay = Relay(job, news, parent)
+        relay = Relay(job, learnt, parent)
         store.substitute(relay)
         configure(**idle, mode="tune", store=None)
     except (Error, OSError) as error:

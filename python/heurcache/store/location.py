@@ -1,4 +1,4 @@
-"""Where a store lies, and how to name it without giving away a password."""
+"""Where a store is, and how to name it without showing a password."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""Which of a plan's identities are this machine's."""
+"""Which of a plan file's identities are this machine's."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ def is_here(identity: str) -> bool:
 
 
 def mismatch(identity: str, planned: Collection[str]) -> str | None:
-    """Return why a plan is not for the machine that has a device of this identity, else None.
+    """Return why a plan file is not for the machine with a device of this identity, else None.
 
-    A plan may leave out a machine's CPU, or its GPU, as long as it has the other.
+    A plan file may leave out a machine's CPU, or its GPU, as long as it has the other.
     """
     if identity in planned:
         return None

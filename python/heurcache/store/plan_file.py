@@ -25,7 +25,7 @@ _LATEST = 1e11
 
 
 def name_of(record: Record) -> Name:
-    """Return the name by which a plan knows a record, whatever the order of its arguments."""
+    """Return the name by which a plan file keys a record, whatever the order of its arguments."""
     return record.identity, record.operator, unordered(record.problem)
 
 
@@ -58,18 +58,18 @@ class PlanFile(Source):
 
 
 def open_plan(path: str, identity: str) -> Source:
-    """Return the plan that a setting names, or raise if it has nothing for this machine."""
+    """Return the plan file that a setting names, or raise if it has nothing for this machine."""
     try:
         status = os.stat(path)
-        plan = _cached(path, status.st_ino, status.st_size, status.st_mtime_ns)
+        plan_file = _cached(path, status.st_ino, status.st_size, status.st_mtime_ns)
     except OSError as error:
         raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
-    if mismatch := machines.mismatch(identity, plan.identities):
+    if mismatch := machines.mismatch(identity, plan_file.identities):
         raise PlanError(
             f"the plan {path} has nothing for this machine: {mismatch}."
             " Run `heurcache tune` here, with the same plan as its output"
         )
-    return plan
+    return plan_file
 
 
 @lru_cache(maxsize=4)

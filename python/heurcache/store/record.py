@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-# A ranked algorithm keeps its place unless a rival is faster by more than this factor.
+# A ranked algorithm keeps its place unless another is faster by more than this factor.
 MARGIN = 1.05
 
 # What reading a malformed record's JSON may raise.
@@ -95,7 +95,7 @@ class Record:
         while old and new:
             overtakes = _seconds(new[0]) * MARGIN < _seconds(old[0])
             merged.append((new if overtakes else old).pop(0))
-        # The same tuning may arrive twice, as when a plan is imported again.
+        # The same tuning may arrive twice, as when a plan file is imported again.
         again = self.updated == older.updated and self.updated > 0
         spent = max(self.spent, older.spent) if again else self.spent + older.spent
         return replace(self, outcomes=(*merged, *old, *new), spent=spent)

@@ -57,7 +57,7 @@ class SqliteStore(Store):
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
         self._ready = False
-        self._damaged: int | None = None  # The inode of a file in which a read has met damage.
+        self._damaged: int | None = None  # The inode of a file that a read has found damaged.
 
     def __del__(self) -> None:
         self.close()
@@ -197,7 +197,7 @@ class SqliteStore(Store):
         self._damaged, self._seed = None, self.path
         aside = f"{self.path}.damaged-{time.time_ns()}"
         with suppress(FileNotFoundError):
-            if os.stat(self.path).st_ino == self._inode:  # Else another process has seen to it.
+            if os.stat(self.path).st_ino == self._inode:  # Else another process has done it.
                 os.rename(self.path, aside)
                 os.rename(f"{self.path}-journal", f"{aside}-journal")
         return aside

@@ -49,15 +49,15 @@ def combined(records: Iterable[Record]) -> list[Record]:
     return list(distinct.values())
 
 
-def file_into(store: Store, records: Iterable[Record]) -> int:
+def import_records(store: Store, records: Iterable[Record]) -> int:
     """Add whole records, but for those that the store has in a form as new. Return how many."""
-    news = []
+    newer = []
     for record in records:
         stored = store.get(*record.name)
         # Plan files keep times to the millisecond.
         if stored is None or record.updated > stored.updated + 1e-3:
             counted = stored.spent if stored else 0.0
-            news.append(replace(record, spent=max(record.spent - counted, 0.0)))
-    if news:
-        store.put(news)
-    return len(news)
+            newer.append(replace(record, spent=max(record.spent - counted, 0.0)))
+    if newer:
+        store.put(newer)
+    return len(newer)

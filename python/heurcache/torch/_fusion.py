@@ -102,7 +102,7 @@ def _join_adds(nodes: list[Node], users: dict[Node, list[Node]], chains: list[_C
             continue
         private = [ends[arg] for arg in add.args if arg in ends and users[arg] == [add]]
         if add.in_place and ends.get(add.args[0]) not in private:
-            continue  # Others may be looking at the tensor that it changes.
+            continue  # Other nodes may read the tensor that it changes.
         for chain in sorted(private, key=lambda chain: -places[chain.nodes[0]]):
             # The convolution moves down to the add, so nothing on the way may change its input.
             passed = nodes[places[chain.nodes[0]] : places[add]]

@@ -208,7 +208,7 @@ class Tracer:
                 try:
                     names[name] = self._value(value)
                 except Untraceable:
-                    # Harmless in a branch that is not taken, unless a built-in would show through.
+                    # Harmless in a branch that is not taken, unless it names a built-in too.
                     if name in _BUILTINS:
                         raise
         if code.co_freevars and "STORE_DEREF" in (i.opname for i in dis.get_instructions(code)):

@@ -16,7 +16,7 @@ _MAX_REPEATS = 50
 _COMPARED_RUNS = 3
 
 
-class Wrong(Exception):
+class WrongResult(Exception):
     """A candidate gave a wrong result."""
 
 
@@ -40,7 +40,7 @@ class Bench:
         self._previous: Candidate | None = None
 
     def check(self, candidate: Candidate) -> float:
-        """Run a candidate on restored arguments and return its seconds, or raise `Wrong`."""
+        """Run a candidate on restored arguments and return its seconds, or raise `WrongResult`."""
         run = self._ready(candidate)
         self.trials.reset()
         seconds, result = self._backend.time(run, 1)
@@ -48,7 +48,7 @@ class Bench:
         digest = self.trials.digest(result)
         if digest not in digests:
             if fault := self.trials.fault(result):
-                raise Wrong(fault)
+                raise WrongResult(fault)
             if digests:
                 self.irreproducible.add(candidate.name)
         digests.append(digest)
@@ -70,7 +70,7 @@ class Bench:
         return seconds
 
     def release(self, candidate: Candidate) -> None:
-        """Free what was compiled or packed for a candidate that is out of the race."""
+        """Free what was compiled or packed for a candidate that has been dropped."""
         self._runs.pop(candidate.name, None)
 
     def _time_restored(self, run: Callable[[], Any]) -> float:
@@ -80,7 +80,7 @@ class Bench:
     def _ready(self, candidate: Candidate) -> Callable[[], Any]:
         if candidate.name not in self._runs:
             self._runs[candidate.name] = self.trials.prepare(self._choose(candidate))
-        # An algorithm's own pool, still spinning, is what it meets in real use too.
+        # Wait only for other algorithms' threads: its own also keep spinning in real use.
         if self._previous is None or self._previous.algorithm is not candidate.algorithm:
             self._backend.settle()
         self._previous = candidate

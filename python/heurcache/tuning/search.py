@@ -1,8 +1,9 @@
 """Decides which trials to run, and ranks the candidates.
 
-There are three stages. Each candidate gets a checked first look. The survivors race in interleaved
-rounds, losing their slowest each round. A winner that would displace the earlier choice must then
-beat it in a duel. The search is a generator, so it can be spread over many calls.
+There are three stages. Each candidate is run once and checked. Those that pass are timed in
+interleaved rounds, each of which drops the slowest. The fastest then replaces the earlier choice
+only if it wins a comparison in paired runs. The search is a generator, so it can be spread over
+many calls.
 """
 
 from __future__ import annotations
@@ -17,28 +18,28 @@ from ..model.errors import Decline, PlanError
 from ..store import Outcome
 from ..store.record import MARGIN
 from . import space
-from .measure import Bench, Wrong
+from .measure import Bench, WrongResult
 
 # Times within this factor are a tie, which goes to the smaller workspace.
 TIE = 1.03
 
-# By its number of runs, how many times slower than the leader a candidate may be and stay in. Few
-# runs can all be hit by noise, so the bar falls slowly.
-_STAY_IN = {1: math.inf, 2: 10, 3: 2, 4: 1.5, 5: 1.3, 6: 1.2, 7: 1.15, 8: 1.12, 9: 1.1}
+# By its number of runs, how many times slower than the fastest a candidate may be and be kept. A
+# few runs can all be hit by noise, so the limit falls slowly.
+_MAX_RATIO = {1: math.inf, 2: 10, 3: 2, 4: 1.5, 5: 1.3, 6: 1.2, 7: 1.15, 8: 1.12, 9: 1.1}
 _MAX_RUNS = 10
 _MIN_RUNS = 4
 
-# A run this long is not an accident of scheduling, and is costly to repeat.
+# A run this long is not due to scheduling noise, and is costly to repeat.
 _LONG = 0.05
 
 # A model's estimate rules a candidate out only if it is this many times the best time so far.
-_HOPELESS = 20
+_SKIP_RATIO = 20
 
-# A duel is won by this lead in pairs of runs. Between equals under 5% noise a challenger takes
-# about 3 pairs in 10, so it gets there once in 5,000 duels.
-_DUEL_LEAD = 10
-_DUEL_DEFICIT = 4
-_DUEL_PAIRS = 40
+# A challenger replaces the incumbent once it has won this many more pairs of runs than it has lost.
+# Between equals under 5% noise it wins about 3 pairs in 10, so that happens once in 5,000 times.
+_WINNING_LEAD = 10
+_LOSING_DEFICIT = 4
+_MAX_PAIRS = 40
 _CLEAR_GAIN = 1.3
 
 TOO_SLOW = "too slow"
@@ -47,6 +48,8 @@ OUT_OF_TIME = "not tried: the budget ran out"
 
 @dataclass(eq=False)
 class Entrant:
+    """A candidate in a search, with its timings so far."""
+
     candidate: Candidate
     version: str
     workspace: int
@@ -70,7 +73,7 @@ class Entrant:
 
     @property
     def seconds(self) -> float:
-        """The mean of the faster half of the samples, which spikes do not reach."""
+        """The mean of the faster half of the samples, which leaves out slow outliers."""
         if len(self.samples) < 3:
             return self.best
         return max(statistics.fmean(sorted(self.samples)[: (len(self.samples) + 1) // 2]), 1e-12)
@@ -80,7 +83,7 @@ class Search:
     """Each step yields its expected seconds, and runs on `bench` when the generator is resumed.
 
     `incumbent` is the earlier choice. If it is not among `entrants`, its stored time is in `first`,
-    and it runs only if a newcomer comes close enough to need a duel.
+    and it runs only if a new candidate comes close enough to need paired runs.
     """
 
     bench: Bench
@@ -102,13 +105,13 @@ class Search:
         self._winner: Entrant | None = None
 
     def steps(self) -> Iterator[float]:
-        yield from self._first_looks()
-        yield from self._race()
+        yield from self._check_all()
+        yield from self._time_in_rounds()
         timed = self._timed()
         if timed:
             tied = [entrant for entrant in timed if entrant.seconds <= TIE * timed[0].seconds]
             self._winner = min(tied, key=lambda entrant: entrant.workspace)
-            yield from self._duel(self._winner)
+            yield from self._compare_in_pairs(self._winner)
 
     def outcomes(self) -> tuple[Outcome, ...]:
         """Return the ranking. A candidate that declined these values is left for another time."""
@@ -128,7 +131,7 @@ class Search:
             for entrant in ranked
         )
 
-    def _first_looks(self) -> Iterator[float]:
+    def _check_all(self) -> Iterator[float]:
         groups: dict[int, dict[Candidate, Entrant]] = {}
         for entrant in self.entrants:
             groups.setdefault(id(entrant.candidate.algorithm), {})[entrant.candidate] = entrant
@@ -143,18 +146,18 @@ class Search:
 
     def _walk(self, group: dict[Candidate, Entrant]) -> Iterator[Iterator[float]]:
         for candidate in space.explore(list(group), lambda candidate: group[candidate].best):
-            yield self._first_look(group[candidate], list(group.values()))
+            yield self._check(group[candidate], list(group.values()))
 
-    def _first_look(self, entrant: Entrant, siblings: Sequence[Entrant]) -> Iterator[float]:
-        leader = self._leader()
+    def _check(self, entrant: Entrant, siblings: Sequence[Entrant]) -> Iterator[float]:
+        fastest = self._best_time()
         is_reference = entrant.candidate.name == self._reference
         tried = any(e.runs and e.candidate.name != self._reference for e in self.entrants)
         known = self.bench.trials.reference_seconds if is_reference else None
         if self._out_of_time() and tried and known is None:
             entrant.reason = OUT_OF_TIME
             return
-        if entrant.estimate and entrant.estimate > max(_HOPELESS * leader, _LONG):
-            entrant.reason = f"not tried: estimated {entrant.estimate / leader:.0f} times slower"
+        if entrant.estimate and entrant.estimate > max(_SKIP_RATIO * fastest, _LONG):
+            entrant.reason = f"not tried: estimated {entrant.estimate / fastest:.0f} times slower"
             return
         yield max(self._typical, entrant.estimate or 0)
         if known is not None:
@@ -169,17 +172,17 @@ class Search:
         if entrant.status == "timed" and not settled and not self._out_of_time():
             yield entrant.best
             self._run(entrant)
-        if entrant.best > _STAY_IN[3] * leader:
+        if entrant.best > _MAX_RATIO[3] * fastest:
             self.bench.release(entrant.candidate)
 
-    def _race(self) -> Iterator[float]:
-        alive = self._timed()
-        room = max(len(alive) // 8, 12)
+    def _time_in_rounds(self) -> Iterator[float]:
+        remaining = self._timed()
+        room = max(len(remaining) // 8, 12)
         for turn in range(_MAX_RUNS):
-            alive = self._cull(alive, room)
+            remaining = self._drop_slowest(remaining, room)
             room = max(room * 2 // 3, 4)
-            needed = _MAX_RUNS if len(alive) > 1 else _MIN_RUNS
-            due = [entrant for entrant in alive if entrant.runs < needed]
+            needed = _MAX_RUNS if len(remaining) > 1 else _MIN_RUNS
+            due = [entrant for entrant in remaining if entrant.runs < needed]
             if not due or self._out_of_time():
                 return
             yield sum(entrant.best for entrant in due)
@@ -187,15 +190,15 @@ class Search:
                 if not self._out_of_time():
                     self._run(entrant)
 
-    def _cull(self, alive: Sequence[Entrant], room: int) -> list[Entrant]:
-        leader = self._leader()
+    def _drop_slowest(self, remaining: Sequence[Entrant], room: int) -> list[Entrant]:
+        fastest = self._best_time()
         kept: list[Entrant] = []
-        for entrant in sorted(alive, key=lambda entrant: entrant.best):
+        for entrant in sorted(remaining, key=lambda entrant: entrant.best):
             if entrant.status != "timed":
                 continue
-            ratio = entrant.best / leader
+            ratio = entrant.best / fastest
             long = entrant.best >= _LONG and entrant.runs > 1
-            if len(kept) < room and ratio <= _STAY_IN[min(entrant.runs + long, 9)]:
+            if len(kept) < room and ratio <= _MAX_RATIO[min(entrant.runs + long, 9)]:
                 kept.append(entrant)
                 continue
             cause = TOO_SLOW if entrant.best >= _LONG and ratio >= 10 else "dropped early"
@@ -203,36 +206,36 @@ class Search:
             self.bench.release(entrant.candidate)
         return kept
 
-    def _duel(self, challenger: Entrant) -> Iterator[float]:
-        holder = self._incumbent
-        if holder is None or holder is challenger or holder.status != "timed":
+    def _compare_in_pairs(self, challenger: Entrant) -> Iterator[float]:
+        incumbent = self._incumbent
+        if incumbent is None or incumbent is challenger or incumbent.status != "timed":
             return
-        measured_now = holder in self.entrants
-        gain = holder.best / challenger.best
-        if gain > _CLEAR_GAIN and (not measured_now or holder.best >= _LONG):
+        measured_now = incumbent in self.entrants
+        gain = incumbent.best / challenger.best
+        if gain > _CLEAR_GAIN and (not measured_now or incumbent.best >= _LONG):
             return
-        self._winner = holder
-        if holder.seconds <= MARGIN * challenger.seconds:
+        self._winner = incumbent
+        if incumbent.seconds <= MARGIN * challenger.seconds:
             return
         if not measured_now:
-            self.entrants.append(holder)
+            self.entrants.append(incumbent)
         lead = pairs = 0
-        while -_DUEL_DEFICIT < lead < _DUEL_LEAD and pairs < _DUEL_PAIRS:
-            clear = lead == pairs and holder.best > _CLEAR_GAIN * challenger.best
+        while -_LOSING_DEFICIT < lead < _WINNING_LEAD and pairs < _MAX_PAIRS:
+            clear = lead == pairs and incumbent.best > _CLEAR_GAIN * challenger.best
             if self._out_of_time() or (clear and pairs >= _MIN_RUNS):
-                lead = _DUEL_LEAD if clear or lead == pairs >= _MIN_RUNS else 0
+                lead = _WINNING_LEAD if clear or lead == pairs >= _MIN_RUNS else 0
                 break
-            yield holder.best + challenger.best
-            for entrant in (holder, challenger)[:: -1 if pairs % 2 else 1]:
+            yield incumbent.best + challenger.best
+            for entrant in (incumbent, challenger)[:: -1 if pairs % 2 else 1]:
                 self._run(entrant)
-            if holder.status != "timed" or challenger.status != "timed":
+            if incumbent.status != "timed" or challenger.status != "timed":
                 return
-            lead += 1 if challenger.samples[-1] * MARGIN < holder.samples[-1] else -1
+            lead += 1 if challenger.samples[-1] * MARGIN < incumbent.samples[-1] else -1
             pairs += 1
-        if lead >= _DUEL_LEAD:
+        if lead >= _WINNING_LEAD:
             self._winner = challenger
         else:
-            holder.reason = None
+            incumbent.reason = None
 
     def _run(self, entrant: Entrant) -> None:
         try:
@@ -242,7 +245,7 @@ class Search:
                     entrant.status, entrant.reason = "timed", None
                 else:
                     entrant.samples.append(self.bench.sample(entrant.candidate))
-        except Wrong as fault:
+        except WrongResult as fault:
             entrant.status, entrant.reason = "failed", f"wrong result: {fault}"
         except (Decline, MemoryError) as error:
             entrant.status, entrant.reason = "declined", f"declined: {str(error) or 'these values'}"
@@ -254,13 +257,13 @@ class Search:
             entrant.reproducible = False
 
     def _timed(self) -> list[Entrant]:
-        """Return those that passed, fastest first. One that stayed in outranks a dropped one."""
+        """Return those that passed, fastest first. One that was kept outranks a dropped one."""
         timed = [entrant for entrant in self.entrants if entrant.status == "timed"]
         return sorted(timed, key=lambda entrant: (entrant.reason is not None, entrant.seconds))
 
-    def _leader(self) -> float:
-        rivals = [*self.entrants, self._incumbent] if self._incumbent else self.entrants
-        return min(entrant.best for entrant in rivals)
+    def _best_time(self) -> float:
+        entrants = [*self.entrants, self._incumbent] if self._incumbent else self.entrants
+        return min(entrant.best for entrant in entrants)
 
     def _out_of_time(self) -> bool:
         return self.spent >= self._budget

@@ -106,7 +106,7 @@ def leaves(value: Any, path: str) -> Leaves:
         array = on_host(part)
         if array.dtype.hasobject:
             found += leaves(array.tolist(), where)
-        elif isinstance(part, np.ma.MaskedArray):  # What lies under the mask means nothing.
+        elif isinstance(part, np.ma.MaskedArray):  # Masked elements are not compared.
             found.append((where, part.filled(0)))
         else:
             found.append((where, array))

@@ -103,7 +103,7 @@ class GpuBackend(Backend):
             dense = np.ascontiguousarray(np.broadcast_to(values, spec.shape), spec.dtype)
             self._write(array, 0, dense.reshape(-1).view(np.uint8))
         elif spec.size:
-            # What lies between the elements is not ours to change.
+            # The bytes between the elements must be preserved.
             memory, view = _host_like(spec)
             if not spec._dense(np.argsort(spec.strides)[::-1].tolist()):
                 self._read(array, spec.extent[0], memory)

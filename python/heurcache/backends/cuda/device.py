@@ -68,10 +68,10 @@ class Device:
             self.fence(inner, outer)
 
     def side_stream(self, stream: int) -> Any:
-        """Return the PyCUDA stream that stands in for another library's, which PyCUDA refuses.
+        """Return the PyCUDA stream that replaces another library's, which PyCUDA refuses.
 
         Each has its own, so that unrelated streams never wait for each other, and a graph capture
-        draws in no one else's work.
+        records no other stream's work.
         """
         with self._lock:
             if stream not in self._side_streams:

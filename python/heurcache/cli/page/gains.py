@@ -33,7 +33,7 @@ class Gain:
     def untuned(self) -> Outcome | None:
         """What would serve with nothing measured: the lowest estimate, else the reference.
 
-        Setting the winner against the slowest candidate would flatter it.
+        Comparing the winner with the slowest candidate would overstate the gain.
         """
         estimated = [outcome for outcome in self.timed if outcome.estimate is not None]
         reference = next((outcome for outcome in self.timed if outcome.name == "reference"), None)
@@ -61,7 +61,7 @@ class Gain:
 
 @dataclass(frozen=True)
 class Group:
-    """The problems of one kind of machine, or of one operator on it. The weightiest come first."""
+    """The problems of one kind of machine, or of one operator on it. The costliest come first."""
 
     name: str
     gains: Sequence[Gain]
