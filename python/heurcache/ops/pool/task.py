@@ -23,4 +23,6 @@ class PoolTask(TensorTask):
     axes: tuple[Axis, ...]
 
     def native_attributes(self) -> Mapping[str, Any]:
-        return geometry.native_attributes(self.axes) | {"window": [a.taps for a in self.axes]}
+        attributes = geometry.native_attributes(self.axes)
+        del attributes["pad_after"]  # The shape of `out` says how far the windows go.
+        return attributes | {"window": [axis.taps for axis in self.axes]}
