@@ -1,4 +1,4 @@
-"""What a warm call and the import cost. Needs Numba.
+"""What a warm call and the import cost. Needs Numba and PyTorch.
 
 The time added to a call is its time less that of calling the chosen function directly. Numba's
 compiled function cannot be called without its dispatcher, so it is set against the same plain call.
@@ -12,6 +12,7 @@ import timeit
 import harness
 import numba
 import numpy as np
+import torch
 
 import heurcache as hc
 
@@ -78,6 +79,26 @@ def warm_calls():
         print(f"{name} of 4×4, the whole call: {best / 20_000 * 1e9:.0f} ns")
 
 
+def tensors():
+    torch.set_num_threads(1)
+    a, b, out = torch.randn(3, 4, 4).unbind()
+    weights = torch.nn.Parameter(b.clone())
+    hc.matmul.tune(a, b)
+    hc.matmul.tune(a, b, out=out)
+    cases = {
+        "a new result": (lambda matmul: lambda: matmul(a, b), 1.5),
+        "out=": (lambda matmul: lambda: matmul(a, b, out=out), 1),
+        "a Parameter, under no_grad": (lambda matmul: lambda: matmul(a, weights), 1.5),
+    }
+    for name, (call_of, bar) in cases.items():
+        with torch.set_grad_enabled("no_grad" not in name):
+            calls = {"heurcache": call_of(hc.matmul), "PyTorch": call_of(torch.matmul)}
+            torch.testing.assert_close(calls["heurcache"](), a @ b)
+            ours, theirs = harness.interleaved(calls, rounds=101).values()
+        times = f"{ours * 1e9:.0f} ns / torch.matmul's {theirs * 1e9:.0f}"
+        harness.at_most(f"4×4 tensors, {name}: {times}", ours / theirs, bar)
+
+
 def imports():
     code = """if True:
         from time import perf_counter as now
@@ -91,6 +112,7 @@ def imports():
 
 
 if __name__ == "__main__":
-    harness.versions("numpy", "numba")
+    harness.versions("numpy", "numba", "torch")
     warm_calls()
+    tensors()
     imports()

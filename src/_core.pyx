@@ -8,10 +8,11 @@ the compiler can inline across them.
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_Clear
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
-from libc.stdint cimport int64_t, intptr_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
@@ -47,9 +48,13 @@ include "core/types.pxi"
 include "core/settings.pxi"
 include "core/key.pxi"
 include "core/arrays.pxi"
+include "core/quantised.pxi"
+include "core/operands.pxi"
+include "core/torch.pxi"
 include "core/cache.pxi"
 include "core/binding.pxi"
 include "core/runners.pxi"
+include "core/native_call.pxi"
 include "core/kernels.pxi"
 
 cdef KeyTable plan_cache = KeyTable()
@@ -64,24 +69,27 @@ cdef class CacheEntry:
     """
 
     cdef readonly object runner
+    cdef bint runs_in_c  # The runner is a Runner.
     cdef public long countdown
     cdef public bint unproven
 
     def start(self, runner not None):
         with cython.critical_section(self):
             if self.runner is None:
+                self.runs_in_c = isinstance(runner, Runner)
                 self.runner = runner
 
 
 cdef class Dispatcher:
     """A callable that finds its plan in the cache. A subclass supplies these hooks:
 
-    _bind(args, kwargs)            one value for each parameter, for a call that C cannot bind
-    _coerce(name, value)           an operand that is not a plain NumPy array, as an array
-    _miss(arguments)               serve a call that has no plan
-    _review(entry, arguments)       serve a call whose plan's countdown has run out
+    _bind(args, kwargs)               one value for each parameter, for a call that C cannot bind
+    _coerce(name, value)              an operand as an array, or an error. A hit needs it only for
+                                      what is not a plain NumPy array, tensor or Quantized
+    _miss(arguments)                  serve a call that has no entry
+    _review(entry, arguments)         serve a call whose entry's countdown has run out
     _failed(entry, arguments, error)  serve a call whose runner declined or ran out of memory, or
-                                   whose plan is `unproven` and raised anything
+                                      whose entry is `unproven` and raised anything
     """
 
     cdef void* vectorcall
@@ -146,22 +154,17 @@ cdef class Dispatcher:
 
 cdef object vectorcall(Dispatcher self, Arguments arguments, size_t flags, PyObject* keywords):
     cdef PyObject* bound[STACK_ARGUMENTS]
-    cdef Py_ssize_t i, given = PyVectorcall_NARGS(flags)
+    cdef Py_ssize_t given = PyVectorcall_NARGS(flags)
     if self.binder is None or not self.binder.bind(arguments, given, keywords, bound):
         names = () if keywords == NULL else <tuple>keywords
         kwargs = dict(zip(names, as_tuple(arguments + given, len(names))))
         return call_slowly(self, as_tuple(arguments, given), kwargs)
-    if self.binder.has_operands:
-        for i in range(self.binder.count):
-            if self.binder.needs_coercion(i, bound[i]):
-                values = coerced(self, bound)
-                return dispatch(self, PySequence_Fast_ITEMS(values))
-    return dispatch(self, bound)
+    return dispatch(self, bound, False)
 
 
 cdef object call_slowly(Dispatcher self, tuple args, dict kwargs):
     cdef tuple values = Dispatcher._arguments(self, args, kwargs)
-    return dispatch(self, PySequence_Fast_ITEMS(values))
+    return dispatch(self, PySequence_Fast_ITEMS(values), True)
 
 
 cdef tuple coerced(Dispatcher self, Arguments bound):
@@ -172,42 +175,52 @@ cdef tuple coerced(Dispatcher self, Arguments bound):
     ])
 
 
-cdef object dispatch(Dispatcher self, Arguments bound):
+cdef object dispatch(Dispatcher self, Arguments bound, bint is_coerced):
     cdef Words words
     cdef Loan entry
+    cdef Call call
+    cdef bint complete
+    call.arguments, call.count = bound, self.binder.count
     words_open(&words)
     try:
         words_add(&words, self._serial)
-        self.binder.add_arguments(&words, bound)
-        words_add(&words, settings_serial())
-        plan_cache.borrow(words_hash(words.data, words.count), words.data, words.count, &entry)
+        complete = self.binder.add_arguments(&words, &call, is_coerced)
+        if complete:
+            words_add(&words, settings_serial())
+            plan_cache.borrow(words_hash(words.data, words.count), words.data, words.count, &entry)
     finally:
         words_close(&words)
+    if not complete:
+        values = coerced(self, bound)
+        return dispatch(self, PySequence_Fast_ITEMS(values), True)
     if entry.value == NULL:
-        return self._miss(as_tuple(bound, self.binder.count))
+        return self._miss(for_hook(self, bound, is_coerced))
     self.hits.add()
     try:
-        return run_entry(self, entry.value, bound, self.binder.count)
+        return run_entry(self, entry.value, &call, is_coerced)
     finally:
         plan_cache.lock.give_back(&entry)
 
 
-cdef inline object run_entry(Dispatcher self, PyObject* entry, Arguments bound, Py_ssize_t count):
-    # A variable of type CacheEntry would count a reference, which every calling thread would contend for.
+cdef tuple for_hook(Dispatcher self, Arguments bound, bint is_coerced):
+    """Return the arguments as every hook takes them: coerced."""
+    return as_tuple(bound, self.binder.count) if is_coerced else coerced(self, bound)
+
+
+cdef inline object run_entry(Dispatcher self, PyObject* entry, Call* call, bint is_coerced):
+    # A typed variable would count a reference, which every calling thread would contend for.
     cdef long countdown = (<CacheEntry>entry).countdown
     cdef PyObject* runner = <PyObject*>(<CacheEntry>entry).runner
     if countdown >= 0:
         if countdown == 0:
-            return self._review(<CacheEntry>entry, as_tuple(bound, count))
+            return self._review(<CacheEntry>entry, for_hook(self, call.arguments, is_coerced))
         (<CacheEntry>entry).countdown = countdown - 1
     try:
-        if Py_TYPE_OF(runner) == <PyObject*>Forward:
-            return steal((<Forward>runner).run(bound))
-        if Py_TYPE_OF(runner) == <PyObject*>NativeCall:
-            return (<NativeCall>runner).run(bound, count)
-        return steal(PyObject_Vectorcall(runner, bound, count, NULL))
+        if (<CacheEntry>entry).runs_in_c:
+            return (<Runner>runner).run(call)
+        return steal(PyObject_Vectorcall(runner, call.arguments, call.count, NULL))
     except Exception as error:
         if not isinstance(error, (Decline, MemoryError)) and not (<CacheEntry>entry).unproven:
             raise
         failure = error
-    return self._failed(<CacheEntry>entry, as_tuple(bound, count), failure)
+    return self._failed(<CacheEntry>entry, for_hook(self, call.arguments, is_coerced), failure)

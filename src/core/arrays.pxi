@@ -69,23 +69,30 @@ cdef object add_spec(Words* words, list held, spec):
     return spec
 
 
-cdef object add_ndarray(Words* words, list held, cnp.ndarray array, str kind):
+cdef object add_ndarray(Words* words, list held, cnp.ndarray array, str kind, quant):
     cdef int i, ndim = cnp.PyArray_NDIM(array)
     cdef uint64_t alignment = alignment_of(<uintptr_t>cnp.PyArray_DATA(array))
     dtype = <object>cnp.PyArray_DESCR(array)
-    add_header(words, held, ndim, alignment, dtype, kind, "cpu", None)
+    add_header(words, held, ndim, alignment, dtype, kind, "cpu", quant)
     for i in range(ndim):
         words_add(words, cnp.PyArray_DIMS(array)[i])
         words_add(words, cnp.PyArray_STRIDES(array)[i])
     if held is not None:
         return TensorSpec(
-            (<object>array).shape, dtype, (<object>array).strides, "cpu", alignment, kind
+            (<object>array).shape, dtype, (<object>array).strides, "cpu", alignment, kind, quant
         )
 
 
-cdef object add_foreign_array(Words* words, list held, array, TypeInfo info):
+@cython.nonecheck(True)
+cdef object add_quantized(Words* words, list held, QuantizedBase value):
+    cdef TypeInfo info = info_for(type(value._values))
+    if info.category == NDARRAY:
+        return add_ndarray(words, held, value._values, info.name, value._qtype._spec)
+    return add_foreign_array(words, held, value._values, info, value._qtype._spec)
+
+
+cdef object add_foreign_array(Words* words, list held, array, TypeInfo info, quant):
     cdef DLTensor tensor
-    cdef int i
     # An algorithm that is right for plain values may lose a gradient, so that is another problem.
     cdef bint tracked = info.tracks_gradients and array.requires_grad and gradients_are_on()
     if held is not None or tracked or not describe_tensor(info, array, &tensor):
@@ -94,17 +101,32 @@ cdef object add_foreign_array(Words* words, list held, array, TypeInfo info):
         except ArgumentTypeError:  # It has no strides, as a sparse tensor has none.
             add_address(words, held, OPAQUE_TAG, type(array))
             return Opaque(type(array))
-        if tracked:
-            kind = f"{spec.kind}(requires_grad)"
-            spec = TensorSpec(spec.shape, spec.dtype, spec.strides, spec.device, spec.alignment, kind)
+        if tracked or quant is not None:
+            kind = f"{spec.kind}(requires_grad)" if tracked else spec.kind
+            spec = TensorSpec(
+                spec.shape, spec.dtype, spec.strides, spec.device, spec.alignment, kind, quant
+            )
         return add_spec(words, held, spec)
-    add_header(
-        words, None, tensor.ndim, alignment_of(<uintptr_t>tensor.data + tensor.byte_offset),
-        tensor_dtype(&tensor), info.name, tensor_device(&tensor), None,
-    )
+    add_dltensor(words, &tensor, info, quant)
+
+
+cdef int add_dltensor(Words* words, DLTensor* tensor, TypeInfo info, quant) except -1:
+    """Add a foreign array, as add_spec would."""
+    cdef uint64_t alignment = alignment_of(<uintptr_t>tensor.data + tensor.byte_offset)
+    cdef uint64_t code = tensor_dtype_code(tensor)
+    cdef uint64_t* target
+    cdef int i
+    if code and quant is None and tensor.device_type == DL_CPU:
+        words_add(words, array_header(tensor.ndim, alignment, code) | HAS_TOKEN)
+        words_add(words, TOKEN_TAG | info.host_token.serial << 8)
+    else:
+        dtype, device = tensor_dtype(tensor), tensor_device(tensor)
+        add_header(words, None, tensor.ndim, alignment, dtype, info.name, device, quant)
+    target = words_extend(words, 2 * tensor.ndim)
     for i in range(tensor.ndim):
-        words_add(words, tensor.shape[i])
-        words_add(words, tensor_stride(&tensor, i))
+        target[2 * i] = tensor.shape[i]
+        target[2 * i + 1] = tensor_stride(tensor, i)
+    return 0
 
 
 cdef bint gradients_are_on() except -1:
@@ -131,6 +153,20 @@ cdef object tensor_dtype(DLTensor* tensor):
     return dtype
 
 
+# By DLPack's type code and bits: `dtype_code`, once it is known.
+cdef uint8_t tensor_dtype_codes[8][256]
+
+
+cdef inline int tensor_dtype_code(DLTensor* tensor) except -1:
+    if tensor.code >= 8 or tensor.lanes != 1:
+        return 0
+    cdef uint8_t* code = &tensor_dtype_codes[tensor.code][tensor.bits]
+    if code[0] == 0:
+        dtype = tensor_dtype(tensor)
+        code[0] = dtype_code(<cnp.PyArray_Descr*>dtype)
+    return code[0]
+
+
 cdef str tensor_device(DLTensor* tensor):
     if tensor.device_type in (DL_CPU, DL_CUDA_HOST, DL_ROCM_HOST):
         return "cpu"
@@ -141,7 +177,7 @@ cdef str tensor_device(DLTensor* tensor):
     return cuda_devices[tensor.device_id]
 
 
-cdef int64_t tensor_stride(DLTensor* tensor, int axis) noexcept:
+cdef inline int64_t tensor_stride(DLTensor* tensor, int axis) noexcept:
     cdef int64_t stride = (tensor.bits * tensor.lanes + 7) // 8
     if tensor.strides != NULL:
         return stride * tensor.strides[axis]
@@ -150,27 +186,47 @@ cdef int64_t tensor_stride(DLTensor* tensor, int axis) noexcept:
     return stride
 
 
+cdef object export_tensor(TypeInfo info, array, DLTensor* tensor, uint64_t* flags):
+    """Describe any DLPack producer. Return an object that keeps the description valid."""
+    cdef DLManagedTensorVersioned* managed
+    flags[0] = 0
+    if describe_tensor(info, array, tensor):
+        return array
+    # The capsule is never consumed, so its destructor hands the tensor back to the producer.
+    try:
+        capsule = array.__dlpack__(max_version=(1, 0))
+    except TypeError:
+        capsule = array.__dlpack__()
+    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
+        managed = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
+        if managed.major != 1:
+            raise BufferError(f"DLPack version {managed.major} is not supported")
+        tensor[0], flags[0] = managed.tensor, managed.flags
+    else:
+        tensor[0] = (<DLTensor*>PyCapsule_GetPointer(capsule, "dltensor"))[0]
+    return capsule
+
+
+def exports_a_copy(array):
+    """Return whether a write to what a DLPack producer exports would miss the array itself."""
+    cdef TypeInfo info = info_for(type(array))
+    cdef DLTensor first, second
+    cdef uint64_t flags
+    # Not every producer sets the flag, but two copies that are alive together differ in address.
+    owners = [export_tensor(info, array, &first, &flags)]
+    owners.append(export_tensor(info, array, &second, &flags))
+    for i in range(first.ndim):
+        if first.shape[i] == 0:
+            return False
+    return flags & DL_COPIED != 0 or first.data != second.data
+
+
 def dlpack_layout(array):
-    """Return a DLPack producer's spec, its address, whether it is read-only, and an object that
-    keeps its memory alive."""
+    """Return a DLPack producer's spec, its address, and whether it is read-only."""
     cdef TypeInfo info = info_for(type(array))
     cdef DLTensor tensor
-    cdef DLManagedTensorVersioned* managed
-    cdef bint readonly = False
-    owner = array
-    if not describe_tensor(info, array, &tensor):
-        # The capsule is never consumed, so its destructor hands the tensor back to the producer.
-        try:
-            owner = array.__dlpack__(max_version=(1, 0))
-        except TypeError:
-            owner = array.__dlpack__()
-        if PyCapsule_IsValid(owner, "dltensor_versioned"):
-            managed = <DLManagedTensorVersioned*>PyCapsule_GetPointer(owner, "dltensor_versioned")
-            if managed.major != 1:
-                raise BufferError(f"DLPack version {managed.major} is not supported")
-            tensor, readonly = managed.tensor, managed.flags & 1
-        else:
-            tensor = (<DLTensor*>PyCapsule_GetPointer(owner, "dltensor"))[0]
+    cdef uint64_t flags
+    owner = export_tensor(info, array, &tensor, &flags)
     cdef uintptr_t address = <uintptr_t>tensor.data + tensor.byte_offset
     spec = TensorSpec(
         [tensor.shape[i] for i in range(tensor.ndim)],
@@ -180,4 +236,4 @@ def dlpack_layout(array):
         alignment_of(address),
         info.name,
     )
-    return spec, address, readonly, owner
+    return spec, address, flags & DL_READ_ONLY != 0

@@ -1,8 +1,5 @@
 # Binding: from the arguments of a call to one value for each parameter, and from those to words.
 
-cdef enum:
-    STACK_ARGUMENTS = 32
-
 cdef enum Mode:
     AUTOMATIC_MODE, OPERAND_MODE, VALUE_MODE, FUNCTION_MODE, SKIPPED_MODE, KEYWORDS_MODE
 
@@ -28,6 +25,7 @@ cdef class Binder:
     cdef Py_ssize_t count, positional, positional_only
     cdef bint regular  # It has no *args or **kwargs, and fits the stack.
     cdef bint has_operands
+    cdef Py_ssize_t out  # The position of the operand that is written to, or -1.
 
     def __init__(self, str operator, signature, modes):
         parameters = list(signature.parameters.values())
@@ -45,6 +43,9 @@ cdef class Binder:
             [p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters]
         )
         self.has_operands = OPERAND_MODE in list(self.mode_bytes)
+        self.out = self.names.index("out") if "out" in self.names else -1
+        if self.has_operands and self.count > STACK_ARGUMENTS:
+            raise ValueError(f"an operator with operands has at most {STACK_ARGUMENTS} parameters")
 
     cdef inline bint bind(
         self, Arguments arguments, Py_ssize_t given, PyObject* keywords, PyObject** bound
@@ -85,16 +86,32 @@ cdef class Binder:
             and value != <PyObject*>None
         )
 
-    cdef inline int add_arguments(self, Words* words, Arguments bound) except -1:
+    cdef inline bint add_arguments(self, Words* words, Call* call, bint coerced) except -1:
+        """Add a call's arguments to the key, and record where its operands are. Return False if
+        they must be coerced first."""
         cdef Py_ssize_t i
+        cdef PyObject* value
+        cdef bint eager = False
         for i in range(self.count):
+            value = call.arguments[i]
+            if self.modes[i] == OPERAND_MODE:
+                if Py_TYPE_OF(value) == ndarray_type:
+                    record_ndarray(&call.operands[i], value)
+                elif value == <PyObject*>None:
+                    record(&call.operands[i], ABSENT_OPERAND, value, NULL)
+                elif coerced:
+                    read_operand(value, &call.operands[i])
+                elif add_plain_operand(words, value, i == self.out, &eager, &call.operands[i]):
+                    continue
+                else:
+                    return False
             if (
                 self.modes[i] > VALUE_MODE
-                or (self.modes[i] == VALUE_MODE and Py_TYPE_OF(bound[i]) == ndarray_type)
-                or not add_common(words, bound[i])
+                or (self.modes[i] == VALUE_MODE and Py_TYPE_OF(value) == ndarray_type)
+                or not add_common(words, value)
             ):
-                self.add_argument(words, None, i, <object>bound[i])
-        return 0
+                self.add_argument(words, None, i, <object>value)
+        return True
 
     cdef object add_argument(self, Words* words, list held, Py_ssize_t i, value):
         cdef int mode = self.modes[i]

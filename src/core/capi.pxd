@@ -20,6 +20,7 @@ cdef extern from "Python.h":
 
 cdef extern from "core/native.h" namespace "heurcache" nogil:
     uint64_t fold_product(uint64_t, uint64_t)
+    object get_descriptor(object descriptor, PyObject* instance)
     void enable_vectorcall(object instance, object base, void* field)
 
 cdef extern from "core/sharing.h" namespace "heurcache" nogil:

@@ -11,6 +11,13 @@ cdef enum:
     DL_ROCM_HOST = 11
     DL_CUDA_MANAGED = 13
 
+cdef enum:
+    DL_COMPLEX = 5  # A type code.
+
+cdef enum:  # The flags of a managed tensor.
+    DL_READ_ONLY = 1
+    DL_COPIED = 2
+
 cdef struct DLTensor:
     char* data
     int32_t device_type

@@ -96,8 +96,10 @@ cdef object add_value(Words* words, list held, value, bint by_value, int depth):
         add_value(words, held, int(value), True, depth)
     elif category == SPEC:
         add_spec(words, held, value)
-    elif category == SELF_DESCRIBED:
-        return add_value(words, held, value._heurcache_spec_(), True, depth + 1)
+    elif category == QUANT_TYPE:
+        return add_value(words, held, (<QuantTypeBase>value)._spec, True, depth + 1)
+    elif category == QUANTIZED:
+        return add_quantized(words, held, value)
     elif kind is Opaque:
         add_address(words, held, OPAQUE_TAG, value.type)
     elif category == SEQUENCE:
@@ -108,9 +110,9 @@ cdef object add_value(Words* words, list held, value, bint by_value, int depth):
         add_token(words, held, str(value.dtype))
         return add_value(words, held, value.tolist(), True, depth + 1)
     elif category == NDARRAY:
-        return add_ndarray(words, held, value, info.name)
+        return add_ndarray(words, held, value, info.name, None)
     elif category == FOREIGN_ARRAY:
-        return add_foreign_array(words, held, value, info)
+        return add_foreign_array(words, held, value, info, None)
     elif category == HASHABLE or by_value:
         add_token(words, held, (kind, value))
     else:

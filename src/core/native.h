@@ -16,6 +16,12 @@ inline uint64_t fold_product(uint64_t a, uint64_t b) {
   return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
 }
 
+// Reads an attribute through its descriptor, which saves looking the name up in the type.
+inline PyObject* get_descriptor(PyObject* descriptor, PyObject* instance) {
+  PyObject* type = reinterpret_cast<PyObject*>(Py_TYPE(instance));
+  return Py_TYPE(descriptor)->tp_descr_get(descriptor, instance, type);
+}
+
 // Gives a type's instances vectorcall through the function pointer at `field`. Python 3.11 does not
 // pass the flag on to subclasses. A subclass with its own __call__ keeps the ordinary route.
 inline void enable_vectorcall(PyObject* instance, PyObject* base, void* field) {

@@ -28,7 +28,8 @@ cdef Token token_for(value):
 
 
 cdef enum Category:
-    OTHER, IDENTITY, INTEGER, HASHABLE, SEQUENCE, NDARRAY, FOREIGN_ARRAY, SPEC, SELF_DESCRIBED
+    OTHER, IDENTITY, INTEGER, HASHABLE, SEQUENCE, NDARRAY, FOREIGN_ARRAY, SPEC
+    QUANT_TYPE, QUANTIZED
 
 
 @cython.final
@@ -38,6 +39,7 @@ cdef class TypeInfo:
     cdef DLExchange* exchange
     cdef object capsule
     cdef bint tracks_gradients
+    cdef Token host_token  # For a foreign array on the host: see add_header.
 
 
 cdef dict type_infos = {}
@@ -56,23 +58,35 @@ def install(*, tensor_spec, opaque, name_of_type, spec_of_array, dtype_of_dlpack
 cdef TypeInfo info_for(kind):
     cdef TypeInfo info = type_infos.get(kind)
     if info is None:
-        info = TypeInfo()
-        info.name = type_name(kind)
-        info.category = category_of(kind)
-        if info.category == FOREIGN_ARRAY:
-            info.tracks_gradients = hasattr(kind, "requires_grad")
-            find_exchange(info, getattr(kind, "__dlpack_c_exchange_api__", None))
+        info = new_info(kind)
+        if info.tracks_gradients and torch_module is None:
+            torch = sys.modules.get("torch")
+            if torch is not None and issubclass(kind, torch.Tensor):
+                load_torch(torch)
         if len(type_infos) >= 1024:  # Some programs make classes without end.
             type_infos.clear()
         type_infos[kind] = info
     return info
 
 
+cdef TypeInfo new_info(kind):
+    cdef TypeInfo info = TypeInfo()
+    info.name = type_name(kind)
+    info.category = category_of(kind)
+    if info.category == FOREIGN_ARRAY:
+        info.tracks_gradients = hasattr(kind, "requires_grad")
+        info.host_token = token_for((info.name, "cpu", None, None))
+        find_exchange(info, getattr(kind, "__dlpack_c_exchange_api__", None))
+    return info
+
+
 cdef Category category_of(kind) except *:
     if kind is TensorSpec:
         return SPEC
-    if hasattr(kind, "_heurcache_spec_"):
-        return SELF_DESCRIBED
+    if issubclass(kind, QuantTypeBase):
+        return QUANT_TYPE
+    if issubclass(kind, QuantizedBase):
+        return QUANTIZED
     if issubclass(kind, (type, enum.Enum)) or type_name(kind) == "torch.dtype":
         return IDENTITY
     if issubclass(kind, (np.integer, np.bool_)) and not issubclass(kind, np.timedelta64):

@@ -150,3 +150,36 @@ def test_tensors_whose_meaning_would_be_lost_are_errors(torch):
         hc.matmul(a, a, out_dtype=np.longdouble)
     with pytest.raises(hc.Error, match="matmul: a is"):
         hc.matmul([torch.ones(3, requires_grad=True)], a)
+
+
+@pytest.mark.parametrize("flagged", [False, True])
+def test_an_out_that_exports_a_copy_is_an_error(normal, flagged):
+    class Copier(Producer):
+        def __dlpack__(self, **options):
+            if flagged:
+                return self.array.__dlpack__(**options, copy=True)
+            return self.array.copy().__dlpack__(**options)
+
+    a = normal(4, 4)
+    assert_allclose(hc.matmul(a, Copier(a)), a @ a, atol=1e-5)
+    with pytest.raises(ValueError, match="not a copy"):
+        hc.matmul(a, a, out=Copier(a.copy()))
+
+
+class Flagged(np.ndarray):
+    """Carries a mask without deriving from NumPy's masked array, as astropy's Masked does."""
+
+    mask = property(lambda self: np.asarray(self) > 0)
+
+
+class Variable:
+    def __array__(self, dtype=None, copy=None):
+        return np.ma.masked_equal(np.eye(2), 0)
+
+
+@pytest.mark.parametrize(
+    "masked", [np.eye(2).view(Flagged), Variable(), list(np.ma.masked_equal(np.eye(2), 0))]
+)
+def test_any_input_that_carries_a_mask_is_an_error(masked):
+    with pytest.raises(TypeError, match="without a mask"):
+        hc.matmul(masked, np.eye(2))

@@ -1,10 +1,13 @@
 """Which objects count as arrays."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from .. import _core
 from ..model.errors import bad_argument, brief
 from ..model.specs import TensorSpec
 
@@ -12,29 +15,62 @@ from ..model.specs import TensorSpec
 def as_array(operator: str, parameter: str, value: Any) -> Any:
     """Return an array that `spec_of` can describe, without a copy if the value is one already."""
     kind = type(value)
-    if kind is np.ndarray or kind is TensorSpec or hasattr(kind, "_heurcache_spec_"):
+    if kind is np.ndarray or kind is TensorSpec or isinstance(value, _core.QuantTypeBase):
         return value
-    if isinstance(value, np.ndarray):
-        masked = sys.modules.get("numpy.ma")
-        if masked and isinstance(value, masked.MaskedArray):
-            allowed = "an array without a mask, such as its filled(np.nan)"
-            raise bad_argument(operator, parameter, _A("masked array"), allowed, wrong_type=True)
-        return np.asarray(value)
+    if isinstance(value, _core.QuantizedBase):
+        as_array(operator, parameter, value._values)
+        return value
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return _tensor(torch, operator, parameter, value)
-    if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
+    _refuse_mask(operator, parameter, value)
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if hasattr(value, "__cuda_array_interface__"):
+        return value
+    if hasattr(value, "__dlpack__"):
+        if parameter == "out":
+            _refuse_copy(operator, value)
         return value
     try:
-        array = np.asarray(value)
+        array = np.asanyarray(value)
     except (ValueError, RuntimeError) as error:  # The latter from tensors in a list.
         raise bad_argument(operator, parameter, value, f"an array ({brief(str(error))})") from None
     if array.dtype.kind in "OSU":
         raise bad_argument(operator, parameter, value, "an array of numbers", wrong_type=True)
-    return array
+    _refuse_mask(operator, parameter, array)
+    for item in _arrays_in(value, array.ndim):
+        _refuse_mask(operator, parameter, item)
+    return np.asarray(array)
+
+
+def _refuse_mask(operator: str, parameter: str, value: Any) -> None:
+    # Not hasattr(value, ...), which would find a table's column of that name.
+    declared = hasattr(type(value), "mask") or "mask" in getattr(value, "__dict__", ())
+    if declared and value.mask is not None and not callable(value.mask):  # pandas has a method.
+        allowed = "an array without a mask, such as its filled(np.nan)"
+        raise bad_argument(operator, parameter, _A("masked array"), allowed, wrong_type=True)
+
+
+def _arrays_in(value: Any, ndim: int) -> Iterator[Any]:
+    """Yield the rows and blocks that nested lists of `ndim` dimensions hold in other types."""
+    for item in value if ndim > 1 and isinstance(value, list | tuple) else ():
+        yield from _arrays_in(item, ndim - 1) if isinstance(item, list | tuple) else [item]
+
+
+def _refuse_copy(operator: str, out: Any) -> None:
+    copied = False
+    # If it cannot be exported at all, describing it for the key raises the error.
+    with contextlib.suppress(BufferError, RuntimeError, TypeError, ValueError):
+        copied = _core.exports_a_copy(out)
+    if copied:
+        allowed = "an array that exports its own memory through DLPack, and not a copy"
+        raise bad_argument(operator, "out", noun_for(out), allowed)
 
 
 def _tensor(torch: Any, operator: str, parameter: str, tensor: Any) -> Any:
+    """A hit skips this for the tensors that `src/core/torch.pxi` accepts, so a refusal that is
+    added here needs its check there."""
     if tensor.requires_grad:
         if torch.is_grad_enabled():
             allowed = (
@@ -52,6 +88,12 @@ def _tensor(torch: Any, operator: str, parameter: str, tensor: Any) -> Any:
     if torch._C._get_tracing_state():
         allowed = "one outside torch.jit.trace, which would record the result as a constant"
         raise bad_argument(operator, parameter, _A("traced tensor"), allowed)
+    if torch._C._len_torch_dispatch_stack() or _traces_before_dispatch(torch):
+        allowed = (
+            "one outside make_fx and any other TorchDispatchMode, which would take the result"
+            " for a constant"
+        )
+        raise bad_argument(operator, parameter, _A("tensor under a dispatch mode"), allowed)
     forward = torch.autograd.forward_ad
     if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
         allowed = "one without, since no gradient is kept: use detach()"
@@ -62,6 +104,14 @@ def _tensor(torch: Any, operator: str, parameter: str, tensor: Any) -> Any:
             raise bad_argument(operator, parameter, found, "a plain one")
         tensor = tensor.resolve_conj().resolve_neg()
     return tensor
+
+
+def _traces_before_dispatch(torch: Any) -> bool:
+    """Whether a function mode is recording, as for `make_fx(pre_dispatch=True)` and export."""
+    included = torch._C._dispatch_tls_is_dispatch_key_included
+    return bool(
+        torch._C._is_torch_function_mode_enabled() and included(torch._C.DispatchKey.PreDispatch)
+    )
 
 
 def noun_for(value: Any) -> str:

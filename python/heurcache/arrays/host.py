@@ -21,12 +21,7 @@ def view(array: Any) -> npt.NDArray[Any]:
         return array if type(array) is np.ndarray else array.view(np.ndarray)
     if _is_torch(array):
         array = array.detach().resolve_conj().resolve_neg()
-    spec, address, readonly, owner = _core.dlpack_layout(array)
-    if not spec.size:
-        return np.empty(spec.shape, spec.dtype)
-    low, high = spec.extent
-    memory = _bytes_at(address + low, high - low, readonly, (array, owner))
-    return np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
+    return _core.numpy_view(array)
 
 
 def aligned_bytes(count: int, remainder: int = 0) -> npt.NDArray[np.uint8]:
@@ -52,7 +47,7 @@ def clone(arrays: Sequence[Any]) -> list[Any]:
         if any(views[i].dtype.hasobject for i in members):
             raise TypeError("an array of Python objects or strings cannot be copied faithfully")
         block = aligned_bytes(stop - start, start)
-        block[:] = _bytes_at(start, stop - start, True, views)
+        block[:] = _bytes_at(start, stop - start)
         for i in members:
             spec, address = locate(views[i])
             copies[i] = np.ndarray(spec.shape, spec.dtype, block, address - start, spec.strides)
@@ -81,9 +76,9 @@ def _like(original: Any, copy: npt.NDArray[Any]) -> Any:
     return deepcopy(original)
 
 
-def _bytes_at(address: int, count: int, readonly: bool, owner: object) -> npt.NDArray[np.uint8]:
-    interface = {"version": 3, "data": (address, readonly), "shape": (count,), "typestr": "|u1"}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+def _bytes_at(address: int, count: int) -> npt.NDArray[np.uint8]:
+    interface = {"version": 3, "data": (address, True), "shape": (count,), "typestr": "|u1"}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _is_torch(array: Any) -> bool:

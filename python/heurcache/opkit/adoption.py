@@ -76,7 +76,7 @@ def _quantised(task: ContractionTask, values: Mapping[str, Any], scales: Any) ->
             leading = name == "w" or getattr(task, name).ndim == 1
             axis = 0 if leading else task.channel_axis % task.out.ndim
             wrapped[name] = Quantized._unchecked(
-                values[name], qtype, axis if qtype._channels() else None
+                values[name], qtype, axis if qtype._channels else None
             )
     return wrapped
 

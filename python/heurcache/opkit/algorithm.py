@@ -27,7 +27,7 @@ class Kernel:
     Both take the task's `operands` in order and then `quant`: (x, w, bias, z, out, quant) for
     convolution and (a, b, out, quant) for matmul. Each is exactly as the staged task describes it,
     or None (a null pointer) if absent. `out` overlaps no other. `quant` is None unless
-    `task.types.quantised`; `scales.Scales` describes it, and a native kernel gets its `block`.
+    `task.types.quantised`; `_core.Scales` describes it, and a native kernel gets its `block`.
 
     Threads may share a kernel, so it keeps no state between calls. It may raise `Decline`.
     """

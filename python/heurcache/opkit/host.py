@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,7 +15,7 @@ from .algorithm import Bound
 from .contraction.task import ContractionTask
 from .memory import Transform, allocator, copier, operand_viewer, unchanged
 from .quantised import Quantized, values_of
-from .scales import Scales
+from .scales import Quantisation, Scales
 from .task import TensorTask
 from .types import Array
 
@@ -45,24 +45,27 @@ class HostCall:
         }
         self._run: Callable[..., Array] | None = None
 
-    def native(self, positions: Mapping[str, int], slow: Callable[..., Any]) -> Any:
+    def native(
+        self,
+        positions: Mapping[str, int],
+        slow: Callable[..., Any],
+        quantisation: Quantisation | None,
+    ) -> _core.NativeCall | None:
         """Return a call with no Python in it, or None if this one needs some. `positions` gives
-        each operand's place among the arguments; `slow` serves an awkward `out`."""
+        each operand's place among the arguments; `slow` serves the calls that it cannot."""
         task, staged = self._task, self._staged
-        if not self._kernel.native or not staged.fused or task.types.quantised:
+        if not self._kernel.native or not staged.fused:
             return None
-        operands: list[tuple[Any, int] | None] = []
+        operands: list[Any] = []
         for name in task.operands:
             spec = getattr(staged, name)
             if name in self._ready:
-                operands.append((self._ready[name], 0))
+                operands.append(self._ready[name])
             elif spec is not getattr(task, name) or self._packs(name):
                 return None
             else:
-                operands.append(spec and (positions[name], task.sources[name].offset))
-        return _core.NativeCall(
-            self._kernel.native, [*operands, None], positions["out"], task.result, slow
-        )
+                operands.append(spec and (positions[name], *task.sources[name]))
+        return _core.NativeCall(self._kernel.native, operands, slow, quantisation)
 
     def __call__(self, *arguments: Any) -> Array:
         # Built on first use, since a plan that has a native call may never need it.
@@ -159,13 +162,6 @@ class HostCall:
         return form
 
     def _native_run(self) -> Callable[..., Any]:
-        staged = self._staged
-        present = [*(getattr(staged, name) for name in staged.operands), staged.types.quantised]
-        operands = [(place, 0) if there else None for place, there in enumerate(present)]
-        out = len(staged.operands) - 1
-        call = _core.NativeCall(self._kernel.native, operands, out, staged.out, _unreachable)
-        return lambda *arrays: call(*arrays[:-1], arrays[-1] and arrays[-1].block)
-
-
-def _unreachable(*arguments: Any) -> NoReturn:
-    raise AssertionError("a kernel's output overlaps its input")
+        specs = [getattr(self._staged, name) for name in self._staged.operands]
+        operands = [spec and (place, spec, 0) for place, spec in enumerate(specs)]
+        return _core.NativeCall(self._kernel.native, operands)

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from functools import lru_cache
 from operator import index
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from .. import _core
 from ..arrays.coercion import as_array
 from ..arrays.layout import spec_of
 from ..backends import for_device
 from ..model.errors import bad_argument
-from ..model.specs import MAX_ALIGNMENT, QuantSpec, TensorSpec, dtype_name
+from ..model.specs import QuantSpec, TensorSpec, dtype_name
 
 # Each storage's dtype, and its least and greatest value.
 STORAGES: dict[str, tuple[np.dtype[Any], int, int]] = {
@@ -26,16 +25,14 @@ STORAGES: dict[str, tuple[np.dtype[Any], int, int]] = {
 }
 
 
-class QuantType:
+class QuantType(_core.QuantTypeBase):
     """How integers stand for real numbers. It is immutable.
 
     `storage` is `"int8"`, `"uint8"`, `"uint4"` or `"int32"`. `scale` and `zero_point` are each one
     number, or one for each channel.
     """
 
-    __slots__ = ("__weakref__", "_scale", "_spec", "_zero_point")
-    _scale: Any
-    _zero_point: Any
+    __slots__ = ("__weakref__",)
 
     def __init__(self, storage: str, scale: npt.ArrayLike, zero_point: npt.ArrayLike = 0) -> None:
         if not isinstance(storage, str) or storage not in STORAGES:
@@ -45,8 +42,7 @@ class QuantType:
         simple = type(scale) is float and type(zero_point) is int
         if simple and 0 < scale < math.inf and least <= zero_point <= most:  # type: ignore[operator]
             # Dynamic quantisation makes one for each call, and NumPy takes 30 times as long.
-            self._scale, self._zero_point = scale, zero_point
-            self._spec = QuantSpec(storage, False, not zero_point)
+            self._initialise(scale, zero_point, QuantSpec(storage, False, not zero_point))
             return
         scales, zeros = _vector("scale", scale), _vector("zero_point", zero_point)
         if not ((scales > 0) & np.isfinite(scales)).all():
@@ -57,9 +53,8 @@ class QuantType:
         if scales.ndim and zeros.ndim and scales.size != zeros.size:
             allowed = f"one number, or {scales.size} as in scale"
             raise bad_argument("QuantType", "zero_point", zero_point, allowed)
-        self._scale = _frozen(scales)
-        self._zero_point = _frozen(zeros.astype(np.int32))
-        self._spec = QuantSpec(storage, bool(scales.ndim or zeros.ndim), not zeros.any())
+        spec = QuantSpec(storage, bool(scales.ndim or zeros.ndim), not zeros.any())
+        self._initialise(_frozen(scales), _frozen(zeros.astype(np.int32)), spec)
 
     @property
     def storage(self) -> str:
@@ -74,14 +69,6 @@ class QuantType:
     def zero_point(self) -> Any:
         """An int, or a read-only int32 array with one for each channel."""
         return self._zero_point
-
-    def _channels(self) -> int | None:
-        return (
-            max(np.size(self._scale), np.size(self._zero_point)) if self._spec.per_channel else None
-        )
-
-    def _heurcache_spec_(self) -> QuantSpec:
-        return self._spec
 
     def _identity(self) -> tuple[Any, ...]:
         parts = (self._scale, self._zero_point)
@@ -102,7 +89,7 @@ class QuantType:
         return f"QuantType({self.storage!r}, {self._scale!r}, {self._zero_point!r})"
 
 
-class Quantized:
+class Quantized(_core.QuantizedBase):
     """An integer array with its `QuantType`.
 
     `values` is not copied if it has the storage's dtype (uint8 for `"uint4"`). `axis` tells
@@ -110,21 +97,19 @@ class Quantized:
     (as in filters) or the last of any other, else the one axis whose length fits.
     """
 
-    __slots__ = ("__weakref__", "_axis", "_described", "_qtype", "_values")
+    __slots__ = ("__weakref__",)
 
     def __init__(self, values: Any, qtype: QuantType, *, axis: int | None = None) -> None:
         if not isinstance(qtype, QuantType):
             raise bad_argument("Quantized", "qtype", qtype, "a QuantType", wrong_type=True)
-        self._values = _stored(as_array("Quantized", "values", values), qtype.storage)
-        self._qtype = qtype
-        found = _channel_axis(self.shape, qtype._channels(), axis)
-        self._axis = None if axis is None else found
-        self._described: tuple[Any, TensorSpec] | None = None
+        values = _stored(as_array("Quantized", "values", values), qtype.storage)
+        found = _channel_axis(_shape_of(values), qtype._channels, axis)
+        self._initialise(values, qtype, None if axis is None else found)
 
     @classmethod
-    def _unchecked(cls, values: Any, qtype: QuantType, axis: int | None) -> Quantized:
-        self = object.__new__(cls)
-        self._values, self._qtype, self._axis, self._described = values, qtype, axis, None
+    def _unchecked(cls, values: Any, qtype: Any, axis: int | None) -> Quantized:
+        self = cls.__new__(cls)
+        self._initialise(values, qtype, axis)
         return self
 
     @property
@@ -134,19 +119,17 @@ class Quantized:
 
     @property
     def qtype(self) -> QuantType:
-        return self._qtype
+        return self._qtype  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(
-            self._values.shape if hasattr(self._values, "shape") else spec_of(self._values).shape
-        )
+        return _shape_of(self._values)
 
     def dequantize(self) -> Any:
         """Return the real numbers, as a float32 array of the same kind as `values`."""
-        spec = self._spec()
+        spec = spec_of(self._values)
         backend = for_device(spec.device)
-        along = _channel_axis(spec.shape, self._qtype._channels(), self._axis)
+        along = _channel_axis(spec.shape, self._qtype._channels, self._axis)
         shape = [-1 if axis == along else 1 for axis in range(spec.ndim)]
         scale, zero = (np.reshape(v, shape) for v in (self._qtype.scale, self._qtype.zero_point))
         real = np.asarray((backend.to_host(self._values).astype(np.float64) - zero) * scale, "f4")
@@ -155,20 +138,6 @@ class Quantized:
         result = backend.empty(TensorSpec(spec.shape, "f4", device=spec.device, kind=spec.kind))
         backend.assign(result, real)
         return result
-
-    def _spec(self) -> TensorSpec:
-        return dataclasses.replace(spec_of(self._values), quant=self._qtype._spec)
-
-    def _heurcache_spec_(self) -> TensorSpec:
-        values = self._values
-        if type(values) is not np.ndarray:
-            return self._spec()
-        # A NumPy array can be reshaped in place, but its memory stays where it is.
-        layout = values.shape, values.strides, values.dtype
-        if self._described is None or self._described[0] != layout:
-            address = values.ctypes.data | MAX_ALIGNMENT
-            self._described = layout, _numpy_spec(*layout, address & -address, self._qtype._spec)
-        return self._described[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Quantized._unchecked, (self._values, self._qtype, self._axis)
@@ -181,12 +150,8 @@ def values_of(operand: Any) -> Any:
     return operand._values if isinstance(operand, Quantized) else operand
 
 
-@lru_cache(maxsize=512)
-def _numpy_spec(
-    shape: Any, strides: Any, dtype: Any, alignment: int, quant: QuantSpec
-) -> TensorSpec:
-    """Each layer of a network makes a new Quantized, which the next one's key must describe."""
-    return TensorSpec(shape, dtype, strides, alignment=alignment, quant=quant)
+def _shape_of(values: Any) -> tuple[int, ...]:
+    return tuple(values.shape if hasattr(values, "shape") else spec_of(values).shape)
 
 
 def _vector(name: str, value: npt.ArrayLike) -> npt.NDArray[np.float64]:
@@ -232,8 +197,8 @@ def _stored(values: Any, storage: str) -> Any:
     return converted
 
 
-def _channel_axis(shape: tuple[int, ...], channels: int | None, axis: int | None) -> int | None:
-    if channels is None:
+def _channel_axis(shape: tuple[int, ...], channels: int, axis: int | None) -> int | None:
+    if not channels:
         return None
     fitting = [candidate for candidate, size in enumerate(shape) if size == channels]
     if not fitting:

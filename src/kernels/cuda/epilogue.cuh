@@ -50,7 +50,7 @@ __device__ __forceinline__ void activate(Sum (&run)[kRun], Activation activation
   }
 }
 
-// Follows ops/scales.py operation by operation, never fusing two, so that the bits match the CPU's.
+// Follows core/quantised.pxi step by step, never fusing two, so that the bits match the CPU's.
 __device__ __forceinline__ float rescale(int sum, bool has_z, int z, const Quantisation& quant,
                                          int channel, Activation activation) {
   float value = __fmul_rn(sum, quant.scale(kMultiplier, channel));

@@ -19,7 +19,7 @@ struct Buffers {
   char* out;
   const char* bias;
   const char* z;
-  // x_zero, z_zero, out_zero, 0, then rows of one value for each channel; see ops/scales.py.
+  // x_zero, z_zero, out_zero, 0, then rows of one value for each channel; see core/quantised.pxi.
   const int* quant;
 };
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...model.specs import QuantSpec, TensorSpec
 from ..checking import Checker, beyond, epsilon, mismatch, poison
 from ..quantised import STORAGES, QuantType
-from ..scales import Scales
+from ..scales import Scales, quantisation_of
 from ..types import FLOAT32, Array, kind_of
 from . import epilogue
 
@@ -105,7 +105,7 @@ class ContractChecker(Checker):
                     quant, unit * scale if summed else max(16 / (most - least), 1e-4)
                 )
         qtypes["out_dtype"] = qtypes["out"] if task.types.requantised else None
-        return qtypes, Scales(task.problem.operator, task, qtypes)
+        return qtypes, quantisation_of(task.problem.operator, task, {}, {}).of_types(qtypes)
 
 
 def _samples(task: ContractionTask) -> int:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..._core import like
 from ...arrays.gpu import PYCUDA
 from ...backends import for_device
 from ...backends.cuda.driver import FORK_MESSAGE
@@ -16,7 +17,6 @@ from ...model.algorithm import Plan
 from ...model.errors import DeviceError
 from ..algorithm import Bound
 from ..contraction.task import ContractionTask
-from ..kinds import like
 from .operands import Operands, gpu, read_only, result_allocator, viewer
 from .program import DeviceKernel
 from .resident import Resident

@@ -11,8 +11,9 @@ import numpy as np
 from ...model.algorithm import Plan, Runner
 from ...model.problem import Problem
 from ...model.settings import Settings
-from ...model.specs import MAX_ALIGNMENT, NUMPY
+from ...model.specs import MAX_ALIGNMENT
 from ...opkit.definition import BuiltinDefinition
+from ...opkit.runner import on_any_kind
 from . import analysis
 from .reference import MatmulReference
 from .task import MatmulTask
@@ -34,10 +35,13 @@ class MatmulDefinition(BuiltinDefinition[MatmulTask]):
 
     def runner(self, plan: Plan) -> Runner:
         task, general = plan.task, super().runner(plan)
-        if task.backend.name != "cpu" or any(s.given.kind != NUMPY for s in task.sources.values()):
+        if task.backend.name != "cpu":
             return general
         staged, kernel = plan.kernel
-        return _direct(task, kernel.ufunc, general) if kernel.ufunc and staged is task else general
+        if not kernel.ufunc or staged is not task:
+            return general
+        positions = [self.positions[name] for name in task.operands]
+        return on_any_kind(task, _direct(task, kernel.ufunc, general), positions)
 
     def features(self, task: MatmulTask) -> tuple[str, Sequence[float]]:
         orders = [abs(spec.strides[-1]) <= abs(spec.strides[-2]) for spec in task.factors]

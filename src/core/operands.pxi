@@ -1,0 +1,159 @@
+# The arrays of one call to a built-in operator: where they are, and how a result gets their kind.
+
+cdef enum:
+    STACK_ARGUMENTS = 32
+
+cdef enum OperandKind:
+    ABSENT_OPERAND, NUMPY_OPERAND, TENSOR_OPERAND
+    OTHER_OPERAND  # Its address is not recorded.
+
+cdef struct Operand:
+    OperandKind kind
+    PyObject* array  # Borrowed. For a Quantized, its values.
+    char* data  # The first element.
+
+cdef struct Call:
+    Arguments arguments  # One for each parameter.
+    Py_ssize_t count
+    Operand operands[STACK_ARGUMENTS]  # By position, and set only for parameters that are operands.
+
+
+cdef inline PyObject* values_of(PyObject* value) except NULL:
+    if isinstance(<object>value, QuantizedBase):
+        return <PyObject*>(<QuantizedBase>value)._values
+    return value
+
+
+cdef inline void record(Operand* operand, OperandKind kind, PyObject* array, void* data) noexcept:
+    # Field by field: copying a struct that was just written stalls the processor.
+    operand.kind = kind
+    operand.array = array
+    operand.data = <char*>data
+
+
+cdef inline void record_ndarray(Operand* operand, PyObject* array) noexcept:
+    record(operand, NUMPY_OPERAND, array, cnp.PyArray_DATA(<cnp.ndarray>array))
+
+
+cdef int read_operand(PyObject* value, Operand* operand) except -1:
+    """Record where an operand is, when no key does: after `_coerce`, and in a call from Python."""
+    cdef DLTensor tensor
+    value = values_of(value)
+    record(operand, OTHER_OPERAND, value, NULL)
+    if value == <PyObject*>None:
+        operand.kind = ABSENT_OPERAND
+    elif cnp.PyArray_Check(<object>value):
+        record_ndarray(operand, value)
+    elif tensor_type != NULL and PyObject_TypeCheck(<object>value, <PyTypeObject*>tensor_type):
+        if describe_tensor(tensor_info, <object>value, &tensor):
+            if tensor.device_type == DL_CPU and tensor.data != NULL:
+                record(operand, TENSOR_OPERAND, value, tensor.data + tensor.byte_offset)
+    return 0
+
+
+@cython.nonecheck(True)
+cdef int add_plain_operand(
+    Words* words, PyObject* value, bint written, bint* eager, Operand* operand
+) except -1:
+    """Add a tensor or a Quantized to the key, and record where it is. Return 0 if it must go through
+    `_coerce` first. `eager` is set once PyTorch's state has been checked for this call."""
+    quant = None
+    if Py_TYPE_OF(value) != tensor_type and isinstance(<object>value, QuantizedBase):
+        quant = (<QuantizedBase>value)._qtype._spec
+        value = <PyObject*>(<QuantizedBase>value)._values
+        if Py_TYPE_OF(value) == ndarray_type:
+            add_ndarray(words, None, <cnp.ndarray>value, "numpy.ndarray", quant)
+            record_ndarray(operand, value)
+            return 1
+    if Py_TYPE_OF(value) != tensor_type and Py_TYPE_OF(value) != parameter_type:
+        return 0
+    eager[0] = eager[0] or torch_is_eager()
+    return eager[0] and add_plain_tensor(words, value, quant, written, operand)
+
+
+cdef enum:
+    MAX_DIMENSIONS = 64
+    # malloc's large blocks start 16 bytes into a cache line, so half of all 32-byte accesses would
+    # straddle two. That costs depthwise layers 10 to 25%.
+    CACHE_LINE = 64
+    ALIGNED_FROM = 1 << 16
+
+
+cdef cnp.ndarray new_array(
+    PyObject* dtype, int ndim, cnp.npy_intp* layout, void* data, bint writable
+):
+    """`layout` is the shape and then the strides. If `data` is NULL, NumPy allocates."""
+    Py_XINCREF(dtype)  # The next call steals a reference.
+    cdef int flags = cnp.NPY_ARRAY_WRITEABLE if data != NULL and writable else 0
+    return <cnp.ndarray>PyArray_NewFromDescr(
+        ndarray_type, dtype, ndim, layout, layout + ndim, data, flags, NULL
+    )
+
+
+@cython.final
+cdef class Allocator:
+    """Makes NumPy arrays of one spec, which has no gaps and no negative strides."""
+
+    cdef object dtype
+    cdef int ndim
+    cdef Py_ssize_t size  # In bytes.
+    cdef cnp.npy_intp* layout
+
+    def __cinit__(self, spec):
+        self.dtype, self.ndim = spec.dtype, len(spec.shape)
+        self.size = min(spec.nbytes, sys.maxsize - CACHE_LINE)
+        self.layout = <cnp.npy_intp*>malloc((2 * self.ndim + 1) * sizeof(cnp.npy_intp))
+        if self.layout == NULL:
+            raise MemoryError()
+        for i, number in enumerate(spec.shape + spec.strides):
+            self.layout[i] = number
+
+    def __dealloc__(self):
+        free(self.layout)
+
+    cdef cnp.ndarray allocate(self):
+        if self.size < ALIGNED_FROM:
+            return new_array(<PyObject*>self.dtype, self.ndim, self.layout, NULL, True)
+        cdef cnp.npy_intp padded = self.size + CACHE_LINE
+        block = cnp.PyArray_SimpleNew(1, &padded, cnp.NPY_UINT8)
+        cdef uintptr_t data = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>block) + CACHE_LINE - 1
+        data -= data % CACHE_LINE
+        array = new_array(<PyObject*>self.dtype, self.ndim, self.layout, <void*>data, True)
+        cnp.set_array_base(array, block)
+        return array
+
+
+cpdef cnp.ndarray numpy_view(array):
+    """Return a NumPy array on the memory of a DLPack producer on the host."""
+    cdef DLTensor tensor
+    cdef uint64_t flags
+    cdef cnp.npy_intp layout[2 * MAX_DIMENSIONS]
+    cdef TypeInfo info = info_for(type(array))
+    owner = export_tensor(info, array, &tensor, &flags)
+    if tensor.ndim > MAX_DIMENSIONS:
+        raise ArgumentError(f"a {info.name} has more than {MAX_DIMENSIONS} dimensions")
+    for i in range(tensor.ndim):
+        layout[i], layout[tensor.ndim + i] = tensor.shape[i], tensor_stride(&tensor, i)
+    dtype = tensor_dtype(&tensor)
+    if cnp.PyArray_MultiplyList(layout, tensor.ndim) == 0:
+        return np.empty([layout[i] for i in range(tensor.ndim)], dtype)
+    if tensor.data == NULL:
+        raise ArgumentTypeError(f"cannot read this {info.name}: it has no memory of its own")
+    cdef char* data = tensor.data + tensor.byte_offset
+    view = new_array(<PyObject*>dtype, tensor.ndim, layout, data, not flags & DL_READ_ONLY)
+    cnp.set_array_base(view, (array, owner))
+    return view
+
+
+cpdef object like(model, cnp.ndarray array):
+    """Return a NumPy array as the model's kind without a copy, if that kind can import one."""
+    if cnp.PyArray_Check(model):
+        return array if cnp.PyArray_NDIM(array) else array[()]
+    if is_tensor(<PyObject*>model):
+        return as_tensor(array)
+    namespace = model.__array_namespace__() if hasattr(model, "__array_namespace__") else None
+    package = sys.modules.get(type(model).__module__.partition(".")[0])
+    for importer in (namespace, type(model), package):
+        if hasattr(importer, "from_dlpack"):
+            return importer.from_dlpack(array)
+    return array
