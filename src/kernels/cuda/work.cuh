@@ -1,4 +1,4 @@
-// The two parameters of every kernel. ops/cuda/work.py mirrors them.
+// The two parameters of every kernel. opkit/cuda/work.py mirrors them.
 //
 // Each kernel computes out[batch, row, col] from a and b. A batch index splits into two coordinates
 // and a row into three, so one description serves both operators:
