@@ -2,6 +2,8 @@
 
 cdef enum:
     MAX_OPERANDS = 16
+    # With fewer bytes of operands, a kernel takes about as long as releasing the GIL and taking it.
+    RELEASES_GIL_FROM = 1024
     KERNEL_DONE = 0
     KERNEL_DECLINED = 1
 
@@ -15,7 +17,7 @@ cdef struct Source:
 
 @cython.final
 cdef class NativeCall(Runner):
-    """Runs a native kernel on NumPy arrays and PyTorch tensors, without the GIL.
+    """Runs a native kernel on NumPy arrays and PyTorch tensors.
 
     Each of `operands` is None, an array that stays the same, or (position, spec, offset): the
     argument there has that spec, and the kernel's operand starts `offset` bytes into it. The last
@@ -34,6 +36,7 @@ cdef class NativeCall(Runner):
     cdef KernelFunction function
     cdef const void* state
     cdef int input_count
+    cdef bint releases_gil
     cdef Source sources[MAX_OPERANDS]
 
     def __init__(self, kernel, operands, slow=None, Quantisation quantisation=None):
@@ -43,16 +46,20 @@ cdef class NativeCall(Runner):
         self.function = <KernelFunction><uintptr_t>kernel.function
         self.state = <const void*><uintptr_t>kernel.state
         self.fixed, self.input_count = [], len(operands) - 1
+        size = 0
         for i, operand in enumerate(operands):
             self.sources[i] = Source(-1, 0, 0, 0)
             if isinstance(operand, cnp.ndarray):
                 self.fixed.append(operand)
+                size += operand.nbytes
                 self.sources[i].offset = <intptr_t>cnp.PyArray_DATA(operand)
             elif operand is not None:
                 position, spec, offset = operand
                 low, high = spec.extent
                 self.sources[i] = Source(position, offset, low, high)
                 self.arity = max(self.arity, position + 1)
+                size += spec.nbytes
+        self.releases_gil = size >= RELEASES_GIL_FROM
         self.allocator = Allocator(operands[self.input_count][1])
 
     cdef object run(self, Call* call):
@@ -79,7 +86,10 @@ cdef class NativeCall(Runner):
         else:
             pointers[self.input_count] = out.data + target.offset
 
-        with nogil:
+        if self.releases_gil:
+            with nogil:
+                status = self.function(self.state, pointers)
+        else:
             status = self.function(self.state, pointers)
         if status == KERNEL_DECLINED:
             raise Decline("the kernel cannot take these values")
