@@ -11,6 +11,7 @@ from typing import Any
 from .. import _core
 from ..model.algorithm import GUESSES, Definition, Plan, Runner, Task
 from ..model.errors import ArgumentTypeError, Decline, NoAlgorithmError, PlanError, bad_argument
+from ..model.interrupts import propagate
 from ..model.problem import Problem
 from ..model.report import Report
 from ..model.settings import current
@@ -162,6 +163,8 @@ class Dispatcher(_core.Dispatcher):
         return self._serve(*self._task(arguments), arguments, _back_off(entry.interval))
 
     def _failed(self, entry: CacheEntry, arguments: Arguments, error: Exception) -> Any:
+        if not isinstance(error, Decline):
+            propagate(error)
         plan, excluded = entry.plan, Excluded()
         repeatable = self._definition.can_repeat(plan.task)
         if not isinstance(error, Decline | MemoryError):

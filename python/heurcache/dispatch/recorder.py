@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Number
 from typing import Any
@@ -25,6 +25,7 @@ from .. import _core
 from ..model.algorithm import Definition, Runner, Task
 from ..model.codec import encode
 from ..model.errors import warn
+from ..model.interrupts import propagate, suppress
 from ..model.settings import chosen_settings
 from ..model.text import write_atomically
 from ..planner.tuner import in_trial
@@ -137,6 +138,7 @@ class _File:
                         self._until_fold = max(_fold(self.path, descriptor), _FOLD_AFTER)
                 return
             except OSError as error:
+                propagate(error)
                 self._broken, cause = True, error.strerror or error
         warn(f"cannot record to {self.path}: {cause}. Calls go on, but are not recorded")
 

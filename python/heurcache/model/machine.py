@@ -4,6 +4,8 @@ import math
 import os
 from collections.abc import Iterator
 
+from .interrupts import propagate
+
 _CGROUP_ROOT = "/sys/fs/cgroup"
 _OWN_CGROUPS = "/proc/self/cgroup"
 
@@ -13,7 +15,8 @@ def read(path: str) -> str:
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             return file.read()
-    except OSError:
+    except OSError as error:
+        propagate(error)
         return ""
 
 

@@ -17,6 +17,7 @@ from typing import Any
 from .. import _core
 from ..model.algorithm import Candidate, Definition, Plan, Task, Untunable
 from ..model.errors import warn
+from ..model.interrupts import propagate
 from ..store import Record
 from ..tuning.measure import Bench
 from ..tuning.search import Entrant, Search
@@ -136,6 +137,7 @@ def run_slice(
             return _conclude(task, tuning, progress)
         tuning.paused = progress
     except Untunable as reason:
+        propagate(reason)
         warned = state_of(task.problem.owner).warned
         level = logging.INFO if reason.retry or Untunable in warned else logging.WARNING
         _log.log(level, "%s is not tuned: %s", task.problem, reason)

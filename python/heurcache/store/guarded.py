@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from ..model.errors import warn
+from ..model.interrupts import propagate
 from .base import Store, Unavailable, Verdicts
 from .record import Record
 
@@ -65,6 +66,7 @@ class GuardedStore(Store):
                 start = time.monotonic()  # Importing a client is slow, and happens only once.
             return action(self._store)
         except Exception as error:
+            propagate(error)
             now = time.monotonic()
             if isinstance(error, Unavailable) or now - start > _SLOW_FAULT:
                 self._resting_until = now + max(_REST_FACTOR * (now - start), _SHORTEST_REST)

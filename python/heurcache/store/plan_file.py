@@ -14,6 +14,7 @@ from typing import Any
 from ..model import text
 from ..model.codec import clean_arguments, problem_text, unordered
 from ..model.errors import FileFormatError, PlanError
+from ..model.interrupts import propagate
 from ..model.text import Malformed, inside
 from . import machines
 from .base import Source, Verdicts, add_verdicts, verdicts_of
@@ -63,6 +64,7 @@ def open_plan(path: str, identity: str) -> Source:
         status = os.stat(path)
         plan_file = _cached(path, status.st_ino, status.st_size, status.st_mtime_ns)
     except OSError as error:
+        propagate(error)
         raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
     if mismatch := machines.mismatch(identity, plan_file.identities):
         raise PlanError(

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from ..model.algorithm import Candidate, Plan, Trials
+from ..model import interrupts
+from ..model.algorithm import Candidate, Plan, Trials, Untunable
 from ..model.backend import Backend
+from ..model.errors import Decline, PlanError
 
 # A timing shorter than this is mostly the timer and cold caches, so it is taken over several runs.
 SHORT = 200e-6
@@ -20,7 +22,23 @@ class WrongResult(Exception):
     """A candidate gave a wrong result."""
 
 
+class Interrupted(Exception):
+    """The host program's exception, such as a signal handler's, landed in a trial.
+
+    It is no fault of the candidate. Raise `original` again, as `interrupts.propagate(this)` does.
+    """
+
+    def __init__(self, original: BaseException) -> None:
+        super().__init__(original)
+        self.original = original
+
+
 class Bench:
+    """`check` and `sample` run a candidate again if it raises, and raise only what repeats.
+
+    Apart from `Interrupted`, `Untunable` and `PlanError`, what they raise is the candidate's doing.
+    """
+
     def __init__(
         self,
         trials: Trials,
@@ -38,9 +56,33 @@ class Bench:
         self._digests: dict[str, list[object]] = {}
         self._latest: dict[str, float] = {}
         self._previous: Candidate | None = None
+        self._raised: set[str] = set()
 
     def check(self, candidate: Candidate) -> float:
         """Run a candidate on restored arguments and return its seconds, or raise `WrongResult`."""
+        return self._attempt(self._check, candidate)
+
+    def sample(self, candidate: Candidate) -> float:
+        """Return the seconds of one call. The first few samples are checked runs too."""
+        return self._attempt(self._sample, candidate)
+
+    def _attempt(self, step: Callable[[Candidate], float], candidate: Candidate) -> float:
+        try:
+            return step(candidate)
+        except Exception as error:
+            if (original := interrupts.find(error)) is not None:
+                raise Interrupted(original) from original
+            final = WrongResult | Decline | MemoryError | PlanError | Untunable
+            if isinstance(error, final) or candidate.name in self._raised:
+                raise
+            self._raised.add(candidate.name)
+            suspect = error if interrupts.may_be_injected(error) else None
+        seconds = self._attempt(self._check, candidate)
+        if suspect is not None:
+            raise Interrupted(interrupts.mark(suspect)) from suspect
+        return seconds
+
+    def _check(self, candidate: Candidate) -> float:
         run = self._ready(candidate)
         self.trials.reset()
         seconds, result = self._backend.time(run, 1)
@@ -55,10 +97,9 @@ class Bench:
         self._latest[candidate.name] = seconds
         return seconds
 
-    def sample(self, candidate: Candidate) -> float:
-        """Return the seconds of one call. The first few samples are checked runs too."""
+    def _sample(self, candidate: Candidate) -> float:
         compared = len(self._digests.get(candidate.name, ())) >= _COMPARED_RUNS
-        if not compared and (seconds := self.check(candidate)) >= SHORT:
+        if not compared and (seconds := self._check(candidate)) >= SHORT:
             return seconds
         run = self._ready(candidate)
         repeats = min(math.ceil(SHORT / max(self._latest[candidate.name], 1e-9)), _MAX_REPEATS)

@@ -13,8 +13,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..model.algorithm import Candidate
+from ..model.algorithm import Candidate, Untunable
 from ..model.errors import Decline, PlanError
+from ..model.interrupts import propagate
 from ..store import Outcome
 from ..store.record import MARGIN
 from . import space
@@ -249,9 +250,10 @@ class Search:
             entrant.status, entrant.reason = "failed", f"wrong result: {fault}"
         except (Decline, MemoryError) as error:
             entrant.status, entrant.reason = "declined", f"declined: {str(error) or 'these values'}"
-        except PlanError:
+        except (PlanError, Untunable):
             raise
         except Exception as error:
+            propagate(error)
             entrant.status, entrant.reason = "failed", f"raised {type(error).__name__}: {error}"
         if entrant.candidate.name in self.bench.irreproducible:
             entrant.reproducible = False

@@ -15,6 +15,7 @@ import numpy.typing as npt
 from .. import _core, arrays
 from ..backends import for_device
 from ..model.errors import brief
+from ..model.interrupts import propagate
 from ..model.specs import type_name
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -85,7 +86,8 @@ def _children(value: Any) -> list[tuple[str, Any]] | None:
         return None if all(map(_is_plain, value)) else [(".size", len(value))]
     try:  # Any other object is what pickling would keep of it.
         state = value.__reduce_ex__(4)
-    except Exception:
+    except Exception as error:
+        propagate(error)
         return None
     if isinstance(state, str):
         return None

@@ -9,6 +9,7 @@ import threading
 import time
 
 from ...model import machine
+from ...model.interrupts import propagate
 
 _TASKS = "/proc/self/task"
 _PATIENCE = 0.2
@@ -35,7 +36,8 @@ def wait() -> None:
 def _native_threads_running() -> bool:
     try:
         tasks = set(os.listdir(_TASKS))
-    except OSError:
+    except OSError as error:
+        propagate(error)
         return False
     tasks -= {str(thread.native_id) for thread in threading.enumerate()}
     tasks.discard(str(threading.get_native_id()))

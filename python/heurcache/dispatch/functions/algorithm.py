@@ -13,6 +13,7 @@ import numpy as np
 from ..._core import KernelKey
 from ...model.algorithm import Algorithm, Config, Definition, Plan
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument
+from ...model.interrupts import propagate
 from ...model.problem import Problem, visible
 from ...planner.constraints import Refusal
 from . import format_1, version
@@ -154,6 +155,7 @@ class FunctionAlgorithm(Algorithm):
             except PlanError:
                 raise
             except Exception as error:
+                propagate(error)
                 raise Refusal(f"its {option}= raised {type(error).__name__}: {error}") from error
 
         return callback
