@@ -116,12 +116,13 @@ def with_a_tangent(f, a):
         f(torch.autograd.forward_ad.make_dual(a, a))
 
 
-def under_a_dispatch_mode(f, a):
-    class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            return function(*args, **kwargs or {})
+def under_a_fake_mode(f, a):
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        f(a)
 
-    with Recorder():
+
+def under_a_functional_mode(f, a):
+    with torch._subclasses.functional_tensor.FunctionalTensorMode():
         f(a)
 
 
@@ -139,7 +140,8 @@ REFUSED = {
     "tangent": (with_a_tangent, "tangent"),
     "make_fx": (under_make_fx(), "make_fx"),
     "make_fx before dispatch": (under_make_fx(pre_dispatch=True), "make_fx"),
-    "dispatch mode": (under_a_dispatch_mode, "TorchDispatchMode"),
+    "fake mode": (under_a_fake_mode, "constant"),
+    "functional mode": (under_a_functional_mode, "constant"),
 }
 
 
@@ -150,6 +152,17 @@ def test_a_hit_refuses_tensors_whose_meaning_would_be_lost(case):
     hit(lambda: hc.matmul(a, a))
     with pytest.raises(hc.Error, match=message):
         attempt(lambda x: hc.matmul(x, a), a)
+
+
+def test_a_mode_that_only_observes_lets_misses_and_hits_run():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    a, out = integers(4, 4), torch.empty(4, 4)
+    with FlopCounterMode(display=False):
+        found = [hc.matmul(a, a), hc.matmul(a, a), hc.matmul(a, a, out=out)]
+        with pytest.raises(hc.Error, match="make_fx"):
+            under_make_fx()(lambda x: hc.matmul(x, a), a)
+    assert all(torch.equal(each, a @ a) for each in found)
 
 
 def test_a_hit_resolves_lazy_views_and_refuses_them_as_out():

@@ -88,12 +88,12 @@ def _tensor(torch: Any, operator: str, parameter: str, tensor: Any) -> Any:
     if torch._C._get_tracing_state():
         allowed = "one outside torch.jit.trace, which would record the result as a constant"
         raise bad_argument(operator, parameter, _A("traced tensor"), allowed)
-    if torch._C._len_torch_dispatch_stack() or _traces_before_dispatch(torch):
+    if _a_mode_traces(torch._C):
         allowed = (
-            "one outside make_fx and any other TorchDispatchMode, which would take the result"
-            " for a constant"
+            "one outside make_fx, torch.export and fake or functional modes, which would record"
+            " the result as a constant"
         )
-        raise bad_argument(operator, parameter, _A("tensor under a dispatch mode"), allowed)
+        raise bad_argument(operator, parameter, _A("traced tensor"), allowed)
     forward = torch.autograd.forward_ad
     if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
         allowed = "one without, since no gradient is kept: use detach()"
@@ -106,11 +106,16 @@ def _tensor(torch: Any, operator: str, parameter: str, tensor: Any) -> Any:
     return tensor
 
 
-def _traces_before_dispatch(torch: Any) -> bool:
-    """Whether a function mode is recording, as for `make_fx(pre_dispatch=True)` and export."""
-    included = torch._C._dispatch_tls_is_dispatch_key_included
+def _a_mode_traces(native: Any) -> bool:
+    """Whether a mode is recording a graph. Others, such as FlopCounterMode, only observe."""
+    if native._len_torch_dispatch_stack():
+        keys = native._TorchDispatchModeKey
+        if any(map(native._get_dispatch_mode, (keys.PROXY, keys.FAKE, keys.FUNCTIONAL))):
+            return True
+    # Export and make_fx(pre_dispatch=True) keep their modes apart from that stack.
     return bool(
-        torch._C._is_torch_function_mode_enabled() and included(torch._C.DispatchKey.PreDispatch)
+        native._is_torch_function_mode_enabled()
+        and native._dispatch_tls_is_dispatch_key_included(native.DispatchKey.PreDispatch)
     )
 
 
