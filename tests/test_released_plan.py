@@ -20,6 +20,7 @@ from heurcache.cli import main
 from heurcache.dispatch.functions import format_1, version
 from heurcache.dispatch.registry import operators
 from heurcache.store.machines import cpu_identity
+from heurcache.tuning.search import OUT_OF_TIME
 
 FOLDER = Path(program.__file__).parent
 CHOICES = json.loads((FOLDER / "choices.json").read_text())
@@ -125,6 +126,25 @@ def test_a_learning_mode_measures_a_built_in_again_when_its_version_rises(
     operator, args, _ = built_in_calls("numpy")["matmul"]
     operator(*args)
     assert operator.explain(*args).origin == "measured"
+
+
+@pytest.mark.parametrize("lack", ["stale", "out of time"])
+def test_what_a_plan_lacks_is_measured_once_and_then_read_from_the_store(plan, store, lack):
+    content = json.loads(plan.read_text())
+    for problem in content["machines"][0]["problems"]:
+        problem["spent"] = 0
+        for outcome in problem["outcomes"][1:]:
+            if lack == "stale":
+                outcome["version"] = "0"
+            else:
+                outcome.update(status="skipped", seconds=None, reason=OUT_OF_TIME)
+    plan.write_text(json.dumps(content))
+    hc.configure(mode="tune", on_miss=None, budget=0.05)
+    operator, args, _ = built_in_calls("numpy")["matmul"]
+    for origin in "measured", "stored":
+        hc.cache_clear()
+        operator(*args)
+        assert operator.explain(*args).origin == origin
 
 
 @same_python

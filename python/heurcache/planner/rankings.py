@@ -30,13 +30,14 @@ class RankingIndex:
         self.operator = task.problem.operator
         self.identity = identity
         self.store: Store | None = guarded_store(settings.store) if uses_store(settings) else None
-        self._sources: list[Source] = [self.store] if self.store else []
+        self._plan: RestampedPlan | None = None
         if settings.plan is not None:
             from ..store.plan_file import open_plan
 
             plan, definition = open_plan(settings.plan, identity), task.problem.owner
             cpu, frozen = task.backend.name == "cpu", settings.mode == "frozen"
-            self._sources.append(RestampedPlan(plan, definition, cpu=cpu, frozen=frozen))
+            self._plan = RestampedPlan(plan, definition, cpu=cpu, frozen=frozen)
+        self._sources: list[Source] = [source for source in (self.store, self._plan) if source]
         self._recent: dict[str, Record] = {}
         self._verdicts: Verdicts | None = None
         self._models: dict[tuple[str, int, int], Model | None] = {}
@@ -48,11 +49,11 @@ class RankingIndex:
 
     def stored(self, problem: str) -> Record | None:
         """Return the stored ranking. A plan file's order holds over the store's."""
-        record = None
-        for source in self._sources:
-            if found := source.get(self.identity, self.operator, problem):
-                record = found.before(record)
-        return record
+        name = self.identity, self.operator, problem
+        stored = self.store.get(*name) if self.store else None
+        if self._plan and (planned := self._plan.get(*name)):
+            return self._plan.refreshed(planned, stored).before(stored)
+        return stored
 
     def save(self, news: Record, whole: Record) -> None:
         """Keep the outcomes of a search. `whole` has the earlier ones too."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..model.algorithm import Definition
+from ..model.algorithm import Algorithm, Definition
 from ..store import Record, Source
 from ..store.base import Verdicts, add_verdicts
 from .constraints import stamp_of
@@ -42,12 +42,32 @@ class RestampedPlan(Source):
         own = (r for r in self._plan.records() if r.operator == self._definition.name)
         return map(self._restamped, own)
 
+    def refreshed(self, planned: Record, stored: Record | None) -> Record:
+        """Return a plan's record, with the store's current outcomes for its stale and skipped ones.
+
+        Otherwise those would hide the store's, and every process would measure them again.
+        """
+        if stored is None:
+            return planned
+        old = {outcome.name: outcome for outcome in planned.outcomes}
+        newer = tuple(
+            new
+            for new in stored.outcomes
+            if new.name in old
+            and (old[new.name].version != new.version or old[new.name].status == "skipped")
+            and any(new.version == stamp_of(self._definition, a) for a in self._named(new.name))
+        )
+        return replace(stored, outcomes=newer).over(planned) if newer else planned
+
+    def _named(self, candidate: str) -> Sequence[Algorithm]:
+        return self._definition.kernels.named(candidate.partition("[")[0])
+
     def _restamped(self, record: Record) -> Record:
         outcomes = (replace(o, version=self._stamp(o.name, o.version)) for o in record.outcomes)
         return replace(record, outcomes=tuple(outcomes))
 
     def _stamp(self, name: str, version: str) -> str:
-        for algorithm in self._definition.kernels.named(name.partition("[")[0]):
+        for algorithm in self._named(name):
             here = algorithm.backend is None or (algorithm.backend == "cpu") == self._cpu
             shipped = algorithm.format_1_stamp is None
             if here and (self._frozen if shipped else version == algorithm.format_1_stamp):
