@@ -192,6 +192,7 @@ def _defined_in(folder: str) -> Iterator[Algorithm]:
     found = find_spec(folder)
     for entry in pkgutil.iter_modules(found.submodule_search_locations) if found else ():
         module = import_module(f"{folder}.{entry.name}")
+        yield from getattr(module, "ALGORITHMS", ())
         for value in vars(module).values():
             own = isinstance(value, type) and value.__module__ == module.__name__
             if own and issubclass(value, Algorithm) and "name" in vars(value):

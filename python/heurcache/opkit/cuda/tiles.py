@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Self
 
 from ...backends.cuda.compiler import Instance
 from ...model.algorithm import Config
@@ -87,14 +87,27 @@ def tile_shape(tile: str) -> tuple[int, int]:
     return int(rows), int(cols)
 
 
-def space(maths: Iterable[Math]) -> Mapping[str, tuple[str, ...]]:
-    return {"tile": tuple(dict.fromkeys(tile for each in maths for tile in each.tiles))}
-
-
 class TiledAlgorithm(ProgramAlgorithm[C]):
-    maths: ClassVar[tuple[Math, ...]]
-    # Whether to split each sum among several blocks, for results too small to fill the GPU.
-    splits: ClassVar[bool] = False
+    """With `splits`, several blocks share each sum, for results too small to fill the GPU."""
+
+    def __init__(
+        self, name: str, maths: Sequence[Math], precision: str = "strict", *, splits: bool = False
+    ) -> None:
+        self.name, self.maths, self.precision, self.splits = name, maths, precision, splits
+        self.batch_invariant = not splits  # The number of parts depends on the size of the batch.
+        tiles = dict.fromkeys(tile for each in maths for tile in each.tiles)
+        self.space = {"tile": ("64x64", "128x128") if splits else tuple(tiles)}
+
+    @classmethod
+    def variants(cls, scalar_name: str) -> list[Self]:
+        """Return one algorithm for each way to multiply tiles."""
+        return [
+            cls(scalar_name, SCALAR),
+            cls("tensor_core", TENSOR),
+            cls("split_tf32", SPLIT_TF32, "default"),
+            cls("tf32", TF32, "fast"),
+            cls("split_k", (*SCALAR, *TENSOR), splits=True),
+        ]
 
     @abstractmethod
     def products(self, task: C, math: Math) -> Iterable[Product]:

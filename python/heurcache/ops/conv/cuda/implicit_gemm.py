@@ -31,39 +31,7 @@ class _ImplicitGemm(tiles.TiledAlgorithm[ConvTask]):
         return [_planar(plain) or plain]
 
 
-class Scalar(_ImplicitGemm):
-    name = "implicit_gemm"
-    maths = tiles.SCALAR
-    space = tiles.space(maths)
-
-
-class TensorCore(_ImplicitGemm):
-    name = "tensor_core"
-    maths = tiles.TENSOR
-    space = tiles.space(maths)
-
-
-class SplitTf32(_ImplicitGemm):
-    name = "split_tf32"
-    precision = "default"
-    maths = tiles.SPLIT_TF32
-    space = tiles.space(maths)
-
-
-class Tf32(_ImplicitGemm):
-    name = "tf32"
-    precision = "fast"
-    maths = tiles.TF32
-    space = tiles.space(maths)
-
-
-class SplitK(_ImplicitGemm):
-    name = "split_k"
-    # The number of parts depends on the size of the batch.
-    batch_invariant = False
-    splits = True
-    maths = (*tiles.SCALAR, *tiles.TENSOR)
-    space = {"tile": ("64x64", "128x128")}  # noqa: RUF012
+ALGORITHMS = _ImplicitGemm.variants(scalar_name="implicit_gemm")
 
 
 def _planar(plain: Product) -> Product | None:
