@@ -1,4 +1,4 @@
-"""The libraries that own arrays on a GPU: where an array is, what orders it, and how to make one.
+"""The libraries that own arrays on a GPU: an array's address and stream, and how to make one.
 
 None is imported here: an array of its kind shows that it has been already.
 """
@@ -88,7 +88,7 @@ class Library(ABC):
         return lambda: self.view(self.allocate_bytes(first + high), spec, first)
 
     def borrow(self, size: int) -> tuple[Any, int]:
-        """Return scratch memory and its address, for work that is ordered on the current stream.
+        """Return a workspace and its address, for work that is ordered on the current stream.
 
         A library's own pool knows its streams and graph captures, and holds most free memory.
         """
@@ -96,7 +96,7 @@ class Library(ABC):
         return memory, self.address(memory)
 
     def give_back(self, memory: Any, limit: int | None) -> None:  # noqa: B027
-        """End a loan once its work is queued. Where the pool is a library's, dropping it does."""
+        """Release a workspace once its work is queued. A library's own pool needs no call."""
 
 
 @lru_cache(maxsize=256)

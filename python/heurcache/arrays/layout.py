@@ -95,7 +95,7 @@ def _dlpack_dtype(code: int, bits: int, lanes: int) -> np.dtype[Any]:
             return dtype_of(_DLPACK_KINDS[code].format(bits))
     except (KeyError, TypeError, ImportError):
         pass
-    # NumPy has no such type. Raw bytes under a telling name keep it apart from others in a key.
+    # NumPy has no such type. Raw bytes under its name keep it apart from others in a key.
     name = _DLPACK_KINDS.get(code, f"dlpack{code}_{{}}").format(bits)
     return np.dtype([(name, f"V{(bits * lanes + 7) // 8}")])
 

@@ -21,7 +21,7 @@ class CandidateReport:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`path` names the whole tree of choices, as `using` takes it. `note` says why a problem that
+    """`path` names the whole tree of plans, as `using` takes it. `note` says why a problem that
     was due to be measured was not."""
 
     problem: str

@@ -63,14 +63,14 @@ class BuiltinAlgorithm(Algorithm, Generic[T]):
     accumulators: Sequence[DType] | None = None
 
     # The next three are for contractions.
-    # Whether the kernel applies a per-channel bias, `z` and the activation. If not, the front end
+    # Whether the kernel applies a per-channel bias, `z` and the activation. If not, `task.finish`
     # does, as it does for any kernel when the bias has the result's shape.
     fuses: bool = True
 
     # Whether the kernel subtracts zero points. If not, it is offered only symmetric quantisation.
     subtracts_zero_points: bool = False
 
-    # Whether the kernel runs the epilogue of a quantised task. If not, the front end does.
+    # Whether the kernel runs the epilogue of a quantised task. If not, `task.finish` does.
     requantises: bool = False
 
     # Whether it makes its own result, so that writing to an `out` costs it a copy.
@@ -94,7 +94,7 @@ class BuiltinAlgorithm(Algorithm, Generic[T]):
 
     @abstractmethod
     def kernel_estimate(self, task: T, config: Config) -> float | None:
-        """Return a model's time for the kernel, with its parts and without the staging."""
+        """Return a model's time for the kernel, with its children and without the staging."""
 
     @abstractmethod
     def bind_kernel(self, task: T, config: Config, children: Sequence[Plan]) -> Kernel:
@@ -108,7 +108,7 @@ class BuiltinAlgorithm(Algorithm, Generic[T]):
         size, settings = self._workspace(task, config), task.settings
         limited = settings.batch_invariant and settings.workspace_limit is not None
         if limited and task.backend.name == "cpu" and not task.empty:
-            # What fitted only a small batch would leave a large one to other bits.
+            # Otherwise a large batch would get another algorithm, and so other bits.
             return max(size, self._workspace(task.once("large", task.with_large_batch), config))
         return size
 
@@ -136,7 +136,7 @@ class BuiltinAlgorithm(Algorithm, Generic[T]):
         return Bound(staged, self.bind_kernel(staged, config, children))
 
     def _staging_estimate(self, task: T, staged: T) -> float:
-        """Return a model's time for what the front end does around the kernel."""
+        """Return a model's time for the copies and the unfused epilogue around the kernel."""
         seconds = 0.0 if staged.fused else task.finish_cost()[1]
         for name in copied(task, staged):
             source, copy = getattr(task, name), getattr(staged, name)

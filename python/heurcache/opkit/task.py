@@ -2,7 +2,7 @@
 
 Each operand's spec is a *view* of an argument: the same memory under a normal shape. An algorithm
 that needs another dtype or memory order asks for a *staged* task, in which that operand's spec is
-replaced. The front end then copies it in (or out) on each call, and counts the copy as workspace.
+replaced. Each call then copies it in (or out), and the copy counts as workspace.
 """
 
 from __future__ import annotations
@@ -110,11 +110,13 @@ class TensorTask(Task):
         memo = self.memo
         if key not in memo:
             value = make()
-            memo[key] = _ITSELF if value is self else value  # A cycle would outlive the plan.
+            memo[key] = (
+                _ITSELF if value is self else value
+            )  # A reference cycle would delay freeing the task.
         return self if memo[key] is _ITSELF else memo[key]  # type: ignore[return-value]
 
     def forget(self) -> None:
-        """Drop what `once` holds. A plan keeps its task, and has no use for the losers' staging."""
+        """Drop what `once` holds. A plan keeps its task, and needs no other candidate's staging."""
         self.memo = {}
 
     def replace(self, **changes: Any) -> Self:

@@ -65,7 +65,7 @@ class Chooser:
         self._chosen: dict[tuple[Problem, Settings, str], Plan] = {}
 
     def choose(self, task: Task, pin: str = "") -> Plan:
-        """Return the choice for a task, or raise NoAlgorithmError with every reason."""
+        """Return the plan for a task, or raise NoAlgorithmError with every reason."""
         if task.settings.pins and not pin:
             inherited = dict(task.settings.pins)
             operator = task.problem.operator
@@ -83,7 +83,7 @@ class Chooser:
         raise _NoAlgorithm(f"no algorithm can solve {task.problem}", refusals)
 
     def eligible(self, task: Task) -> dict[Candidate, Plan]:
-        """Return a choice for every candidate that accepts the task."""
+        """Return a plan for every candidate that accepts the task."""
         plans = {}
         for algorithm in constraints.matching(task):
             for candidate in algorithm.candidates:

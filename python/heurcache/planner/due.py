@@ -24,7 +24,7 @@ def task_to_measure(task: Task) -> Task:
 
 
 def task_to_measure_in(plan: Plan) -> Task:
-    """Return what `subject_of` does, from a choice that has analysed the child already."""
+    """Return what `task_to_measure` does, from a plan that has analysed the child already."""
     while plan.candidate.algorithm.transparent and _only_forwards(plan.task):
         plan = plan.children[0]
     return plan.task  # type: ignore[no-any-return]
@@ -94,13 +94,13 @@ def unmeasured_candidates(
             return outcome.status != "skipped" or not (incumbent is None or resumed)
         return (candidate.name, constraints.stamp(task, candidate)) in declined
 
-    field = {
+    unmeasured = {
         candidate: plan
         for algorithm in algorithms
         for candidate in algorithm.candidates
         if (everything or not is_known(candidate)) and (plan := accepted(candidate))
     }
-    others = [*field, incumbent[0]] if incumbent else field
+    others = [*unmeasured, incumbent[0]] if incumbent else unmeasured
     if not all(candidate.algorithm.naive for candidate in others):
-        field = {c: plan for c, plan in field.items() if not c.algorithm.naive}
-    return field, incumbent
+        unmeasured = {c: plan for c, plan in unmeasured.items() if not c.algorithm.naive}
+    return unmeasured, incumbent

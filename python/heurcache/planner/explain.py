@@ -1,4 +1,4 @@
-"""Sets out a choice and its rivals as a report."""
+"""Describes a plan and the other candidates as a report."""
 
 from ..model.algorithm import Algorithm, Candidate, Plan, Task
 from ..model.report import CandidateReport, Report

@@ -1,4 +1,4 @@
-"""Paths that name a whole tree of choices: `"a/b"`, or `"a/(b/c,d)"` for two sub-operators."""
+"""Paths that name a whole tree of plans: `"a/b"`, or `"a/(b/c,d)"` for two sub-operators."""
 
 from ..model.algorithm import Plan
 

@@ -67,7 +67,7 @@ def measure(task: Task, arguments: Arguments, *, everything: bool = False) -> bo
 
 @contextmanager
 def claim(tuning: TuningState, task: Task, *, wait: bool) -> Iterator[bool]:
-    """Make this thread the only one to measure a case, and yield whether that worked.
+    """Make this thread the only one to measure a problem, and yield whether that worked.
 
     A thread inside a trial never waits, so two tunings cannot wait for each other. The time-out
     covers an algorithm whose own worker threads call the operator.
@@ -86,14 +86,14 @@ def claim(tuning: TuningState, task: Task, *, wait: bool) -> Iterator[bool]:
 
 
 def _begin(task: Task, tuning: TuningState, everything: bool) -> _Progress | None:
-    field, ranked = unmeasured_candidates(task, everything)
-    if not field:
+    unmeasured, ranked = unmeasured_candidates(task, everything)
+    if not unmeasured:
         return None
-    estimates = constraints.by_heuristic(task, {c.algorithm: None for c in field})
+    estimates = constraints.by_heuristic(task, {c.algorithm: None for c in unmeasured})
     entrants = {
         candidate: Entrant(candidate, constraints.stamp(task, candidate), plan.workspace, estimate)
         for candidate, estimate in estimates.items()
-        if (plan := field.get(candidate))
+        if (plan := unmeasured.get(candidate))
     }
     incumbent = None
     if ranked:
@@ -183,7 +183,7 @@ def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -
 
 
 def _for_trial(task: Task, candidate: Candidate) -> Plan:
-    """Return a candidate's choice with its children measured first.
+    """Return a candidate's plan with its children measured first.
 
     A child that needs real arguments is measured when the candidate's first run calls it.
     """

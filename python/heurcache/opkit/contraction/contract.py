@@ -71,7 +71,7 @@ class ContractChecker(Checker):
     def quantisation(
         self, inputs: Mapping[str, Array]
     ) -> tuple[dict[str, QuantType | None], Scales | None]:
-        """They are of the problem's kinds, and few results saturate under them."""
+        """Return random types of the problem's kinds, under which few results saturate."""
         task = self._task
         if not task.types.quantised:
             return {}, None
@@ -89,7 +89,7 @@ class ContractChecker(Checker):
 
         weights = given[second].quant
         scale = 1 + channels % 4 / 8 if weights and weights.per_channel else 1.0
-        # Sums of random factors then come to about 1, where activations bend.
+        # Sums of random factors then come to about 1, where activations are not linear.
         samples = (inputs[name].flat[:256].astype(np.float64) for name in (first, second))
         spreads = [math.sqrt(np.mean(np.square(sample))) + 1 for sample in samples]
         unit = 1 / (math.prod(spreads) * math.sqrt(task.terms))
@@ -121,7 +121,7 @@ class KnownOutputs:
         self._task, self._inputs, self._scales = task, inputs, scales
         self._count = _samples(task)
         random = np.random.default_rng(0)
-        # Faults gather at edges, so each index is at one end of its axis half of the time.
+        # Most faults are at edges, so each index is at one end of its axis half of the time.
         self._index = tuple(
             random.integers(-(size // 2), size + size // 2, self._count).clip(0, size - 1)
             for size in task.out.shape

@@ -12,7 +12,7 @@ BLAS_TYPES = tuple(np.dtype(name) for name in ("float32", "float64", "complex64"
 
 # A reference works on tiles of at most this many bytes, which stay in the last-level cache.
 _LARGEST_TILE = 4 << 20
-# Below this, Python's time for each tile would dwarf the arithmetic. It is less than NumPy's own
+# Below this, Python's time for each tile would exceed the arithmetic. It is less than NumPy's own
 # buffers take, so like them it counts as a fixed cost and not as workspace.
 _SMALLEST_TILE = 16 << 10
 

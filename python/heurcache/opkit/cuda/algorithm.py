@@ -19,7 +19,8 @@ from .program import BYTES_PER_SECOND, LAUNCH_SECONDS, Program
 from .work import WORKSPACE
 
 # Until a problem is measured it gets the vendor's algorithm: that is what the user had before, and
-# needs no compiling. It is then also timed first, whatever the budget. A user's 1 still beats it.
+# needs no compiling. It is then also timed first, whatever the budget. A user's priority
+# of 1 is still higher.
 VENDOR_PRIORITY = 0.1
 
 
@@ -33,7 +34,7 @@ class ProgramAlgorithm(Algorithm, Generic[C]):
 
     @abstractmethod
     def build(self, task: C, config: Config, program: Program) -> str | None:
-        """Add the launches for a task that it has no refusal to, or return a late refusal."""
+        """Add the launches for a task that `kernel_refusal` accepted, or return why it cannot."""
 
     def refusal(self, task: C, config: Config) -> str | None:
         program = self.program(task, config)
@@ -88,7 +89,7 @@ def layout_refusal(task: ContractionTask) -> str | None:
 
 
 def vendor_seconds(task: ContractionTask, passes: int = 1) -> float:
-    """Return a model's time for a library that nears the peak of a typical GPU, as ours do not."""
+    """Return a model's time for a vendor's library, which nears a typical GPU's peak rate."""
     multiprocessors = (
         task.backend.device.multiprocessors if isinstance(task.backend, CudaBackend) else 100
     )

@@ -33,7 +33,7 @@ class ArrayKernel(NamedTuple):
 
 
 def call(plan: Plan) -> Call:
-    """Return a call of the choice. A layer has its own, which packs its weights at first use."""
+    """Return a call of the plan. A layer has its own, which packs its weights at first use."""
     task, kernel = plan.task, plan.kernel
     if isinstance(kernel, DeviceKernel):
         on_device = by_address(task, kernel)
@@ -98,7 +98,7 @@ def _in_order(operands: Operands, run: Call) -> Call:
         with operands.ordered(arguments):
             return run(*arguments)
 
-    return ordered if operands.strangers else run
+    return ordered if operands.foreign else run
 
 
 def _on_views(task: ContractionTask, bound: Bound) -> Call:

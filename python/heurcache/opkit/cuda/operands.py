@@ -54,8 +54,8 @@ class Operands:
         specs = [getattr(task, name) for name in task.operands]
         libraries = [spec and self._backend.library(spec.kind) for spec in specs]
         self.library = libraries[0]
-        # The arrays that some other stream may order.
-        self.strangers = [
+        # The operands of other libraries, whose work may be on other streams.
+        self.foreign = [
             (place, library)
             for place, library in enumerate(libraries)
             if library and (library is not self.library or isinstance(library, ForeignLibrary))
@@ -75,7 +75,7 @@ class Operands:
                 self._bounds.append((place, low - last, high - first, harmless))
 
     def addresses(self, arrays: Sequence[Any]) -> list[int]:
-        """Return theirs, and room for those that follow them in a call's."""
+        """Return the arrays' addresses, then zeros for the others that a call fills in."""
         return [*map(call, self._finders, arrays), 0, 0, 0, 0]
 
     def separate(self, arrays: list[Any]) -> list[int]:
@@ -92,11 +92,11 @@ class Operands:
 
     @contextmanager
     def ordered(self, arrays: Sequence[Any]) -> Iterator[None]:
-        """Order the block's work with the streams of the strangers."""
+        """Synchronise with the streams of other libraries' operands."""
         assert isinstance(self._backend, CudaBackend)
         device, own = self._backend.device, self.library.current_stream()
         with device.current(), ExitStack() as stack:
-            for stream in {library.stream_of(arrays[place]) for place, library in self.strangers}:
+            for stream in {library.stream_of(arrays[place]) for place, library in self.foreign}:
                 stack.enter_context(device.between(stream, own))
             yield
 

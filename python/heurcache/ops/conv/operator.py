@@ -45,7 +45,7 @@ class ConvDefinition(BuiltinDefinition[ConvTask]):
 
     def features(self, task: ConvTask) -> tuple[str, Sequence[float]]:
         grouping = "depthwise" if task.depthwise else "grouped" if task.groups > 1 else "dense"
-        # Small kernels have algorithms of their own; among large ones, size is a matter of degree.
+        # Small kernels have algorithms of their own; large ones share one family.
         kernel = task.kernel if max(task.kernel) <= 7 else "large"
         order = "channels_last" if task.x.strides[1] < task.x.strides[3] else "channels_first"
         traits = grouping, kernel, task.stride, task.dilation != (1, 1), order, task.packed

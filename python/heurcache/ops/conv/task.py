@@ -140,10 +140,6 @@ class ConvTask(ContractionTask):
         """Return the task with `x`, `z` and `out` dense, and their channels the fastest axis."""
         return self.once("channels_last", lambda: self._ordered(CHANNELS_LAST))
 
-    def channels_first(self) -> Self:
-        """Return the task with `x`, `z` and `out` in C order."""
-        return self.once("channels_first", lambda: self._ordered((0, 1, 2, 3)))
-
     def _ordered(self, order: tuple[int, ...]) -> Self:
         z = self.z and dense(self.z, order)
         return self.replace(x=dense(self.x, order), z=z, out=dense(self.out, order))

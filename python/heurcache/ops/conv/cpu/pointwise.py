@@ -1,4 +1,4 @@
-"""A 1×1 convolution is a `matmul` as it stands."""
+"""A 1×1 convolution is a `matmul` with no unfolding."""
 
 from __future__ import annotations
 

@@ -32,8 +32,8 @@ def order_matters(task: MatmulTask) -> bool:
 
 
 def with_dense_rows(spec: TensorSpec) -> TensorSpec:
-    """Return the spec if only its rows are dense, else that of a copy. A kernel turns a product
-    with dense columns on its side, but not one that has a single row."""
+    """Return the spec if only its rows are dense, else that of a copy. A kernel transposes a
+    product with dense columns, but not one that has a single row."""
     (rows, columns), (row, column), size = spec.shape[-2:], spec.strides[-2:], spec.dtype.itemsize
     fits = columns == 1 or (column == size and (rows == 1 or row != size))
     return spec if fits else compact(spec, spec.dtype, 2)

@@ -14,5 +14,5 @@ class Tiny(NativeMatmul):
         task = task.plain()
         if not order_matters(task):
             return task
-        # On its side, a product of many rows would be refused as too large.
+        # Transposed, a product of many rows would be refused as too large.
         return task.replace(a=with_dense_rows(task.a), out=with_dense_rows(task.out))

@@ -1,4 +1,4 @@
-"""cuBLAS, on the operands where they lie."""
+"""cuBLAS, on the operands in place."""
 
 from __future__ import annotations
 
