@@ -79,9 +79,11 @@ cdef int add_plain_tensor(
 
 
 cdef object as_tensor(cnp.ndarray array):
-    if dtype_code(cnp.PyArray_DESCR(array)) == 0:  # NumPy has no bfloat16 of its own.
-        return from_numpy(array.view(np.int16)).view(torch_module.bfloat16)
-    return from_numpy(array)
+    if dtype_code(cnp.PyArray_DESCR(array)) != 0:
+        return from_numpy(array)
+    # A type of ml_dtypes, such as bfloat16 or complex32, which from_numpy refuses.
+    bits = from_numpy(array.view(np.int16 if array.itemsize == 2 else f"i{array.itemsize}"))
+    return bits.view(getattr(torch_module, array.dtype.type.__name__))
 
 
 cdef int mark_written(tensor) except -1:

@@ -175,6 +175,18 @@ def test_a_hit_resolves_lazy_views_and_refuses_them_as_out():
             hc.matmul(plain, plain, out=lazy)
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("name", ["bfloat16", "complex32"])
+def test_a_result_keeps_a_type_that_numpy_lacks(name):
+    if not hasattr(pytest.importorskip("ml_dtypes"), name):
+        pytest.skip(f"this ml_dtypes has no {name}")
+    a, dtype = integers(4, 4), getattr(torch, name)
+    for _ in "miss", "hit":
+        found = hc.matmul(a.to(dtype), a.to(dtype))
+        assert found.dtype == dtype
+        assert found.tolist() == (a @ a).tolist()
+
+
 def test_a_default_device_does_not_move_the_result():
     a = integers(4, 4)
     hc.matmul(a, a)
