@@ -27,6 +27,18 @@ def store(tmp_path):
     return path
 
 
+@pytest.fixture
+def own_algorithms(monkeypatch):
+    """Algorithms that a test adds to these built-in operators go when it ends."""
+    for operator in (hc.conv_bias, hc.matmul):
+        definition = operator._definition
+        definition.load("cpu")
+        copy = type(definition.kernels)()
+        for algorithm in definition.kernels.keys:
+            copy.add(algorithm)
+        monkeypatch.setattr(definition, "kernels", copy)
+
+
 class Clock:
     """Time that passes only when a test's algorithm says so."""
 

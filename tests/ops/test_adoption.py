@@ -7,16 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import heurcache as hc
 from support import python
 
-
-@pytest.fixture(autouse=True)
-def _own_algorithms(monkeypatch):
-    for operator in (hc.conv_bias, hc.matmul):
-        definition = operator._definition
-        definition.load("cpu")
-        copy = type(definition.kernels)()
-        for algorithm in definition.kernels.keys:
-            copy.add(algorithm)
-        monkeypatch.setattr(definition, "kernels", copy)
+pytestmark = pytest.mark.usefixtures("own_algorithms")
 
 
 def rejection(report, name):

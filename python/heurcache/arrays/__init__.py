@@ -4,6 +4,7 @@
 kind of memory, and `coercion` says which objects a built-in operator accepts as arrays.
 """
 
+from .host import share
 from .layout import address_of, locate, overlapping, spec_of
 
-__all__ = ["address_of", "locate", "overlapping", "spec_of"]
+__all__ = ["address_of", "locate", "overlapping", "share", "spec_of"]

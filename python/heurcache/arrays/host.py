@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import combinations
 from types import SimpleNamespace
 from typing import Any
 
@@ -41,6 +42,9 @@ def empty(spec: TensorSpec) -> Any:
 
 def clone(arrays: Sequence[Any]) -> list[Any]:
     """Copy each block of memory that the arrays share, and lay the same views over the copy."""
+    simple = len(arrays) <= 8 and all(map(_is_simple, arrays))
+    if simple and not any(np.may_share_memory(*pair) for pair in combinations(arrays, 2)):
+        return [_clone_simple(array) for array in arrays]
     views = [view(array) for array in arrays]
     copies = list(views)
     for start, stop, members in overlapping(views):
@@ -52,6 +56,32 @@ def clone(arrays: Sequence[Any]) -> list[Any]:
             spec, address = locate(views[i])
             copies[i] = np.ndarray(spec.shape, spec.dtype, block, address - start, spec.strides)
     return [_like(*pair) for pair in zip(arrays, copies, strict=True)]
+
+
+def share(first: Any, second: Any) -> bool:
+    """Return whether two arrays of any kind have an element's memory in common, or may have."""
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        devices = {locate(array)[0].device for array in (first, second)}
+        if devices != {"cpu"}:
+            return len(devices) == 1 and len(overlapping([first, second])) == 1
+    try:
+        return bool(np.shares_memory(view(first), view(second), max_work=10_000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _is_simple(array: Any) -> bool:
+    return type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject
+
+
+def _clone_simple(array: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    block = np.empty(array.nbytes + _LINE, np.uint8)
+    offset = (array.ctypes.data - block.ctypes.data) % _LINE
+    copy = np.ndarray(array.shape, array.dtype, block, offset, array.strides)
+    copy[...] = array
+    if not array.flags.writeable:
+        copy.flags.writeable = False
+    return copy
 
 
 def _like(original: Any, copy: npt.NDArray[Any]) -> Any:

@@ -149,11 +149,19 @@ class Plan:
 
 
 class Untunable(Exception):
-    """These arguments allow no trial. With `retry`, other values of the same problem might."""
+    """These arguments allow no trial. With `retry`, other values of the same problem might.
 
-    def __init__(self, reason: str, *, retry: bool = False) -> None:
+    If a pass on them would merely prove nothing, `trials` can still show a fault.
+    """
+
+    def __init__(self, reason: str, *, retry: bool = False, trials: Trials | None = None) -> None:
         super().__init__(reason)
         self.retry = retry
+        self.trials = trials
+
+    def detached(self) -> Untunable:
+        """Return it without its traceback, whose frames would keep a call's arrays alive."""
+        return Untunable(str(self), retry=self.retry, trials=self.trials)
 
 
 class Trials(ABC):
@@ -180,6 +188,15 @@ class Trials(ABC):
     @abstractmethod
     def digest(self, result: Any) -> object:
         """Return a value that is equal for two runs exactly when their bits are."""
+
+    def check(self, plan: Plan) -> tuple[float, str | None]:
+        """Run a plan once; return its seconds and its fault, if any. What it raises propagates."""
+        return self._check(plan, self.prepare(plan))
+
+    def _check(self, plan: Plan, run: Callable[[], Any]) -> tuple[float, str | None]:
+        self.reset()
+        seconds, result = plan.task.backend.time(run, 1)
+        return seconds, self.fault(result)
 
 
 class Definition(ABC):
@@ -246,6 +263,13 @@ class Definition(ABC):
     @abstractmethod
     def trials(self, task: Any, arguments: Sequence[Any] | None) -> Trials:
         """Set up trials, or raise `Untunable`. `arguments` are a real call's, by position."""
+
+    @abstractmethod
+    def live_trials(
+        self, task: Any, arguments: Sequence[Any], run: Runner
+    ) -> tuple[Trials | Untunable, Any]:
+        """Make a real call of the reference, `run(*arguments)`, exactly once. Return trials that
+        judge candidates by what it did, or why there are none, and its result."""
 
     @abstractmethod
     def features(self, task: Any) -> tuple[str, Sequence[float]]:

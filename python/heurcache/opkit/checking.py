@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..model.specs import TensorSpec
+from ..tuning.closeness import outside
 from .quantised import STORAGES, QuantType
 from .types import FLOAT32, Array, DType, kind_of
 
@@ -58,18 +59,24 @@ class Checker:
         rounded = kind_of(self._task.types.accumulator) in "fc" and kind_of(out.dtype) not in "fc"
         return float(rounded)
 
-    def difference(self, out: Array, expected: Array) -> str | None:
-        """Return the first element that is too far from the reference's, else None."""
-        task, tolerance = self._task, self.rounding(out)
+    def far(self, out: Array, expected: Array) -> Iterator[Array]:
+        """Yield, in pieces, the flat indices of the elements too far from the reference's."""
+        task, relative = self._task, 0.0
         if spacing := max(epsilon(out.dtype), epsilon(task.types.accumulator)):
             fast = task.settings.precision == "fast"
             relative = 2e-2 if spacing > 1e-4 or fast else 1e-4 if spacing > 1e-10 else 1e-9
-            tolerance += relative * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-        wrong = beyond(out, expected, tolerance)
-        if not wrong.any():
-            return None
-        index = np.unravel_index(wrong.argmax(), wrong.shape)
-        return mismatch(index, out[index], expected[index])
+        return (places for places, _ in outside(out, expected, relative, self.rounding(out)))
+
+    def difference(self, out: Array, expected: Array) -> str | None:
+        """Return the first element that is too far from the reference's, else None."""
+        for places in self.far(out, expected):
+            index = np.unravel_index(places[0], out.shape)
+            return mismatch(index, out[index], expected[index])
+        return None
+
+    def excuses(self, out: Array, inputs: Mapping[str, Array], places: Array) -> bool:
+        """Return whether these elements are right after all, as where real values cancel."""
+        return False
 
 
 def epsilon(dtype: DType) -> float:

@@ -21,7 +21,7 @@ import numpy as np
 from .. import _core
 from ..arrays.coercion import as_array, noun_for
 from ..dispatch.operator import Operator
-from ..model.algorithm import Adopted, Algorithm, Definition, Plan, Runner, Trials
+from ..model.algorithm import Adopted, Algorithm, Definition, Plan, Runner, Trials, Untunable
 from ..model.catalogue import is_private
 from ..model.codec import encode
 from ..model.errors import DeviceError, bad_argument
@@ -31,6 +31,7 @@ from ..model.specs import TensorSpec, dtype_name
 from . import devices, runner
 from .adoption import adopt
 from .algorithm import Reference, T
+from .real_trials import RealTrials
 from .task import Role
 from .trials import GeneratedTrials
 
@@ -126,6 +127,27 @@ class BuiltinDefinition(Definition, Generic[T]):
 
     def trials(self, task: T, arguments: Sequence[Any] | None) -> Trials:
         return GeneratedTrials(self, task)
+
+    def live_trials(
+        self, task: T, arguments: Sequence[Any], run: Runner
+    ) -> tuple[Trials | Untunable, Any]:
+        """A layer's calls do not show its weights, so its trials are on generated inputs."""
+        trials: Trials | Untunable
+        try:
+            real = not task.packed and len(arguments) == len(self.positions)
+            trials = RealTrials(self, task, arguments) if real else GeneratedTrials(self, task)
+        except Untunable as reason:
+            trials = reason.detached()
+        seconds, result = task.backend.time(lambda: run(*arguments), 1)
+        if isinstance(trials, RealTrials):
+            trials.reference_seconds = seconds
+            try:
+                trials.learn(result)
+            except Untunable as reason:
+                trials = reason.detached()
+            except MemoryError:
+                trials = Untunable("there is no memory for a copy of the result")
+        return trials, result
 
     def adopt(self, function: Callable[..., Any], scratch: bool, stream: bool) -> Adopted:
         return adopt(self, function, scratch, stream)

@@ -17,6 +17,7 @@ from ..backends import for_device
 from ..model.errors import brief
 from ..model.interrupts import propagate
 from ..model.specs import type_name
+from .closeness import is_float, outside, same_bits
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -25,7 +26,6 @@ Leaves: TypeAlias = list[tuple[str, Any]]
 
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _ATOMS = (str, bytes, type, type(None), FunctionType, MethodType, ModuleType, np.generic, np.dtype)
-_CHUNK = 1 << 16
 _MAX_PARTS = 2_000_000
 
 
@@ -97,6 +97,10 @@ def _children(value: Any) -> list[tuple[str, Any]] | None:
 
 def leaves(value: Any, path: str) -> Leaves:
     """Flatten a value. Each array is preceded by its kind, and becomes a view on the host."""
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return [(path, "a numpy.ndarray"), (path, value)]
+    if type(value) in (int, float, str, bool) or value is None:
+        return [(path, value)]
     found: Leaves = []
     for where, part in parts(value, path):
         if not _core.is_array(part):
@@ -124,7 +128,7 @@ def proves_nothing(expected: Leaves) -> bool:
     return bool(numbers) and not any(
         array.dtype.kind in "SUMmO"
         or array.dtype.names
-        or (array.astype(bool) & (array == array)).any()
+        or any((part.astype(bool) & (part == part)).any() for part in (array.flat[:64], array))
         for array in numbers
     )
 
@@ -146,12 +150,12 @@ def poison(like: Array) -> Array:
     """Return values that no right algorithm is likely to write. Booleans have no such value."""
     if like.dtype.kind in "iu":
         return np.full(like.shape, np.iinfo(like.dtype).max - 0x15, like.dtype)
-    return np.full(like.shape, np.nan, like.dtype) if _is_float(like.dtype) else np.zeros_like(like)
+    return np.full(like.shape, np.nan, like.dtype) if is_float(like.dtype) else np.zeros_like(like)
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element passes within `atol + rtol × the largest expected magnitude`."""
+    """An element passes within `atol + rtol × its magnitude`, or that of the array's bulk."""
 
     rtol: float | None = None
     atol: float = 0.0
@@ -174,6 +178,8 @@ class Tolerance:
         if isinstance(wanted, np.ndarray) and isinstance(value, np.ndarray):
             if value.shape != wanted.shape:
                 return f" has shape {value.shape}, not {wanted.shape}"
+            if value.dtype == wanted.dtype and same_bits(value, wanted):
+                return None
             if value.dtype.newbyteorder("=") != wanted.dtype.newbyteorder("="):
                 return f" has dtype {value.dtype}, not {wanted.dtype}"
             return self._elements(value, wanted)
@@ -190,50 +196,11 @@ class Tolerance:
         if wanted.dtype.names:
             faults = (self._elements(value[name], wanted[name]) for name in wanted.dtype.names)
             return next(filter(None, faults), None)
-        bound = None
-        flat, expected = value.reshape(-1), wanted.reshape(-1)
-        for start in range(0, expected.size, _CHUNK):  # In pieces, to need little memory.
-            a, b = flat[start : start + _CHUNK], expected[start : start + _CHUNK]
-            with np.errstate(all="ignore"):
-                bad = (a != b) & ((a == a) | (b == b))
-                if not bad.any():
-                    continue
-                if (bound := self._bound(expected) if bound is None else bound) > 0:
-                    bad &= ~(_distance(a, b) <= bound)
-            if bad.any():
-                first = int(bad.argmax())
-                where = [int(i) for i in np.unravel_index(start + first, wanted.shape)]
-                return f"{where or ''} is {a[first]}, not {b[first]} (allowed error {bound:.3g})"
+        for places, bounds in outside(value, wanted, self.rtol, self.atol):
+            index = np.unravel_index(places[0], wanted.shape)
+            where = [int(i) for i in index] or ""
+            return f"{where} is {value[index]}, not {wanted[index]} (allowed error {bounds[0]:.3g})"
         return None
-
-    def _bound(self, expected: Array) -> float:
-        dtype = expected.dtype
-        if dtype.kind not in "iu" and not _is_float(dtype):
-            return 0.0
-        rtol = self.rtol
-        if rtol is None:
-            size = dtype.itemsize // (2 if dtype.kind == "c" else 1)
-            rtol = 0.0 if dtype.kind in "iu" else {1: 2e-2, 2: 2e-2, 4: 1e-4}.get(size, 1e-9)
-        largest = 0.0
-        for start in range(0, expected.size if rtol else 0, _CHUNK):
-            magnitudes = np.abs(_wide(expected[start : start + _CHUNK]))
-            largest = max(largest, float(magnitudes.max(initial=0, where=np.isfinite(magnitudes))))
-        return self.atol + rtol * largest
 
 
 EXACT = Tolerance(rtol=0.0)
-
-
-def _is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "fc" or "float" in dtype.name
-
-
-def _wide(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
-
-
-def _distance(a: Array, b: Array) -> Array:
-    if a.dtype.kind in "iu" and a.dtype == b.dtype:  # float64 would round 64-bit integers.
-        difference: Array = (np.maximum(a, b) - np.minimum(a, b)).view(f"u{a.itemsize}")
-        return difference
-    return np.abs(_wide(a) - _wide(b))  # type: ignore[no-any-return]

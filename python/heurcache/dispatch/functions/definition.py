@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from ...model.algorithm import Adopted, Config, Definition, Plan, Runner, Task, 
 from ...model.catalogue import BUILT_INS
 from ...model.codec import encode
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument
+from ...model.interrupts import propagate
 from ...model.problem import Problem
 from ...model.settings import Settings
 from ...model.specs import Opaque, TensorSpec, dtype_name
@@ -24,6 +26,7 @@ from . import format_1, version
 from .algorithm import with_defaults
 from .calling import Call
 from .churn import ChurnDetector
+from .copies import require_memory
 from .nesting import with_children
 from .trials import CopiedTrials
 
@@ -34,6 +37,9 @@ _DEFAULTS: dict[str, Any] = dict.fromkeys(
 # A problem with more numbers than this has no near neighbours; the rest only name its family.
 _MAX_SIZES = 64
 _MAX_OPTION = 4
+
+# Asking the system for its free memory costs more than copying this many bytes.
+_SURELY_FREE = 1 << 20
 
 
 class FunctionDefinition(Definition):
@@ -91,20 +97,48 @@ class FunctionDefinition(Definition):
         return with_children(plan.kernel, plan)
 
     def trials(self, task: Task, arguments: Sequence[Any] | None) -> Trials:
-        if arguments is None or any(type(value) is TensorSpec for value in arguments):
+        with _examining():
+            trials = self._copies(task, arguments, 0)
+            trials.run_reference()
+        return trials
+
+    def live_trials(
+        self, task: Task, arguments: Sequence[Any], run: Runner
+    ) -> tuple[Trials | Untunable, Any]:
+        trials: CopiedTrials | Untunable
+        try:
+            with _examining():
+                trials = self._copies(task, arguments, _SURELY_FREE)
+        except Untunable as reason:
+            trials = reason.detached()
+        seconds, result = task.backend.time(lambda: run(*arguments), 1)
+        if isinstance(trials, Untunable):
+            return trials, result
+        try:
+            with _examining():
+                if (
+                    trials.written
+                ):  # The caller's were not poisoned, so what was written is unknown.
+                    trials.run_reference()
+                else:
+                    values = dict(zip(self.signature.parameters, arguments, strict=True))
+                    trials.learn(values, result, private=False)
+        except Untunable as reason:
+            return reason.detached(), result
+        finally:
+            trials.reference_seconds = seconds
+        return trials, result
+
+    def _copies(self, task: Task, arguments: Sequence[Any] | None, free: int) -> CopiedTrials:
+        if arguments is None or TensorSpec in map(type, arguments):
             raise Untunable("trials need real arguments, not specs", retry=True)
         values = dict(zip(self.signature.parameters, arguments, strict=True))
+        require_memory(values, above=free)
         body = self.kernels.named("reference")[0]
-        reference = body.bind(task, body.candidates[0].config, ())
+        reference = partial(body.bind, task, body.candidates[0].config, ())
         defaults = [parameter.default for parameter in self.signature.parameters.values()]
         roles = self.mutates, self.written
-        try:
-            return CopiedTrials(task, values, defaults, reference, *roles, self.tolerance)
-        except (Untunable, PlanError):
-            raise
-        except Exception as error:  # Whatever the arguments are, the call itself must go on.
-            reason = f"the arguments cannot be examined: {type(error).__name__}: {error}"
-            raise Untunable(reason) from error
+        return CopiedTrials(task, values, defaults, reference, *roles, self.tolerance)
 
     def features(self, task: Task) -> tuple[str, Sequence[float]]:
         sizes: list[float] = []
@@ -184,6 +218,18 @@ class FunctionDefinition(Definition):
         if not all(name in known for name in listed):
             raise bad_argument(self.name, option, names, f"names of its parameters: {known}")
         return tuple(name for name in known if name in listed)
+
+
+@contextmanager
+def _examining() -> Iterator[None]:
+    try:
+        yield
+    except (Untunable, PlanError):
+        raise
+    except Exception as error:  # Whatever the arguments are, the call itself must go on.
+        propagate(error)
+        reason = f"the arguments cannot be examined: {type(error).__name__}: {error}"
+        raise Untunable(reason) from error
 
 
 def _has_state(value: Any) -> bool:

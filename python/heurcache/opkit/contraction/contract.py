@@ -26,6 +26,7 @@ _TRANSFORMED = {"strict": 0.0, "default": 1e-4, "fast": 2e-3}
 # Outputs are sampled until their terms come to this many, within these counts.
 _SAMPLED_TERMS = 1 << 15
 _FEWEST, _MOST = 6, 256
+_BATCHES = 16
 
 
 class ContractChecker(Checker):
@@ -40,6 +41,20 @@ class ContractChecker(Checker):
     def fault(self, out: Array, inputs: Mapping[str, Array], scales: Scales | None) -> str | None:
         self._known = self._known or KnownOutputs(self._task, inputs, scales)
         return self._known.fault(out)
+
+    def excuses(self, out: Array, inputs: Mapping[str, Array], places: Array) -> bool:
+        """A sum may be off by a share of its own terms, however small it is itself."""
+        task = self._task
+        if task.types.quantised or kind_of(task.types.accumulator) not in "fc":
+            return False
+        strict = task.replace(settings=task.settings.replace(precision="strict"))
+        known, batches = KnownOutputs(strict, inputs, None), -(-len(places) // _samples(task))
+        for batch in range(min(batches, _BATCHES)):
+            index = np.unravel_index(places[batch::batches], out.shape)
+            exact, error = known._exact(index)
+            if beyond(out[index], exact, 10 * error).any():
+                return False
+        return True
 
     def rounding(self, out: Array) -> float:
         task = self._task
