@@ -5,6 +5,7 @@ with PyTorch 2.13. `program.py` and `networks.py` are the user's code that they 
 that folder may be edited or written again.
 """
 
+import inspect
 import pickle
 from pathlib import Path
 
@@ -45,6 +46,19 @@ def test_a_pickled_callable_keeps_its_options_and_its_pin(name):
 @pytest.mark.parametrize("name", ["conv2d", "conv_bias", "matmul"])
 def test_a_pickled_operator_is_the_public_one(name):
     assert load(f"call-{name}")[0] is getattr(hc, name)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "expected"),
+    [
+        ("settings", "configure", hc.configure),
+        ("settings", "settings", hc.settings),
+        ("registry", "Registry", type(hc.registry)),
+    ],
+)
+def test_a_pickle_finds_a_public_object_in_its_released_module(module, name, expected):
+    assert pickle.loads(f"cheurcache.{module}\n{name}\n.".encode()) is expected
+    assert not inspect.ismodule(getattr(hc, module))
 
 
 def test_pickled_quantised_types_and_arrays_keep_their_meaning():

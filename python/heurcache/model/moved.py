@@ -14,7 +14,9 @@ _NEW_NAMES = {
         "operator": "dispatch.operator",
         "ops.quantised": "opkit.quantised",
         "problem": "model.specs",
+        "registry": "dispatch.registry",
         "report": "model.report",
+        "settings": "model.settings",
     }.items()
 }
 OLD_NAMES = {new: old for old, new in _NEW_NAMES.items()}
