@@ -1,6 +1,5 @@
 """What every kind of store must do."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -109,7 +108,8 @@ def test_a_large_store_is_listed_once_even_while_it_is_emptied(store):
 
 
 def test_past_the_size_bound_the_longest_unwritten_records_go(store, monkeypatch):
-    monkeypatch.setattr(sys.modules[type(store).__module__], "MAX_RECORDS", 4)
+    for module in ("sqlite", "redis"):
+        monkeypatch.setattr(f"heurcache.store.{module}.MAX_RECORDS", 4)
     store.put(record(size) for size in (1, 2, 3, 4))
     for _ in range(10):
         store.put([record(1)])

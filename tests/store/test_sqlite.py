@@ -2,13 +2,14 @@ import os
 import platform
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import heurcache as hc
-from heurcache.store import Outcome, Record, StoreError, location, open_store
+from heurcache.store import Outcome, Record, StoreError, guarded_store, location, open_store
 from records import MACHINE, name_of, record
 from support import Doubler, ramp
 
@@ -86,10 +87,9 @@ def test_another_kind_of_machines_records_are_left_untouched_and_unused(store, c
     [
         lambda data: data[: len(data) // 2],
         lambda data: data[:50],
-        lambda data: b"not a database" * 100,
         lambda data: data[:4096] + b"\xff" * (len(data) - 4096),
     ],
-    ids=["half", "part of the header", "text", "pages overwritten"],
+    ids=["half", "part of the header", "pages overwritten"],
 )
 def test_a_damaged_file_is_set_aside_with_one_warning(store, clock, damage):
     tune_some(clock)
@@ -99,6 +99,52 @@ def test_a_damaged_file_is_set_aside_with_one_warning(store, clock, damage):
     one_warning(clock, "damaged")
     assert [aside.read_bytes() for aside in path.parent.glob("*.damaged-*")] == [damaged]
     assert tune_some(clock) == 0
+
+
+@pytest.mark.parametrize("kind", ["plan", "one byte", "empty database", "damaged database", "log"])
+def test_a_file_that_was_never_a_store_is_left_untouched_with_one_warning(store, clock, kind):
+    if kind in ("plan", "one byte"):
+        store.write_text("x" if kind == "one byte" else '{"format": 1, "machines": []}')
+    else:
+        statements = {"empty database": "VACUUM", "log": "PRAGMA journal_mode = WAL"}
+        sql(store, statements.get(kind, "CREATE TABLE mine (a)"))
+    if kind == "damaged database":
+        store.write_bytes(store.read_bytes()[:200])
+    before = store.read_bytes()
+    one_warning(clock, "not a store|another program")
+    assert (list(store.parent.iterdir()), store.read_bytes()) == ([store], before)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("lock", ["BEGIN EXCLUSIVE", "BEGIN IMMEDIATE"])
+def test_a_locked_store_is_still_read_and_keeps_new_results_without_a_wait(store, clock, lock):
+    tune_some(clock)
+    hc.cache_clear()
+    double = Doubler(clock, fast=0.001)
+    with closing(sqlite3.connect(store, isolation_level=None)) as holder:
+        holder.execute(lock)
+        start = time.monotonic()
+        assert double.op.explain(ramp(2)).origin == "stored"
+        assert {double.served_by(ramp(size)) for size in range(4, 10)} == {"fast"}
+        assert time.monotonic() - start < 4
+    assert len(list(open_store(str(store)).records())) == 9
+    double.served_by(ramp(10))
+    assert sql(store, "SELECT count(*) FROM records") == [(10,)]
+    assert list(store.parent.iterdir()) == [store]
+
+
+def test_many_puts_in_a_short_time_share_commits_and_are_read_at_once(store):
+    guarded, other = guarded_store(str(store)), open_store(str(store))
+    records = [record(size) for size in range(1, 201)]
+    for news in records:
+        guarded.put([news])
+    assert int.from_bytes(store.read_bytes()[24:28]) < 60  # SQLite's count of commits.
+    assert list(other.records()) == records
+    assert other.get(*name_of(records[-1])) == records[-1]
+    assert other.near(MACHINE, "op", "f", 99.0, 2) == records[:-3:-1]
+    guarded.flush()
+    assert sql(store, "SELECT count(*) FROM records") == [(200,)]
+    assert list(store.parent.iterdir()) == [store]
 
 
 def test_frozen_mode_leaves_a_damaged_file_where_it_is(store, clock):

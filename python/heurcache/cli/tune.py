@@ -87,7 +87,7 @@ def run(options: Namespace) -> int:
     )
 
     # With no plan file to write, results that the store cannot take would be lost.
-    store, results = guarded_store(location) if output else records.the_store(), {}
+    store, results = guarded_store(location, patient=True) if output else records.the_store(), {}
     assert store
     with closing(_results(options, work, job)) as stream:  # type: ignore[type-var]
         for result in _with_progress(stream, len(work)):

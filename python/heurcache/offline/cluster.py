@@ -195,7 +195,7 @@ def _known(work: Sequence[tuple[Entry, Job]]) -> tuple[Record, ...]:
     job = work[0][1]
     if job.force:
         return ()
-    store = guarded_store(job.store)
+    store = guarded_store(job.store, patient=True)
     found = [*(read_plan(job.plan) if job.plan else ()), *(store.records() if store else ())]
     names = (stored_name(entry) for entry, _ in work)
     wanted = {(operator, unordered(problem)) for operator, problem in names}

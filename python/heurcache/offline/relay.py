@@ -24,7 +24,7 @@ class Relay(Store):
         self._sources: list[Source] = []
         if not job.force:
             self._sources.append(PlanFile([*(read_plan(job.plan) if job.plan else ()), *job.known]))
-            self._sources += filter(None, [store.guarded_store(job.store)])
+            self._sources += filter(None, [store.guarded_store(job.store, patient=True)])
 
     def get(self, identity: str, operator: str, problem: str) -> Record | None:
         name = identity, operator, problem

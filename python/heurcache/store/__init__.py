@@ -1,6 +1,6 @@
 """Where rankings are kept between processes. Each kind of store is imported on first use."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from .base import Source, Store, StoreError
 from .guarded import GuardedStore
@@ -22,16 +22,16 @@ __all__ = [
 _substitutes: list[Store] = []
 
 
-def open_store(location: str | None) -> Store:
+def open_store(location: str | None, *, patient: bool = True) -> Store:
     """Return the store that a `store` setting other than "none" names. Its faults are raised."""
     if location is not None and "://" in location:
         from .redis import RedisStore
 
         return RedisStore(location)
-    from .sqlite import SqliteStore
+    from .pending import StoreWithPending
 
     path = location or default_path()
-    return SqliteStore(for_this_host(path), seed=path)
+    return StoreWithPending(for_this_host(path), seed=path, patient=patient)
 
 
 def substitute(store: Store) -> None:
@@ -41,10 +41,13 @@ def substitute(store: Store) -> None:
 
 
 @lru_cache(maxsize=64)
-def guarded_store(location: str | None) -> Store | None:
+def guarded_store(location: str | None, *, patient: bool = False) -> Store | None:
     """Return the store for use within calls, which none of its faults may break."""
     if location == "none":
         return None
     if _substitutes:
         return _substitutes[0]
-    return GuardedStore(label_of(location), lambda: open_store(location))
+    opener = partial(open_store, location, patient=patient)
+    return GuardedStore(
+        label_of(location), opener, remote="://" in (location or ""), patient=patient
+    )

@@ -49,6 +49,13 @@ class Store(Source):
     def put(self, records: Iterable[Record]) -> None:
         """Merge each record over the stored one, and add its verdicts. Durable on return."""
 
+    def defer(self, records: Iterable[Record]) -> None:
+        """Like `put`, but as cheaply as the store allows."""
+        self.put(records)
+
+    def flush(self) -> None:
+        """Complete what has been deferred, if that takes no long wait."""
+
     @abstractmethod
     def delete(self, records: Iterable[Record]) -> None:
         """Remove records. Their verdicts stay: an algorithm that failed is still not trusted."""
@@ -59,6 +66,13 @@ class Store(Source):
 
     def release(self, identity: str, operator: str, problem: str) -> None:
         """Give up a lease that this process holds."""
+
+
+def nearest(records: Iterable[Record], scale: float, count: int) -> list[Record]:
+    """Return what `Source.near` does, of these records."""
+    ordered = sorted(records, key=lambda record: record.scale)
+    middle = sum(record.scale <= scale for record in ordered)
+    return ordered[:middle][::-1][:count] + ordered[middle : middle + count]
 
 
 def verdicts_of(record: Record) -> Verdicts:

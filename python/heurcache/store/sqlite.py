@@ -9,21 +9,30 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
+import stat
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..model.interrupts import propagate, suppress
 from .base import MAX_RECORDS, Store, StoreError, Verdicts, verdicts_of
 from .record import MALFORMED, Record
 
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"heur")
-_BUSY_SECONDS = 5.0
+_MAGIC = b"SQLite format 3\0"
+_APPLICATION_ID_AT = 68
+
+# How long to wait for another process's lock: in a command, in a call, and in a call while the last
+# wait was in vain.
+_LONG_WAIT, _SHORT_WAIT, _REPEATED_WAIT = 5.0, 0.05, 0.001
 _MAX_CONNECTIONS = 8
+
+_NOT_A_STORE = "it is not a store, or is too damaged to tell; it is left as it is"
 
 _SCHEMA = (
     "CREATE TABLE machines (id INTEGER PRIMARY KEY, identity TEXT NOT NULL UNIQUE)",
@@ -48,10 +57,19 @@ _lock = threading.RLock()
 _connected: list[weakref.ref[SqliteStore]] = []
 
 
-class SqliteStore(Store):
-    """While `path` does not exist, `seed` is read in its place; the first write copies it."""
+class Locked(StoreError):
+    """Another transaction has the file."""
 
-    def __init__(self, path: str, seed: str | None = None) -> None:
+
+class SqliteStore(Store):
+    """While `path` does not exist, `seed` is read in its place; the first write copies it.
+
+    One that is not `patient` hardly waits for a lock: it reads around it, and refuses to write.
+    """
+
+    def __init__(self, path: str, seed: str | None = None, *, patient: bool = True) -> None:
+        self.patient = patient
+        self._wait = _LONG_WAIT if patient else _SHORT_WAIT
         self.path = os.path.abspath(path)
         self._seed = os.path.abspath(seed or path)
         self._connection: sqlite3.Connection | None = None
@@ -103,29 +121,67 @@ class SqliteStore(Store):
         self._write(lambda connection: connection.executemany(statement, keys))
 
     def _read(self, query: str, *parameters: object) -> list[Any]:
-        with _exclusively():
+        with _as_store_errors(), _lock:
             connection = self._connect(create=False)
             try:
                 if connection is None or not self._has_tables(connection):
                     return []
                 return connection.execute(query, parameters).fetchall()
             except sqlite3.DatabaseError as error:
+                if _is_busy(error) and not self.patient:
+                    self._set_wait(_REPEATED_WAIT)
+                    return self._read_unlocked(query, parameters)
                 if not _is_damage(error):
                     raise
+                self._require_a_store()
                 self._damaged = self._inode  # A write may well not touch the damaged page.
                 raise StoreError(
                     f"it is damaged ({error}); the next write will move it to {self.path}.damaged-*"
                 ) from error
 
+    def _read_unlocked(self, query: str, parameters: Sequence[object]) -> list[Any]:
+        """Read a file that another process has locked, unless that one is changing it."""
+        uri = f"{Path(self.path).as_uri()}?immutable=1"
+        with suppress(sqlite3.DatabaseError, OSError):
+            if (before := _last_commit(self.path)) is not None:
+                with closing(sqlite3.connect(uri, uri=True)) as connection:
+                    ours = self._has_tables(connection)
+                    rows = connection.execute(query, parameters).fetchall() if ours else []
+                if _last_commit(self.path) == before:
+                    return rows
+        return []
+
+    def _set_wait(self, seconds: float) -> None:
+        if seconds != self._wait and not self.patient:
+            self._wait = seconds
+            self.close()
+
+    def _require_a_store(self) -> None:
+        """SQLite calls any other file damaged. Only one that was a store may be moved aside."""
+        with open(self.path if os.path.exists(self.path) else self._seed, "rb") as file:
+            header = file.read(_APPLICATION_ID_AT + 4)
+        mark = header[_APPLICATION_ID_AT:]
+        if not header.startswith(_MAGIC) or not _APPLICATION_ID.to_bytes(4).startswith(mark):
+            self.close()
+            raise StoreError(_NOT_A_STORE)
+
     def _write(self, change: Callable[[sqlite3.Connection], object]) -> None:
-        with _exclusively():
+        with _as_store_errors(), _lock:
+            if self._connection is not None and self._connection.in_transaction:
+                raise Locked("a signal handler has interrupted a write")
             if self._damaged is not None and self._damaged == self._inode:
                 self._set_aside()
             try:
                 self._transact(change)
+                self._set_wait(_SHORT_WAIT)
             except sqlite3.DatabaseError as error:
+                if _is_busy(error):
+                    self._set_wait(_REPEATED_WAIT)
+                    self._read_unlocked("SELECT 1", ())  # Refuses another program's database.
+                    raise Locked(str(error)) from error
                 if not _is_damage(error):
                     raise
+                self._require_a_store()
                 aside = self._set_aside()
                 self._transact(change)
                 raise StoreError(f"it was damaged, and has been moved to {aside}") from error
@@ -153,7 +209,10 @@ class SqliteStore(Store):
             else:
                 path = self._seed
         try:
-            inode = os.stat(path).st_ino
+            status = os.stat(path)
+            inode = status.st_ino
+            if not stat.S_ISREG(status.st_mode) or status.st_size == 1:  # SQLite takes 1 for 0.
+                raise StoreError(_NOT_A_STORE)
         except FileNotFoundError:
             inode = None
         if self._connection is not None and inode == self._inode:
@@ -166,7 +225,7 @@ class SqliteStore(Store):
         self._connection = sqlite3.connect(
             f"{Path(path).as_uri()}?mode={'rwc' if create else 'rw'}",
             uri=True,
-            timeout=_BUSY_SECONDS,
+            timeout=self._wait,
             isolation_level=None,
             check_same_thread=False,
         )
@@ -179,13 +238,14 @@ class SqliteStore(Store):
     def _has_tables(self, connection: sqlite3.Connection) -> bool:
         """Return False for an empty file; raise for one that is not a store of this format."""
         if not self._ready:
-            application, version, tables = connection.execute(
+            application, version, pages, tables = connection.execute(
                 "SELECT *, (SELECT count(*) FROM sqlite_master)"
-                " FROM pragma_application_id, pragma_user_version"
+                " FROM pragma_application_id, pragma_user_version, pragma_page_count"
             ).fetchone()
-            if not (application or version or tables):
+            if not (application or version or tables) and (connection.in_transaction or not pages):
                 return False
             if application != _APPLICATION_ID:
+                self.close()
                 raise StoreError("it is another program's database")
             if version != FORMAT:
                 raise StoreError(f"it has format {version}, and this version reads format {FORMAT}")
@@ -204,12 +264,21 @@ class SqliteStore(Store):
 
 
 @contextmanager
-def _exclusively() -> Iterator[None]:
+def _as_store_errors() -> Iterator[None]:
     try:
-        with _lock:
-            yield
+        yield
     except (sqlite3.Error, OSError) as error:
+        propagate(error)
         raise StoreError(str(error)) from error
+
+
+def _last_commit(path: str) -> tuple[int, int] | None:
+    """Return what a commit changes, or None during one: the journal then has its header."""
+    status = os.stat(path)
+    with suppress(FileNotFoundError), open(f"{os.path.realpath(path)}-journal", "rb") as journal:
+        if any(journal.read(8)):
+            return None
+    return status.st_mtime_ns, status.st_size
 
 
 def _copy(source: str, target: str) -> None:
@@ -221,6 +290,10 @@ def _copy(source: str, target: str) -> None:
             os.link(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _is_busy(error: sqlite3.DatabaseError) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:
