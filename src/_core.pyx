@@ -21,6 +21,8 @@ from core.dlpack cimport *
 from core.table cimport *
 from core.words cimport *
 
+import array as std_array
+import collections
 import contextvars
 import enum
 import itertools
@@ -30,6 +32,7 @@ import weakref
 import numpy as np
 
 from heurcache.model.errors import ArgumentError, ArgumentTypeError, Decline, Error, bad_argument
+from heurcache.model.interrupts import propagate
 
 cdef extern from "numpy/arrayobject.h":
     object PyArray_NewFromDescr "HEURCACHE_NEW_ARRAY"(
@@ -47,6 +50,7 @@ cnp.import_array()
 include "core/types.pxi"
 include "core/settings.pxi"
 include "core/key.pxi"
+include "core/sized.pxi"
 include "core/arrays.pxi"
 include "core/quantised.pxi"
 include "core/operands.pxi"
@@ -102,8 +106,8 @@ cdef class Dispatcher:
         self.vectorcall = <void*>vectorcall
         enable_vectorcall(self, Dispatcher, &self.vectorcall)
 
-    def __init__(self, str name, signature, modes):
-        self.binder = Binder(name, signature, modes)
+    def __init__(self, str name, signature, modes, counting=None):
+        self.binder = Binder(name, signature, modes, counting)
 
     def __call__(self, /, *args, **kwargs):
         return call_slowly(self, args, kwargs)
@@ -122,6 +126,8 @@ cdef class Dispatcher:
         """Return one value for each parameter, operands coerced."""
         cdef PyObject* bound[STACK_ARGUMENTS]
         cdef tuple names = tuple(kwargs), values = args + tuple(kwargs.values())
+        if self.binder is None:
+            getattr(self, "_definition", None)  # An operator pickled by value is made on first use.
         if self.binder is None:
             raise TypeError("the dispatcher has not been initialised")
         if self.binder.bind(PySequence_Fast_ITEMS(values), len(args), <PyObject*>names, bound):

@@ -10,6 +10,10 @@ from .model.specs import QuantSpec, TensorSpec
 
 OPERAND: Final[str]
 BY_VALUE: Final[str]
+COUNT_LONG_BY_LENGTH: Final[int]
+COUNT_BY_ITEMS: Final[int]
+COUNT_BY_LENGTH: Final[int]
+LONGEST_SHORT_SEQUENCE: Final[int]
 BACKENDS: Final[tuple[str | None, ...]]
 LAYOUTS: Final[tuple[str, ...]]
 plans: KeyTable
@@ -19,6 +23,7 @@ def install(
     *,
     tensor_spec: type,
     opaque: type,
+    sized: type,
     name_of_type: Callable[[type], str],
     spec_of_array: Callable[[Any], TensorSpec],
     dtype_of_dlpack: Callable[[int, int, int], np.dtype[Any]],
@@ -180,7 +185,11 @@ class Dispatcher:
     @property
     def _serial(self) -> int: ...
     def __init__(
-        self, name: str, signature: inspect.Signature, modes: Mapping[str, Any]
+        self,
+        name: str,
+        signature: inspect.Signature,
+        modes: Mapping[str, Any],
+        counting: bytearray | None = None,
     ) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]: ...

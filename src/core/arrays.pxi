@@ -99,8 +99,7 @@ cdef object add_foreign_array(Words* words, list held, array, TypeInfo info, qua
         try:
             spec = spec_of(array)
         except ArgumentTypeError:  # It has no strides, as a sparse tensor has none.
-            add_address(words, held, OPAQUE_TAG, type(array))
-            return Opaque(type(array))
+            return add_unstrided(words, held, array, info, tracked)
         if tracked or quant is not None:
             kind = f"{spec.kind}(requires_grad)" if tracked else spec.kind
             spec = TensorSpec(

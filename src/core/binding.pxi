@@ -22,12 +22,14 @@ cdef class Binder:
     cdef object required
     cdef bytes mode_bytes
     cdef const char* modes
+    # A Counting for each parameter. The operator's definition owns it, and may change it.
+    cdef const unsigned char[::1] counting
     cdef Py_ssize_t count, positional, positional_only
     cdef bint regular  # It has no *args or **kwargs, and fits the stack.
     cdef bint has_operands
     cdef Py_ssize_t out  # The position of the operand that is written to, or -1.
 
-    def __init__(self, str operator, signature, modes):
+    def __init__(self, str operator, signature, modes, counting):
         parameters = list(signature.parameters.values())
         self.operator = operator
         self.names = tuple([sys.intern(p.name) for p in parameters])
@@ -37,6 +39,9 @@ cdef class Binder:
         self.mode_bytes = bytes([mode_of(p, modes) for p in parameters])
         self.modes = self.mode_bytes
         self.count = len(parameters)
+        self.counting = bytes(self.count) if counting is None else counting
+        if len(self.counting) < self.count:
+            raise ValueError("counting needs a byte for each parameter")
         self.positional = sum([p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters])
         self.positional_only = sum([p.kind == p.POSITIONAL_ONLY for p in parameters])
         self.regular = self.count <= STACK_ARGUMENTS and not any(
@@ -108,6 +113,7 @@ cdef class Binder:
             if (
                 self.modes[i] > VALUE_MODE
                 or (self.modes[i] == VALUE_MODE and Py_TYPE_OF(value) == ndarray_type)
+                or self.counting[i] == BY_LENGTH
                 or not add_common(words, value)
             ):
                 self.add_argument(words, None, i, <object>value)
@@ -115,14 +121,17 @@ cdef class Binder:
 
     cdef object add_argument(self, Words* words, list held, Py_ssize_t i, value):
         cdef int mode = self.modes[i]
+        cdef Counting counting = <Counting>self.counting[i]
+        if mode == VALUE_MODE or mode == FUNCTION_MODE:
+            counting = ALL_BY_VALUE
         if mode == SKIPPED_MODE:
             return None
         if mode == FUNCTION_MODE:
             value = self.functions[i](value)
         try:
             if mode == KEYWORDS_MODE:
-                return add_keywords(words, held, value)
-            return add_value(words, held, value, mode in (VALUE_MODE, FUNCTION_MODE), 0)
+                return add_keywords(words, held, value, counting)
+            return add_value(words, held, value, counting, 0)
         except (OverflowError, TypeError) as error:
             if isinstance(error, Error):
                 raise

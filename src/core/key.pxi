@@ -13,6 +13,15 @@ cdef enum:
     MAX_DEPTH = 32
     MAX_INLINE_TEXT = 256
 
+# How texts and sequences count.
+cdef enum Counting:
+    LONG_BY_LENGTH  # Short ones by their contents.
+    BY_ITEMS        # All by their contents, which a hook reads.
+    BY_LENGTH       # Texts and lists have proved to be data, however short.
+    ALL_BY_VALUE    # Nothing counts by its type or its sizes.
+
+COUNT_LONG_BY_LENGTH, COUNT_BY_ITEMS, COUNT_BY_LENGTH = LONG_BY_LENGTH, BY_ITEMS, BY_LENGTH
+
 cdef PyObject* ndarray_type = <PyObject*>cnp.ndarray
 
 
@@ -32,7 +41,7 @@ cdef inline int add_common(Words* words, PyObject* value) except -1:
         words_add(words, INT_TAG | <uint64_t>number << 8)
     elif kind == <PyObject*>bool_type:
         words_add(words, TRUE_TAG if <object>value is True else FALSE_TAG)
-    elif kind == <PyObject*>str:
+    elif kind == <PyObject*>str and len(<str>value) <= LONG_TEXT:
         return add_text(words, value)
     else:
         return 0
@@ -69,18 +78,25 @@ cdef int add_token(Words* words, list held, value) except -1:
     return words_add(words, TOKEN_TAG | token.serial << 8)
 
 
-cdef object add_value(Words* words, list held, value, bint by_value, int depth):
-    """Add any value. With `by_value`, nothing counts by type alone."""
+cdef object add_value(Words* words, list held, value, Counting counting, int depth):
+    """Add any value."""
     cdef double number
+    cdef bint by_value = counting == ALL_BY_VALUE
+    cdef bint by_length = counting == LONG_BY_LENGTH or counting == BY_LENGTH
     kind = type(value)
+    if isinstance(value, str) and by_length and not isinstance(value, enum.Enum):
+        if counting == BY_LENGTH or len(value) > LONG_TEXT:
+            return add_sized(words, held, kind, "", NO_ITEM, (len(value),), depth)
     if (held is None or kind is not <object>ndarray_type) and not (
         by_value and kind is <object>ndarray_type
     ):
         if add_common(words, <PyObject*>value):
             return value
-    if kind is tuple:
+    if kind is str and add_text(words, <PyObject*>value):
+        return value
+    if kind is tuple and not (by_length and len(<tuple>value) > LONG_SEQUENCE):
         words_add(words, TUPLE_TAG | len(<tuple>value) << 8)
-        return add_items(words, held, value, by_value, depth)
+        return add_items(words, held, value, counting, depth)
     if by_value and kind is float:
         number = value
         words_add(words, FLOAT_TAG)
@@ -93,40 +109,46 @@ cdef object add_value(Words* words, list held, value, bint by_value, int depth):
         add_address(words, held, OBJECT_TAG, value)
     elif category == INTEGER:
         add_address(words, held, TYPED_TAG, kind)
-        add_value(words, held, int(value), True, depth)
+        add_value(words, held, int(value), ALL_BY_VALUE, depth)
     elif category == SPEC:
         add_spec(words, held, value)
     elif category == QUANT_TYPE:
-        return add_value(words, held, (<QuantTypeBase>value)._spec, True, depth + 1)
+        return add_value(words, held, (<QuantTypeBase>value)._spec, ALL_BY_VALUE, depth + 1)
     elif category == QUANTIZED:
         return add_quantized(words, held, value)
     elif kind is Opaque:
         add_address(words, held, OPAQUE_TAG, value.type)
+    elif category == SIZED:
+        item = NO_ITEM if value.item is None else value.item
+        add_sized(words, held, value.type, value.traits, item, value.sizes, depth)
     elif category == SEQUENCE:
-        return add_sequence(words, held, value, by_value, depth)
+        if by_length and (len(value) > LONG_SEQUENCE or counting == BY_LENGTH and kind is list):
+            return add_by_length(words, held, value, depth)
+        return add_sequence(words, held, value, counting, depth)
     elif by_value and category in (NDARRAY, FOREIGN_ARRAY):
         if not hasattr(value, "tolist"):
             raise TypeError("is an array, which cannot count by value")
         add_token(words, held, str(value.dtype))
-        return add_value(words, held, value.tolist(), True, depth + 1)
+        return add_value(words, held, value.tolist(), ALL_BY_VALUE, depth + 1)
     elif category == NDARRAY:
         return add_ndarray(words, held, value, info.name, None)
     elif category == FOREIGN_ARRAY:
         return add_foreign_array(words, held, value, info, None)
     elif category == HASHABLE or by_value:
         add_token(words, held, (kind, value))
+    elif category == SCALAR:
+        return add_opaque(words, held, kind)
     else:
-        add_address(words, held, OPAQUE_TAG, kind)
-        return None if held is None else Opaque(kind)
+        return add_object(words, held, value, info)
     return value
 
 
-cdef object add_sequence(Words* words, list held, value, bint by_value, int depth):
+cdef object add_sequence(Words* words, list held, value, Counting counting, int depth):
     """Add a list, or an instance of a subclass of list or tuple."""
     cdef tuple items = tuple(value)  # Another thread may be changing the list.
     kind = type(value)
     add_address(words, held, SEQUENCE_TAG | len(items) << 8, kind)
-    items = add_items(words, held, items, by_value, depth)
+    items = add_items(words, held, items, counting, depth)
     if held is None:
         return None
     if isinstance(value, list):
@@ -134,21 +156,26 @@ cdef object add_sequence(Words* words, list held, value, bint by_value, int dept
     return kind._make(items) if hasattr(kind, "_make") else items
 
 
-cdef tuple add_items(Words* words, list held, tuple items, bint by_value, int depth):
+cdef inline int check_depth(int depth) except -1:
     if depth >= MAX_DEPTH:
         raise OverflowError(f"is nested more than {MAX_DEPTH} deep, or contains itself")
+    return 0
+
+
+cdef tuple add_items(Words* words, list held, tuple items, Counting counting, int depth):
+    check_depth(depth)
     if held is not None:
-        return tuple([add_value(words, held, item, by_value, depth + 1) for item in items])
+        return tuple([add_value(words, held, item, counting, depth + 1) for item in items])
     for item in items:
-        add_value(words, None, item, by_value, depth + 1)
+        add_value(words, None, item, counting, depth + 1)
 
 
-cdef dict add_keywords(Words* words, list held, dict keywords):
+cdef dict add_keywords(Words* words, list held, dict keywords, Counting counting):
     words_add(words, KEYWORDS_TAG | len(keywords) << 8)
     described = {}
     for name in sorted(keywords):
-        add_value(words, held, name, True, 0)
-        described[name] = add_value(words, held, keywords[name], False, 0)
+        add_value(words, held, name, ALL_BY_VALUE, 0)
+        described[name] = add_value(words, held, keywords[name], counting, 0)
     return described
 
 
@@ -209,15 +236,16 @@ cdef Key new_key(const uint64_t* words, Py_ssize_t count, uint64_t last, list he
 
 
 def key_of(tuple values not None, dict keywords not None, bint by_value=False):
-    """Return the key of a call that belongs to no operator. `by_value` is as under `key=`."""
+    """Return the key of a call that belongs to no operator. `by_value` is as under `key=`. Texts
+    and sequences count by their contents, since what a cache holds may depend on those."""
     cdef Words words
     cdef list held = []
     cdef Key key
     words_open(&words)
     try:
         words_add(&words, 0)
-        described = add_value(&words, held, values, by_value, 0)
-        described += (add_keywords(&words, held, keywords),)
+        described = add_value(&words, held, values, ALL_BY_VALUE if by_value else BY_ITEMS, 0)
+        described += (add_keywords(&words, held, keywords, BY_ITEMS),)
         key = new_key(words.data, words.count, 0, held)
     except (OverflowError, TypeError) as error:
         raise unfit_for_key("a value", error) from error

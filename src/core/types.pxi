@@ -29,7 +29,7 @@ cdef Token token_for(value):
 
 cdef enum Category:
     OTHER, IDENTITY, INTEGER, HASHABLE, SEQUENCE, NDARRAY, FOREIGN_ARRAY, SPEC
-    QUANT_TYPE, QUANTIZED
+    QUANT_TYPE, QUANTIZED, SIZED, SCALAR, COLLECTION
 
 
 @cython.final
@@ -38,20 +38,23 @@ cdef class TypeInfo:
     cdef str name
     cdef DLExchange* exchange
     cdef object capsule
-    cdef bint tracks_gradients
+    cdef bint tracks_gradients, has_nnz, may_have_dtype
     cdef Token host_token  # For a foreign array on the host: see add_header.
 
 
 cdef dict type_infos = {}
+cdef tuple COLLECTIONS = (
+    dict, set, frozenset, bytes, bytearray, range, collections.deque, std_array.array
+)
 
 # Set by install(): these live in Python modules that import this one.
-cdef object TensorSpec, Opaque, type_name, spec_of, dlpack_dtype
+cdef object TensorSpec, Opaque, Sized, type_name, spec_of, dlpack_dtype
 
 
-def install(*, tensor_spec, opaque, name_of_type, spec_of_array, dtype_of_dlpack):
+def install(*, tensor_spec, opaque, sized, name_of_type, spec_of_array, dtype_of_dlpack):
     """Hand the core the classes and functions with which it describes arguments."""
-    global TensorSpec, Opaque, type_name, spec_of, dlpack_dtype
-    TensorSpec, Opaque, type_name = tensor_spec, opaque, name_of_type
+    global TensorSpec, Opaque, Sized, type_name, spec_of, dlpack_dtype
+    TensorSpec, Opaque, Sized, type_name = tensor_spec, opaque, sized, name_of_type
     spec_of, dlpack_dtype = spec_of_array, dtype_of_dlpack
 
 
@@ -73,6 +76,9 @@ cdef TypeInfo new_info(kind):
     cdef TypeInfo info = TypeInfo()
     info.name = type_name(kind)
     info.category = category_of(kind)
+    info.has_nnz = hasattr(kind, "nnz")
+    # A data frame's __getattr__ is slow, and would return a column of that name.
+    info.may_have_dtype = hasattr(kind, "dtype") or not hasattr(kind, "__getattr__")
     if info.category == FOREIGN_ARRAY:
         info.tracks_gradients = hasattr(kind, "requires_grad")
         info.host_token = token_for((info.name, "cpu", None, None))
@@ -83,6 +89,8 @@ cdef TypeInfo new_info(kind):
 cdef Category category_of(kind) except *:
     if kind is TensorSpec:
         return SPEC
+    if kind is Sized:
+        return SIZED
     if issubclass(kind, QuantTypeBase):
         return QUANT_TYPE
     if issubclass(kind, QuantizedBase):
@@ -99,6 +107,10 @@ cdef Category category_of(kind) except *:
         return NDARRAY
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
         return FOREIGN_ARRAY
+    if issubclass(kind, (float, complex, np.generic, type(None))):
+        return SCALAR
+    if issubclass(kind, COLLECTIONS) and not hasattr(kind, "shape"):
+        return COLLECTION
     return OTHER
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _core
 from ..model.errors import ArgumentTypeError, Error
-from ..model.specs import MAX_ALIGNMENT, Opaque, TensorSpec, dtype_of, type_name
+from ..model.specs import MAX_ALIGNMENT, Opaque, Sized, TensorSpec, dtype_of, type_name
 
 _DLPACK_KINDS = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
 _DLPACK_KINDS |= {10: "float8_e4m3fn", 12: "float8_e5m2"}
@@ -103,6 +103,7 @@ def _dlpack_dtype(code: int, bits: int, lanes: int) -> np.dtype[Any]:
 _core.install(
     tensor_spec=TensorSpec,
     opaque=Opaque,
+    sized=Sized,
     name_of_type=type_name,
     spec_of_array=spec_of,
     dtype_of_dlpack=_dlpack_dtype,

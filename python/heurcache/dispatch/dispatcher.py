@@ -50,7 +50,7 @@ class Dispatcher(_core.Dispatcher):
         modes: Mapping[str, Any],
         parent: Dispatcher | None = None,
     ) -> None:
-        super().__init__(definition.name, signature, modes)
+        super().__init__(definition.name, signature, modes, definition.counting)
         self._definition = definition
         self._title = parent._title if parent else definition.name  # Its name in errors.
         self._signature = signature

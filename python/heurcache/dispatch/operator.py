@@ -26,6 +26,7 @@ from ..model.settings import current
 from ..planner.state import state_of
 from .dispatcher import Dispatcher, everyone
 from .functions.algorithm import FunctionAlgorithm
+from .functions.data import DataDetector
 from .functions.definition import FunctionDefinition
 from .registry import lookup, operators
 
@@ -56,6 +57,7 @@ class Operator(Dispatcher, Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self.__signature__ = definition.signature
         self._tunings_before = 0
+        self._data = DataDetector(definition)
         self._share_widely()
         operators[definition.name] = self
 
@@ -148,6 +150,7 @@ class Operator(Dispatcher, Generic[P, R]):
         state_of(self._definition).invalidate()
 
     def _notice(self, problem: Problem) -> None:
+        self._data.notice(problem)
         if self._hits < self._misses:
             self._definition.notice_miss(problem)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, TypeAlias
@@ -243,7 +243,14 @@ class Definition(ABC):
         self.name = name
         self.signature = signature
         self.modes = modes
+        # How each parameter's texts and sequences count: a `_core.COUNT_` value. Keys read it live.
+        self.counting = bytearray(len(signature.parameters))
         self.kernels = _core.KernelTable()
+
+    def show_to_hook(self, parameters: Iterable[str]) -> None:
+        """Keep the contents of these parameters' texts and sequences in the key."""
+        for name in self.signature.parameters.keys() & parameters:
+            self.counting[list(self.signature.parameters).index(name)] = _core.COUNT_BY_ITEMS
 
     def coerce(self, parameter: str, value: Any) -> Any:
         """Return an operand as an array that the key and the runners can take, or raise."""

@@ -26,11 +26,13 @@ from .specs import (
     NUMPY,
     Opaque,
     QuantSpec,
+    Sized,
     TensorSpec,
     contiguous_strides,
     details,
     dtype_name,
     dtype_of,
+    sized_text,
     type_name,
 )
 from .text import Malformed, fields, inside, wrong
@@ -224,6 +226,38 @@ def _decode_array(data: Any, _: Find) -> TensorSpec:
     return TensorSpec(**{**data, "dtype": _decode_dtype(data["dtype"]), "quant": quant})
 
 
+def _encode_sized(value: Sized) -> dict[str, Any]:
+    optional = {"traits": value.traits, "item": encode(value.item)}
+    data = {"sized": type_name(value.type), "sizes": list(value.sizes)}
+    return data | {key: content for key, content in optional.items() if content}
+
+
+def _decode_sized(data: Any, find: Find) -> Sized:
+    kind, item = _decode_type(data["sized"], find), decode(data.get("item"), find)
+    return Sized(kind, tuple(data["sizes"]), data.get("traits", ""), item)
+
+
+def _clean_sized(data: Any, clean: Callable[[Any], Any]) -> dict[str, Any]:
+    members = fields(data, ("sized", "sizes"), ("traits", "item"))
+    sizes = [text.integer(size, "sizes") for size in text.array(members["sizes"], "sizes")]
+    if not 0 < len(sizes) <= _MAX_AXES:
+        raise wrong(sizes, f"1 to {_MAX_AXES} sizes", "sizes")
+    sized = {"sized": text.string(members["sized"], "sized"), "sizes": sizes}
+    if traits := text.string(members.get("traits", ""), "traits"):
+        sized["traits"] = traits
+    if members.get("item") is not None:
+        with inside("item"):
+            item = sized["item"] = clean(members["item"])
+            if not isinstance(item, dict) or _tag_in(item) not in ("shape", "type", "sized"):
+                raise wrong(item, 'an array, {"type": ...} or {"sized": ...}')
+    return sized
+
+
+def _show_sized(data: Any) -> str:
+    item = data.get("item") and (data["item"].get("type") or show(data["item"]))
+    return sized_text(data["sized"], data["sizes"], data.get("traits") or item)
+
+
 def _clean_scalar(data: Any, _: Any) -> dict[str, Any]:
     members = fields(data, ("scalar", "dtype"))
     if not isinstance(scalar := members["scalar"], int):
@@ -347,6 +381,14 @@ TAGS: dict[str, Tag] = {
         encode=lambda value: type_name(value.type),
         decode=lambda name, find: Opaque(_decode_type(name, find)),
         show="<{}>".format,
+    ),
+    "sized": Tag(
+        matches=lambda value: type(value) is Sized,
+        encode=_encode_sized,
+        decode=_decode_sized,
+        clean=_clean_sized,
+        show=_show_sized,
+        whole=True,
     ),
     "quant": Tag(
         matches=lambda value: type(value) is QuantSpec,

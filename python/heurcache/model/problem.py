@@ -8,7 +8,7 @@ from typing import Any
 
 from .codec import encode, problem_text
 from .lazy import lazy
-from .specs import Opaque, TensorSpec, type_name
+from .specs import Opaque, Sized, TensorSpec, type_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ def value_repr(value: Any) -> str:
 def visible(value: Any) -> Any:
     """Return a key's value as `when`, `workspace` and `children` receive it."""
     kind = type(value)
-    if kind is Opaque:
+    if kind is Opaque or kind is Sized:
         return value.type
     if kind is dict:
         return {name: visible(item) for name, item in value.items()}
@@ -79,5 +79,7 @@ def _tensors(value: Any) -> Iterator[TensorSpec]:
     for item in value.values() if isinstance(value, dict) else value:
         if type(item) is TensorSpec:
             yield item
+        elif type(item) is Sized:
+            yield from _tensors((item.item,))
         elif isinstance(item, tuple | list | dict):
             yield from _tensors(item)

@@ -1,4 +1,4 @@
-"""What a key holds of one argument: an array's layout, a quantised type, or only a type."""
+"""What a key holds of one argument: an array's layout, a quantised type, sizes, or a type."""
 
 from __future__ import annotations
 
@@ -30,6 +30,28 @@ class Opaque(NamedTuple):
     """An argument that counts by its type alone."""
 
     type: type
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Sized:
+    """An argument that is no array, and counts by its type and its sizes.
+
+    `sizes` is a length, or a shape and then the stored elements of a sparse matrix. `traits` names
+    the dtype and a tensor's layout. `item` is what a key holds of a sequence's first item.
+    """
+
+    type: type
+    sizes: tuple[int, ...]
+    traits: str = ""
+    item: Any = None
+
+    def __repr__(self) -> str:
+        item = type_name(self.item.type) if type(self.item) is Opaque else self.item
+        return sized_text(type_name(self.type), self.sizes, self.traits or item)
+
+
+def sized_text(kind: str, sizes: Sequence[int], content: object) -> str:
+    return f"<{kind}[{', '.join(map(str, sizes))}]{f' of {content}' if content else ''}>"
 
 
 def dtype_of(value: npt.DTypeLike) -> np.dtype[Any]:

@@ -14,12 +14,14 @@ from .. import _core
 from ..backends import for_device
 from ..model.algorithm import Untunable
 from ..model.codec import ReprOnly, decode, encode
+from ..model.names import alike, without_sizes
 from ..model.problem import Problem, value_repr, visible
 from ..model.report import format_bytes
-from ..model.specs import NUMPY, Opaque, QuantSpec, TensorSpec, type_name
+from ..model.specs import NUMPY, Opaque, QuantSpec, Sized, TensorSpec, type_name
 from ..store.workload import Entry
 from .problems import operator_named
 from .script import find_loaded
+from .sized import sized_value
 
 ADVICE = "give the operator a generator with inputs="
 _NUMBER = 0.75
@@ -30,35 +32,44 @@ def arguments_for(entry: Entry, problem: Problem) -> tuple[Any, ...]:
     operator, random = operator_named(entry.operator), np.random.default_rng(0)
     definition = problem.owner
     supplied = _supplied(problem, random)
-    arguments = []
+    arguments = {}
     for name, parameter in definition.signature.parameters.items():
         value = problem.values[name]
         if name in supplied:
-            arguments.append(_placed(supplied[name], value))
+            arguments[name] = _placed(supplied[name], value)
             continue
         unkeyed = definition.modes.get(name, "automatic") is None
         if unkeyed or (name in definition.modes and name in entry.examples):
             value = _example(entry, parameter, unkeyed=unkeyed)
         elif _default_fits(problem, parameter):
-            arguments.append(parameter.default)
+            arguments[name] = parameter.default
             continue
-        arguments.append(_generated(name, value, random))
+        arguments[name] = _generated(name, value, random)
 
     try:
-        posed = operator._problem(operator._key(tuple(arguments)))
+        posed = operator._problem(operator._key(tuple(arguments.values())))
     except Exception as error:
         raise Untunable(f"its key= fails on generated arguments ({error}); {ADVICE}") from error
     for name, wanted in problem.values.items():
-        if encode(found := posed.values[name]) != encode(wanted):
+        given = name in supplied or arguments[name] is definition.signature.parameters[name].default
+        if not _serves(found := posed.values[name], wanted, any_sizes=given):
             source = "inputs= gave" if name in supplied else f"{ADVICE}: heurcache could make"
             raise Untunable(f"{source} {value_repr(found)} for {name!r}, not {value_repr(wanted)}")
-    return tuple(arguments)
+    return tuple(arguments.values())
+
+
+def _serves(found: Any, wanted: Any, *, any_sizes: bool) -> bool:
+    """With `any_sizes`, an object that `inputs=` sees only as a type may have sizes of its own."""
+    return alike(encode(found), without_sizes(encode(wanted)) if any_sizes else encode(wanted))
 
 
 def _supplied(problem: Problem, random: np.random.Generator) -> Mapping[str, Any]:
     names = list(problem.values)
+    sizes = {name: value.sizes for name, value in problem.values.items() if type(value) is Sized}
     try:
-        made = problem.owner.generate({"rng": random, **visible(dict(problem.values))})
+        made = problem.owner.generate(
+            {"rng": random, "sizes": sizes, **visible(dict(problem.values))}
+        )
     except Exception as error:
         raise Untunable(f"inputs= raised {type(error).__name__}: {error}") from error
     if isinstance(made, tuple) and len(made) <= len(names):
@@ -85,18 +96,22 @@ def _default_fits(problem: Problem, parameter: Parameter) -> bool:
         value = _core.key_of((counted,), {}, bool(mode)).values()[0]
     except Exception:
         return False
-    return bool(encode(value) == encode(problem.values[parameter.name]))
+    return _serves(value, problem.values[parameter.name], any_sizes=type(value) is Sized)
 
 
 def _generated(name: str, value: Any, random: np.random.Generator) -> Any:
     kind = type(value)
     if kind is TensorSpec:
         return _array(value, random)
+    if kind is Sized:
+        made = sized_value(value, random, lambda item: _generated(name, item, random))
+        if made is not None:
+            return made
     if kind is QuantSpec:
         return _quant_type(value, 1)
     if kind is Opaque and value.type in (float, complex, *np.sctypeDict.values()):
         return value.type(_NUMBER)
-    if kind is Opaque:
+    if kind is Opaque or kind is Sized:
         raise Untunable(f"cannot make a {type_name(value.type)} for {name!r}; {ADVICE}")
     if isinstance(value, ReprOnly):
         raise Untunable(f"cannot make {value} for {name!r}; {ADVICE}")

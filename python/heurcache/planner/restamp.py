@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..model.algorithm import Algorithm, Definition
+from ..model.catalogue import BUILT_INS
+from ..model.names import NameIndex
 from ..store import Record, Source
 from ..store.base import Verdicts, add_verdicts
 from .constraints import stamp_of
@@ -20,9 +22,10 @@ class RestampedPlan(Source):
 
     def __init__(self, plan: Source, definition: Definition, *, cpu: bool, frozen: bool) -> None:
         self._plan, self._definition, self._cpu, self._frozen = plan, definition, cpu, frozen
+        self._respelt: NameIndex[Record] | None = None
 
     def get(self, identity: str, operator: str, problem: str) -> Record | None:
-        record = self._plan.get(identity, operator, problem)
+        record = self._plan.get(identity, operator, problem) or self._alike(identity, problem)
         return record and self._restamped(record)
 
     def near(
@@ -61,6 +64,15 @@ class RestampedPlan(Source):
 
     def _named(self, candidate: str) -> Sequence[Algorithm]:
         return self._definition.kernels.named(candidate.partition("[")[0])
+
+    def _alike(self, identity: str, problem: str) -> Record | None:
+        """Return the record of this problem under a name that counts some argument otherwise."""
+        if self._definition.name in BUILT_INS:
+            return None
+        if self._respelt is None:
+            own = (r for r in self._plan.records() if r.operator == self._definition.name)
+            self._respelt = NameIndex((r.problem, r) for r in own if r.identity == identity)
+        return self._respelt.find(problem)
 
     def _restamped(self, record: Record) -> Record:
         outcomes = (replace(o, version=self._stamp(o.name, o.version)) for o in record.outcomes)

@@ -147,6 +147,7 @@ class FunctionAlgorithm(Algorithm):
             call = Call(function, self._definition.signature, list(self.space))
         except TypeError as error:
             raise ArgumentTypeError(f"{self._caller}: {option} of {self.name}: {error}") from None
+        self._definition.show_to_hook(call.passed)
 
         def callback(task: Any, config: Config) -> Any:
             values = visible(dict(self._definition.visible(task)))

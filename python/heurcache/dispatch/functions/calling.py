@@ -60,6 +60,11 @@ class Call:
                 if needed and name not in (*filled, *self.keywords, *supplied):
                     raise TypeError(f"nothing supplies its parameter {name!r}")
 
+    @property
+    def passed(self) -> list[str]:
+        """The names of all the values that the function receives."""
+        return [*self.positional, *self.keywords, *(p.name for p in self._spread)]
+
     def with_values(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
         args = [values[name] for name in self.positional]
         kwargs = {name: values[name] for name in self.keywords}

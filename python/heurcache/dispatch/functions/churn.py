@@ -3,7 +3,7 @@
 from ...model.algorithm import Definition
 from ...model.errors import warn
 from ...model.problem import Problem
-from ...model.specs import TensorSpec
+from ...model.specs import Sized, TensorSpec
 from ...planner.state import state_of
 
 # A sweep over a parameter may well have some dozens of values.
@@ -23,7 +23,7 @@ class ChurnDetector:
             return
         tensors, changing = tuple(problem.tensors()), []
         for name, value in problem.values.items():
-            if type(value) is not TensorSpec and value is not None:
+            if type(value) not in (TensorSpec, Sized) and value is not None:
                 values = self._seen.setdefault((name, tensors), set())
                 values.add(_hash(value))
                 if len(values) >= _THRESHOLD:

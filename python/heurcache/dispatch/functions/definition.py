@@ -20,7 +20,7 @@ from ...model.errors import ArgumentTypeError, PlanError, bad_argument
 from ...model.interrupts import propagate
 from ...model.problem import Problem
 from ...model.settings import Settings
-from ...model.specs import Opaque, TensorSpec, dtype_name
+from ...model.specs import Opaque, Sized, TensorSpec, dtype_name, type_name
 from ...tuning.verify import Tolerance
 from . import format_1, version
 from .algorithm import with_defaults
@@ -199,16 +199,18 @@ class FunctionDefinition(Definition):
         return {"inputs": inputs, "outputs": list(self.outputs), "attributes": attributes}
 
     def _generator(self, inputs: Any) -> Callable[[Mapping[str, Any]], Any]:
-        """Return a call of `inputs` with those of a problem's values, and `rng`, that it names."""
+        """Return a call of `inputs` with what it names: a problem's values, `rng` and `sizes`."""
         if inputs is None:
             return lambda values: {}
         if not callable(inputs):
             raise bad_argument(self.name, "inputs", inputs, "a function that returns arguments")
         try:
-            extras = [] if "rng" in self.signature.parameters else ["rng"]
-            return partial(Call(inputs, self.signature, extras).with_values, inputs)
+            extras = [name for name in ("rng", "sizes") if name not in self.signature.parameters]
+            call = Call(inputs, self.signature, extras)
         except TypeError as error:
             raise ArgumentTypeError(f"{self.name}: inputs: {error}") from None
+        self.show_to_hook(call.passed)
+        return partial(call.with_values, inputs)
 
     def _parameters(self, option: str, names: Any) -> tuple[str, ...]:
         known = list(self.signature.parameters)
@@ -235,8 +237,11 @@ def _examining() -> Iterator[None]:
 def _has_state(value: Any) -> bool:
     """Return whether a key's value stands for an object that a call could change, arrays apart."""
     if type(value) is Opaque:
-        stateless = float | complex | bytes | np.generic
+        stateless = int | str | float | complex | bytes | np.generic
         return value.type is not object and not issubclass(value.type, stateless)
+    if type(value) is Sized:
+        immutable = issubclass(value.type, str | bytes | tuple)
+        return not immutable or _has_state(value.item)
     if isinstance(value, tuple | dict):
         return any(map(_has_state, value.values() if isinstance(value, dict) else value))
     return isinstance(value, list)
@@ -248,6 +253,10 @@ def _outline(value: Any, sizes: list[float]) -> Any:
     if type(value) is TensorSpec:
         sizes += value.shape if room else ()
         return value.kind, dtype_name(value.dtype), value.device, value.layout, value.ndim
+    if type(value) is Sized:
+        item = _outline(value.item, sizes)
+        sizes += value.sizes if room else ()
+        return type_name(value.type), value.traits, item, len(value.sizes)
     number = type(value) is int or isinstance(value, np.integer | float)
     # A small integer is more often an axis or an option than a size, and a check at one value of it
     # says nothing of another.
