@@ -76,6 +76,53 @@ def test_a_region_of_huge_pixels_does_not_overflow():
     assert_like_direct_sum(fft(image, kernel), image, kernel)
 
 
+def each_algorithm(image, kernel, **options):
+    for name in hc.conv_bias.algorithms(image, kernel, **options):
+        if name not in ("reference", "im2col"):  # These are plain sums, and slow.
+            yield name, hc.conv_bias.using(name)(image, kernel, **options)
+
+
+@each_float
+@pytest.mark.parametrize("fill", [1e20, -3e38, 1e7, 65535])
+@pytest.mark.parametrize("shape", [(31, 31), (3, 3), (1, 45)])
+def test_a_region_of_fill_values_spoils_nothing_outside_its_windows(shape, fill, dtype):
+    image, kernel = np.full((100, 300), 100, dtype), np.full(shape, 1 / np.prod(shape), dtype)
+    image[:, 100:104] = image[70:, 200:] = fill
+    clean = signal.correlate(image != 100, np.ones(shape), "valid") < 0.5
+    for name, result in each_algorithm(image, kernel):
+        tolerance = 1e-5 if dtype == np.float32 else 1e-12
+        np.testing.assert_allclose(result[clean], 100, tolerance, err_msg=name)
+
+
+@each_float
+def test_each_result_is_as_accurate_as_its_own_window_allows(dtype):
+    slope = np.logspace(-36, 36, 400) * (rng.random((40, 400)) + 0.1)
+    image, kernel = slope.astype(dtype), rng.standard_normal((5, 9)).astype(dtype)
+    error = np.abs(fft(image, kernel) - signal.correlate2d(image.astype(float), kernel, "same"))
+    largest = ndimage.maximum_filter(image.astype(float), kernel.shape, mode="constant")
+    assert (error / largest).max() < np.abs(kernel).sum() * (1e-4 if dtype == np.float32 else 1e-11)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("size", [3, 25])
+def test_results_keep_the_sign_of_the_image_and_the_kernel(size, sign):
+    image = np.full((128, 256), sign, np.float32)
+    image[:, 100:160] = 0
+    kernel = np.outer(*[signal.windows.gaussian(size, size / 14)] * 2).astype(np.float32)
+    for name, result in each_algorithm(image, kernel):
+        assert (result * sign).min() >= 0, name
+        assert not result[:, 100 : 161 - size].any(), name
+
+
+@pytest.mark.parametrize("types", [("?", "u1"), ("?", "i1"), ("u1", "?")])
+def test_a_bool_operand_beside_an_8_bit_one_gives_counts(types):
+    image, kernel = (rng.random((40, 50)) < 0.8).astype(types[0]), np.ones((21, 21), types[1])
+    counts = signal.correlate2d(image.astype("i4"), kernel.astype("i4"), "valid")
+    assert counts.max() > 255
+    for name in hc.conv_bias.algorithms(image, kernel):
+        np.testing.assert_array_equal(hc.conv_bias.using(name)(image, kernel), counts, strict=True)
+
+
 def test_a_masked_region_grows_by_exactly_the_kernel():
     image, kernel = rng.random((300, 400), np.float32), rng.random((21, 15), np.float32)
     mask = ndimage.uniform_filter(rng.random(image.shape), 40) > 0.51

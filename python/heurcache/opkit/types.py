@@ -18,6 +18,7 @@ DType: TypeAlias = np.dtype[Any]
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 INT32: DType = np.dtype(np.int32)
+UINT8: DType = np.dtype(np.uint8)
 
 _NO_BFLOAT16 = "a type that NumPy has; for bfloat16, install ml_dtypes"
 
@@ -62,14 +63,19 @@ def check_numeric(operator: str, name: str, dtype: DType) -> None:
         raise bad_argument(operator, name, dtype_name(dtype), allowed, wrong_type=True)
 
 
-def derive(operator: str, operands: dict[str, TensorSpec], out_dtype: Any) -> Types:
-    """Return the types for two named operands, or raise if they do not go together."""
+def derive(
+    operator: str, operands: dict[str, TensorSpec], out_dtype: Any, counts: bool = False
+) -> Types:
+    """Return the types for two named operands, or raise if they do not go together. With `counts`,
+    a bool beside an 8-bit integer is one too, so that their sums do not wrap at 8 bits."""
     (first_name, first), (second_name, second) = operands.items()
     if first.quant or second.quant:
         return _quantised(operator, operands, out_dtype)
     check_numeric(operator, f"{first_name}.dtype", first.dtype)
     check_numeric(operator, f"{second_name}.dtype", second.dtype)
     promoted, accumulator = _promote(first.dtype, second.dtype)
+    if counts and is_byte(promoted):
+        promoted = accumulator = INT32
     if out_dtype is None:
         return Types(promoted, accumulator, promoted, False, None)
     if type(out_dtype) is QuantSpec:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from ...model.specs import TensorSpec
 from ..checking import Checker
 from ..task import TensorTask, cast
-from ..types import Array, is_byte, native
+from ..types import INT32, UINT8, Array, native
 from . import epilogue
 from .contract import ContractChecker
 
@@ -46,8 +46,9 @@ class ContractionTask(TensorTask, ABC):
 
     @property
     def eight_bit(self) -> bool:
-        """Whether both factors are 8-bit integers, quantised or not."""
-        return all(is_byte(spec.dtype) for spec in self.factors)
+        """Whether both factors are 8-bit integers, quantised or not. One may be bool."""
+        narrow = all(spec.dtype.itemsize == 1 for spec in self.factors)
+        return narrow and self.types.accumulator == INT32
 
     @property
     def zero_points(self) -> bool:
@@ -106,7 +107,8 @@ class ContractionTask(TensorTask, ABC):
         for position, name in enumerate(self.operands):
             if spec := getattr(self, name):
                 keeps = self.eight_bit if position < 2 else spec.quant
-                changes[name] = cast(spec, native(spec.dtype) if keeps else types.accumulator)
+                own = UINT8 if spec.dtype.kind == "b" else native(spec.dtype)
+                changes[name] = cast(spec, own if keeps else types.accumulator)
         if types.dequantised:
             return self.unfused().replace(**{name: changes[name] for name in self.operands[:2]})
         return self.replace(**changes)

@@ -193,7 +193,7 @@ def _types(
     z: TensorSpec | None,
     out_dtype: Any,
 ) -> types.Types:
-    derived = types.derive(operator, {"x": x, "w": given.w}, out_dtype)
+    derived = types.derive(operator, {"x": x, "w": given.w}, out_dtype, counts=True)
     for name, addend in (("bias", bias), ("z", z)):
         if addend:
             types.check_addend(operator, name, addend, derived)

@@ -102,6 +102,8 @@ double count_cycles(const Winograd& g) {
 const char* plan_scheme(Winograd& g, const Options& options, NativeKernel& kernel) {
   Conv& c = g.conv;
   const Scheme& s = *g.scheme;
+  // Its transforms would spread the rounding error of a huge pixel beyond that pixel's windows.
+  if (c.group_channels() == 1) return "needs more than one input channel in each group";
   if (c.groups > 1 && c.group_channels() < kLanes) return "needs wider groups";
   if (max(c.rows.dilation, c.columns.dilation) > kMaxDilation)
     return "needs a dilation of at most 1024";

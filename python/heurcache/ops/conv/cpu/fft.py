@@ -1,7 +1,7 @@
 """An image filter by Fourier transforms of overlapping tiles.
 
-NaNs, infinities and huge pixels stay out of the transforms, and reach only the results that they
-reach in the direct sum. It declines a kernel that is not finite.
+NaNs, infinities and the rounding errors of large pixels reach only the results whose windows hold
+them. It declines a kernel that is not finite.
 """
 
 from types import MappingProxyType

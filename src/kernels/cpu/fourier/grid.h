@@ -2,7 +2,7 @@
 // the columns works within the first-level cache.
 #pragma once
 
-#include "conv/filter/fourier.h"
+#include "fourier/transform.h"
 
 namespace heurcache::HC_ISA {
 
@@ -11,7 +11,7 @@ struct Grid {
   static constexpr int kStep = kLanesOf<T>;
 
   Complex<T>* data;
-  Index height, width;
+  Index height, width;  // The planes of a 3-D tile lie one below the other.
 
   // The spare element keeps the strips of one row in different cache sets.
   HC_INLINE static Index bytes(Index height, Index width) {

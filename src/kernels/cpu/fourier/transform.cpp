@@ -1,4 +1,4 @@
-#include "conv/filter/fourier.h"
+#include "fourier/transform.h"
 
 namespace heurcache::HC_ISA {
 namespace {
@@ -78,10 +78,15 @@ void pass(const Transform<T> t, Complex<T>* data, Index blocks, Index gap) {
   }
 }
 
+HC_INLINE int radix_of(Index length) {
+  return length % 3 == 0 ? 3 : __builtin_ctzll(length) % 2 ? 2 : 4;
+}
+
 template <bool kInverse, class T>
 void split(const Transform<T>& t, Complex<T>* data, Index blocks, Index length) {
-  const bool three = length % 3 == 0, two = !three && __builtin_ctzll(length) % 2;
-  const Index radix = three ? 3 : two ? 2 : 4, gap = three ? length / 3 : length >> (two ? 1 : 2);
+  const int radix = radix_of(length);
+  const bool three = radix == 3, two = radix == 2;
+  const Index gap = three ? length / 3 : length >> (two ? 1 : 2);
   if (kInverse && gap > 1) split<true>(t, data, blocks * radix, gap);
   (three ? pass<3, kInverse, T>
    : two ? pass<2, kInverse, T>
@@ -102,6 +107,18 @@ void Transform<T>::fill_roots() const {
   for (Index k = quarter; k < size; ++k) {
     roots[2 * k] = roots[2 * (k - quarter) + 1], roots[2 * k + 1] = -roots[2 * (k - quarter)];
   }
+}
+
+template <class T>
+Index Transform<T>::frequency(Index place) const {
+  unsigned found = 0, rest = unsigned(place);
+  for (unsigned length = unsigned(size), unit = 1; length > 1;) {
+    const unsigned radix = radix_of(length);
+    length /= radix;
+    found += rest / length * unit;
+    rest %= length, unit *= radix;
+  }
+  return found;
 }
 
 template <class T>

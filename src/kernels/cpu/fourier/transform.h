@@ -13,9 +13,9 @@ struct Complex {
   Vector<T> re, im;
 };
 
-// Whether n is a multiple of 16, with no factors but 2 and up to two 3s.
+// Whether n is a multiple of 4, with no factors but 2 and up to two 3s.
 HC_INLINE bool is_transform_size(Index n) {
-  if (n < 16 || n % 16) return false;
+  if (n < 4 || n % 4) return false;
   for (int threes = 0; threes < 2 && n % 3 == 0; ++threes) n /= 3;
   return (n & (n - 1)) == 0;
 }
@@ -26,6 +26,8 @@ struct Transform {
   T* roots;  // 2 * size values: exp(-2 pi i k / size) for each k.
 
   void fill_roots() const;
+  // The frequency that the forward transform leaves at this place.
+  Index frequency(Index place) const;
   void forward(Complex<T>* data) const;
   // The result is `size` times too large.
   void inverse(Complex<T>* data) const;
