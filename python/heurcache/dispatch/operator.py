@@ -14,17 +14,20 @@ from typing import (
     NamedTuple,
     ParamSpec,
     Self,
+    SupportsIndex,
     TypeVar,
     overload,
 )
 
 from .. import _core
 from ..model.algorithm import Algorithm, Definition
-from ..model.errors import bad_argument
+from ..model.errors import ArgumentTypeError, bad_argument, warn
 from ..model.problem import Problem
 from ..model.settings import current
 from ..planner.state import state_of
+from . import pickling
 from .dispatcher import Dispatcher, everyone
+from .functions import deferred
 from .functions.algorithm import FunctionAlgorithm
 from .functions.data import DataDetector
 from .functions.definition import FunctionDefinition
@@ -51,6 +54,7 @@ class Operator(Dispatcher, Generic[P, R]):
 
     __name__: str
     __qualname__: str
+    _recipe: pickling.Recipe | None = None  # A built-in operator has none.
 
     def __init__(self, definition: Definition, function: Callable[P, R]) -> None:
         super().__init__(definition, definition.signature, definition.modes)
@@ -66,6 +70,12 @@ class Operator(Dispatcher, Generic[P, R]):
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
         def using(self, name: str) -> Callable[P, R]: ...
+
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            pickling.complete(self, self._rebuild)
+            return object.__getattribute__(self, name)
 
     @property
     def name(self) -> str:
@@ -100,7 +110,12 @@ class Operator(Dispatcher, Generic[P, R]):
         """Add a function as an algorithm, and return it unchanged. Works bare or with options."""
 
         def add(function: F) -> F:
-            self._register(FunctionAlgorithm(self._definition, function, options))
+            algorithm = FunctionAlgorithm(self._definition, function, options)
+            if reason := deferred.explanation(function):
+                warn(f"{self.name}.algorithm: {reason}")
+            self._register(algorithm)
+            if self._recipe:  # A space may have come as iterators, which are now used up.
+                self._recipe.algorithms.append((function, {**options, "space": algorithm.space}))
             return function
 
         return add if function is None else add(function)
@@ -139,11 +154,33 @@ class Operator(Dispatcher, Generic[P, R]):
             return self
         return _Method(self, instance)
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        pickling.complete(self, self._rebuild)
+        # Earlier protocols reach an attribute by pickling its owner, which would never end.
+        return pickling.reduce(self) if self._recipe and int(protocol) >= 4 else self.__qualname__
+
+    def __setstate__(self, carrier: Callable[[], None]) -> None:
+        pickling.deliver(self, carrier)
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
+
+    def _build(self, recipe: pickling.Recipe) -> None:
+        """Initialise a user's operator. It takes no call until it has all its algorithms."""
+        function, options = recipe.operator
+        definition = FunctionDefinition(function, options)
+        definition.kernels.add(FunctionAlgorithm.reference(definition, function))
+        for registration in recipe.algorithms:
+            definition.kernels.add(FunctionAlgorithm(definition, *registration))
+        self._recipe = recipe
+        self.__init__(definition, function)  # type: ignore[misc]
+        pickling.prepare(self, recipe)
+
+    def _rebuild(self, recipe: pickling.Recipe) -> None:
+        """Initialise a copy, which does not displace its original in the registry."""
+        earlier = dict(operators)
+        self._build(recipe)
+        operators[self.name] = earlier.get(self.name, self)
 
     def _register(self, algorithm: Algorithm) -> None:
         self._definition.kernels.add(algorithm)
@@ -204,12 +241,16 @@ def operator(function: Any = None, /, **options: Any) -> Any:
     "reference". Works bare or with options."""
 
     def make(function: Callable[P, R]) -> Operator[P, R]:
-        if not callable(function) or inspect.iscoroutinefunction(function):
+        if not callable(function):
             allowed = "a plain function (options go by keyword)"
             raise bad_argument("operator", "function", function, allowed, wrong_type=True)
-        definition = FunctionDefinition(function, options)
-        made = Operator(definition, function)
-        made._register(FunctionAlgorithm.reference(definition, function))
+        reason = deferred.explanation(function)
+        if inspect.iscoroutinefunction(function):
+            raise ArgumentTypeError(f"operator: {reason}")
+        made: Operator[P, R] = Operator.__new__(Operator)
+        made._build(pickling.Recipe((function, options), []))
+        if reason:
+            warn(f"operator: {reason}. The body of {made.name} serves every call")
         return made
 
     return make if function is None else make(function)

@@ -44,6 +44,9 @@ _MAX_AXES = 64
 _SHORT_ARRAY = re.compile(r"\s*((?:u?int|b?float|complex|bool)\w*)\s*\[([^\[\]]*)\]\s*", re.I)
 # NumPy knows these only once ml_dtypes is imported.
 _EXTRA_DTYPES = re.compile(r"bfloat16|float[468]_e\w+|u?int[124]|b?complex32")
+_COMMON_DTYPES = ("float32", "float64", "int64", "int32", "uint8", "int8", "float16", "bool")
+_COMPACT = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_SORTED = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _ARRAY_DETAILS = ("dtype", "strides", "device", "alignment", "kind", "quant")
 
 
@@ -115,8 +118,10 @@ def clean_arguments(arguments: Any, *, short: bool = False) -> dict[str, Any]:
     for name, value in text.mapping(arguments).items():
         if name.strip() in cleaned:
             raise Malformed("it is given twice", name)
-        with inside(name):
-            cleaned[name.strip()] = _clean(value, short, 0)
+        if not _is_exact(value):
+            with inside(name):
+                value = _clean(value, short, 0)
+        cleaned[name.strip()] = value
     return cleaned
 
 
@@ -126,12 +131,12 @@ def escaped(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def problem_text(arguments: Mapping[str, Any]) -> str:
-    return json.dumps(arguments, separators=(",", ":"))
+    return _COMPACT(arguments)
 
 
 def unordered(problem: str) -> str:
     """Return a name for a problem that survives a formatter's sorting of keys."""
-    return json.dumps(json.loads(problem), sort_keys=True)
+    return _SORTED(json.loads(problem))
 
 
 def describe(operator: str, problem: str) -> str:
@@ -139,6 +144,25 @@ def describe(operator: str, problem: str) -> str:
     arguments = json.loads(problem).items()
     shown = (f"{n}={show(v)}" for n, v in arguments if v is not None and v is not False)
     return f"{operator}({', '.join(shown)})"
+
+
+def _is_exact(data: Any) -> bool:
+    """Quickly tell the commonest values that are in their one spelling. A plan has very many."""
+    if type(data) is not dict:
+        return data is None or type(data) is bool or (type(data) is int and abs(data) < 2**63)
+    keys = tuple(data)
+    if keys == ("shape", "dtype", "kind"):
+        if data["kind"] != "torch.Tensor":
+            return False
+    elif keys != ("shape", "dtype"):
+        return False
+    shape = data["shape"]
+    return (
+        data["dtype"] in _COMMON_DTYPES
+        and type(shape) is list
+        and len(shape) <= _MAX_AXES
+        and all(type(size) is int and 0 <= size < 2**63 for size in shape)
+    )
 
 
 def _tag_in(keys: Collection[str]) -> str:
@@ -298,7 +322,7 @@ def _clean_dtype(value: Any, *path: str) -> str:
         return name
     for spelling in (name, name.lower()):
         if (dtype := _numpy_dtype(spelling)) is not None:
-            return str(dtype)
+            return dtype_name(dtype)
     raise wrong(value, "a dtype such as float32, float16 or int8", *path)
 
 

@@ -9,8 +9,9 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from .errors import FileFormatError, brief
@@ -36,13 +37,18 @@ def wrong(value: Any, allowed: str, *path: str | int) -> Malformed:
     return Malformed(f"found {brief(value)}; expected {allowed}", *path)
 
 
-@contextmanager
-def inside(*path: str | int) -> Iterator[None]:
-    try:
-        yield
-    except Malformed as error:
-        error.path[:0] = path
-        raise
+class inside:
+    """Puts a path before that of any `Malformed` that its block raises."""
+
+    def __init__(self, *path: str | int) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Malformed):
+            error.path[:0] = self._path
 
 
 def read_text(path: str, limit: int) -> str:
@@ -62,10 +68,22 @@ def read_text(path: str, limit: int) -> str:
         raise FileFormatError(f"{path}, line {line}: not text in UTF-8 or UTF-16") from None
 
 
-def parse(text: str) -> Any:
-    """Return JSON data, or raise JSONDecodeError."""
+def parse(text: str, read: tuple[str, Callable[[Any], Any]] | None = None) -> Any:
+    """Return JSON data, or raise JSONDecodeError.
+
+    `read` is a key and a function, whose result replaces each object with that key as soon as it is
+    parsed. An object that the function finds malformed stays, to be refused where it is reached.
+    """
+
+    def read_members(pairs: list[tuple[str, Any]]) -> Any:
+        members = _members(pairs)
+        if read and read[0] in members:
+            with suppress(Malformed):
+                return read[1](members)
+        return members
+
     try:
-        return json.loads(text, object_pairs_hook=_members)
+        return json.loads(text, object_pairs_hook=read_members)
     except json.JSONDecodeError:
         raise
     except (RecursionError, ValueError) as error:  # Neither says where.
@@ -109,6 +127,8 @@ def line_of(text: str, path: Sequence[str | int]) -> int:
 
 def fields(value: Any, required: Collection[str], optional: Collection[str] = ()) -> dict[str, Any]:
     """Return an object's members, having checked their names."""
+    if type(value) is dict and _are_exact(tuple(value), tuple(required), tuple(optional)):
+        return value
     members = {name.strip().lower(): item for name, item in mapping(value).items()}
     if len(members) < len(value):
         raise Malformed("two keys differ only in case or spaces")
@@ -120,6 +140,12 @@ def fields(value: Any, required: Collection[str], optional: Collection[str] = ()
         if name not in members:
             raise Malformed(f'"{name}" is missing')
     return members
+
+
+@lru_cache(maxsize=256)
+def _are_exact(*names: tuple[str, ...]) -> bool:
+    given, required, optional = map(set, names)
+    return required <= given <= required | optional
 
 
 def check_format(data: Any, newest: int) -> None:
@@ -158,6 +184,8 @@ def boolean(value: Any, *path: str | int) -> bool:
 
 
 def number(value: Any, *path: str | int, least: float = 0) -> float:
+    if type(value) is float and least < value < math.inf:
+        return value
     with suppress(ValueError, OverflowError):
         if type(value) in (int, float, str) and math.isfinite(n := float(value)) and n >= least:
             return n
@@ -166,6 +194,8 @@ def number(value: Any, *path: str | int, least: float = 0) -> float:
 
 def integer(value: Any, *path: str | int, least: int = 0) -> int:
     """Accept a whole number, however it is spelt: 100, 100.0, 1e2 or "100"."""
+    if type(value) is int and least <= value < 2**63:
+        return value
     whole = value
     with suppress(ValueError, OverflowError):
         if type(value) is str or (type(value) is float and value.is_integer()):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import math
 import os
+import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ..model import text
@@ -31,8 +32,9 @@ def name_of(record: Record) -> Name:
 
 
 class PlanFile(Source):
-    def __init__(self, records: Iterable[Record]) -> None:
-        self._records = dict(sorted((name_of(record), record) for record in records))
+    def __init__(self, records: Iterable[Record] | dict[Name, Record]) -> None:
+        named = records if isinstance(records, dict) else {name_of(r): r for r in records}
+        self._records = {name: named[name] for name in sorted(named)}
         self.identities = {record.identity for record in self._records.values()}
         self._verdicts: dict[tuple[str, str], Verdicts] = {}
         self._families: dict[tuple[str, str, str], list[Record]] = {}
@@ -76,14 +78,18 @@ def open_plan(path: str, identity: str) -> Source:
 
 @lru_cache(maxsize=4)
 def _cached(path: str, *status: int) -> PlanFile:
-    return PlanFile(read_plan(path))
+    return PlanFile(_read(path))
 
 
 def read_plan(path: str | os.PathLike[str]) -> list[Record]:
-    path = os.fspath(path)
+    return list(_read(os.fspath(path)).values())
+
+
+def _read(path: str) -> dict[Name, Record]:
     content = text.read_text(path, MAX_BYTES)
     try:
-        return _records(text.parse(content))
+        # The JSON data of all the problems would take several times the file's size.
+        return _records(text.parse(content, ("outcomes", partial(_record, ""))))
     except json.JSONDecodeError as error:
         where = f"{path}, line {error.lineno}, column {error.colno}"
         hint = "; is this a workload, not a plan?" if error.msg == "Extra data" else ""
@@ -134,7 +140,7 @@ def _layout(value: Any, depth: int) -> str:
     return f"{opening}{margin}  {f',{margin}  '.join(items)}{margin}{closing}"
 
 
-def _records(data: Any) -> list[Record]:
+def _records(data: Any) -> dict[Name, Record]:
     text.check_format(data, FORMAT)
     listed = text.array(text.fields(data, ("format", "machines"))["machines"], "machines")
     records: dict[Name, Record] = {}
@@ -145,10 +151,11 @@ def _records(data: Any) -> list[Record]:
                 identity = _identity(members["identity"])
             for position, problem in enumerate(text.array(members["problems"], "problems")):
                 with inside("problems", position):
-                    record = _record(identity, problem)
+                    record = problem if type(problem) is Record else _record(identity, problem)
+                    object.__setattr__(record, "identity", identity)  # Nobody holds it yet.
                     if records.setdefault(name_of(record), record) is not record:
                         raise Malformed("this machine has the same problem twice")
-    return list(records.values())
+    return records
 
 
 def _identity(data: Any) -> str:
@@ -167,19 +174,20 @@ def _record(identity: str, data: Any) -> Record:
         problem = problem_text(clean_arguments(members["arguments"]))
     outcomes: dict[str, Outcome] = {}
     for place, listed in enumerate(text.array(members["outcomes"], "outcomes")):
-        with inside("outcomes", place):
-            outcome = _outcome(listed)
-            if outcomes.setdefault(outcome.name, outcome) is not outcome:
-                raise Malformed(f"{outcome.name} is listed twice")
+        if (outcome := _exact_outcome(listed)) is None:
+            with inside("outcomes", place):
+                outcome = _outcome(listed)
+        if outcomes.setdefault(outcome.name, outcome) is not outcome:
+            raise Malformed(f"{outcome.name} is listed twice", "outcomes", place)
     sizes = text.array(members["sizes"], "sizes")
     updated = text.number(members.get("updated", 0), "updated")
     if updated > _LATEST:  # It would win every merge.
         raise text.wrong(members["updated"], "seconds since 1970", "updated")
     return Record(
         identity,
-        text.string(members["operator"], "operator"),
+        sys.intern(text.string(members["operator"], "operator")),
         problem,
-        text.string(members["family"], "family"),
+        sys.intern(text.string(members["family"], "family")),
         tuple(text.number(size, "sizes", least=-math.inf) for size in sizes),
         tuple(outcomes.values()),
         text.number(members.get("spent", 0), "spent"),
@@ -192,6 +200,22 @@ _OUTCOME: dict[str, Any] = {
     **dict.fromkeys(("seconds", "estimate"), text.number),
     **{"workspace": text.integer, "reproducible": text.boolean},
 }
+
+
+def _exact_outcome(data: Any) -> Outcome | None:
+    """Quickly read a timed outcome that is spelt as heurcache writes it; else return None."""
+    if type(data) is not dict or data.get("status") != "timed" or "seconds" not in data:
+        return None
+    for key, value in data.items():
+        kind, read = type(value), _OUTCOME.get(key)
+        if kind is str and read is text.string and value and value == value.strip():
+            data[key] = sys.intern(value)
+        elif not (
+            (kind is float and read is text.number and 0 <= value < math.inf)
+            or (kind is int and read is text.integer and 0 <= value < 2**63)
+        ):
+            return None
+    return Outcome(**data) if "name" in data and "version" in data else None
 
 
 def _outcome(data: Any) -> Outcome:

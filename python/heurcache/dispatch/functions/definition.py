@@ -22,7 +22,7 @@ from ...model.problem import Problem
 from ...model.settings import Settings
 from ...model.specs import Opaque, Sized, TensorSpec, dtype_name, type_name
 from ...tuning.verify import Tolerance
-from . import format_1, version
+from . import deferred, format_1, version
 from .algorithm import with_defaults
 from .calling import Call
 from .churn import ChurnDetector
@@ -130,6 +130,8 @@ class FunctionDefinition(Definition):
         return trials, result
 
     def _copies(self, task: Task, arguments: Sequence[Any] | None, free: int) -> CopiedTrials:
+        if reason := deferred.explanation(self.function):
+            raise Untunable(reason)
         if arguments is None or TensorSpec in map(type, arguments):
             raise Untunable("trials need real arguments, not specs", retry=True)
         values = dict(zip(self.signature.parameters, arguments, strict=True))
