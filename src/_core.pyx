@@ -8,13 +8,14 @@ the compiler can inline across them.
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_Clear
-from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport PyObject, PyObject_GenericSetAttr, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, copysign, exp, fabs, hypot, isfinite, log, log1p, log2, sqrt
 from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint32_t, uint64_t, uintptr_t
-from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
+from libc.stdlib cimport calloc, free, llabs, malloc
+from libc.string cimport memcpy, memmove
+from libcpp.numeric cimport gcd
 
 from core.capi cimport *
 from core.dlpack cimport *
@@ -27,6 +28,7 @@ import contextvars
 import enum
 import itertools
 import sys
+import time
 import weakref
 
 import numpy as np
@@ -60,6 +62,10 @@ include "core/binding.pxi"
 include "core/runners.pxi"
 include "core/native_call.pxi"
 include "core/kernels.pxi"
+include "core/families.pxi"
+include "core/evidence.pxi"
+include "core/routes.pxi"
+include "core/function_route.pxi"
 
 cdef KeyTable plan_cache = KeyTable()
 plans = plan_cache
@@ -84,6 +90,19 @@ cdef class CacheEntry:
                 self.runner = runner
 
 
+@cython.final
+cdef class GuessEntry(CacheEntry):
+    """Runs a `Guess`. It has no plan, so Python takes it for an entry that is out of date."""
+
+    stale = True
+
+
+def admit(Key key not None, CacheEntry entry not None):
+    """Cache an entry, unless that would evict another for a problem that has not recurred."""
+    if len(plan_cache) < plan_cache.max_entries or plan_cache.get(key) or seen_before(key.hash):
+        plan_cache.put(key, entry)
+
+
 cdef class Dispatcher:
     """A callable that finds its plan in the cache. A subclass supplies these hooks:
 
@@ -94,12 +113,15 @@ cdef class Dispatcher:
     _review(entry, arguments)         serve a call whose entry's countdown has run out
     _failed(entry, arguments, error)  serve a call whose runner declined or ran out of memory, or
                                       whose entry is `unproven` and raised anything
+
+    `FunctionRoute` calls further hooks.
     """
 
     cdef void* vectorcall
     cdef Binder binder
     cdef readonly uint64_t _serial
-    cdef Counter hits
+    cdef Counter hits, routed
+    cdef bint has_routes
 
     def __cinit__(self):
         self._serial = next(serials)
@@ -116,8 +138,36 @@ cdef class Dispatcher:
     def _hits(self):
         return self.hits.total()
 
+    @property
+    def _routed(self):
+        """The number of misses that a route has served."""
+        return self.routed.total()
+
     def _reset_hits(self):
         self.hits.reset()
+        self.routed.reset()
+
+    def _family(self, Key key not None):
+        """Return the key of the route for a key under settings, and its sizes; or None."""
+        cdef Words family
+        cdef Sizes sizes
+        words_open(&family)
+        try:
+            if split_key(key.words, key.count, not self.binder.has_operands, &family, &sizes):
+                found = new_key(family.data, family.count, 0, [key])
+                return found, [sizes.values[axis] for axis in range(sizes.count)]
+        finally:
+            words_close(&family)
+
+    def _add_route(self, Key family not None, Route route not None):
+        route.key, self.has_routes = family, True
+        route_table.put(family, route)
+
+    def _dispatch(self, tuple arguments not None):
+        """Make a call again, with what `_arguments` has returned."""
+        if len(arguments) != self.binder.count:
+            raise TypeError("_dispatch() takes one value for each parameter")
+        return dispatch(self, PySequence_Fast_ITEMS(arguments), True)
 
     def _share_widely(self):
         share_widely(<PyObject*>self)
@@ -186,21 +236,24 @@ cdef object dispatch(Dispatcher self, Arguments bound, bint is_coerced):
     cdef Loan entry
     cdef Call call
     cdef bint complete
+    cdef uint64_t hash
     call.arguments, call.count = bound, self.binder.count
+    call.dispatcher, call.coerced = <PyObject*>self, is_coerced
     words_open(&words)
     try:
         words_add(&words, self._serial)
         complete = self.binder.add_arguments(&words, &call, is_coerced)
         if complete:
             words_add(&words, settings_serial())
-            plan_cache.borrow(words_hash(words.data, words.count), words.data, words.count, &entry)
+            hash = words_hash(words.data, words.count)
+            plan_cache.borrow(hash, words.data, words.count, &entry)
+            if entry.value == NULL:
+                return serve_miss(self, &words, hash, &call)
     finally:
         words_close(&words)
     if not complete:
         values = coerced(self, bound)
         return dispatch(self, PySequence_Fast_ITEMS(values), True)
-    if entry.value == NULL:
-        return self._miss(for_hook(self, bound, is_coerced))
     self.hits.add()
     try:
         return run_entry(self, entry.value, &call, is_coerced)

@@ -176,7 +176,7 @@ def test_check_and_prune_find_nothing_stale_in_functions_that_are_hashed_otherwi
 @same_python
 def test_an_algorithm_added_after_a_call_is_predicted_from_the_plan(other_hashes, import_program):
     own = import_program("@amplify.algorithm\n", "")
-    hc.configure(mode="auto", max_searches=0)
+    hc.configure(on_miss="predict")
     x = own.wave(301, dtype=np.float64)
     assert own.amplify.explain(x).chosen == "reference"
     own.amplify.algorithm(own.whole)

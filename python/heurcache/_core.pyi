@@ -16,7 +16,10 @@ COUNT_BY_LENGTH: Final[int]
 LONGEST_SHORT_SEQUENCE: Final[int]
 BACKENDS: Final[tuple[str | None, ...]]
 LAYOUTS: Final[tuple[str, ...]]
+MOST_OPTIONS: Final[int]
+SPEED_CHANGED_AFTER: Final[int]
 plans: KeyTable
+routes: KeyTable
 scope: ContextVar[Any]
 
 def install(
@@ -177,7 +180,94 @@ class CacheEntry:
     def runner(self) -> Any: ...
     def start(self, runner: Callable[..., Any]) -> None: ...
 
+def admit(key: Key, entry: CacheEntry) -> None: ...
+
+@final
+class GuessEntry(CacheEntry):
+    stale: bool
+
+@final
+class Coverage:
+    def covers(self, values: Iterable[float]) -> bool: ...
+    def add(self, values: Iterable[float]) -> bool: ...
+    def spans_of(self) -> list[tuple[float, float]]: ...
+
+@final
+class Curve:
+    def __new__(cls, dimensions: int) -> Curve: ...
+    @property
+    def count(self) -> int: ...
+    def add(self, values: Iterable[float], seconds: float, doubtful: bool) -> None: ...
+    def forget(self) -> None: ...
+    def fit(self) -> None: ...
+    def seconds(self, values: Iterable[float]) -> float | None: ...
+
+@final
+class Evidence:
+    back_off: float
+    slow_calls: int
+    def __new__(cls, dimensions: int) -> Evidence: ...
+    @property
+    def coverage(self) -> Coverage: ...
+    @property
+    def curve(self) -> Curve: ...
+
+class Account:
+    credit: float
+    used: float
+    calls: float
+    share: float
+    experience: float
+    price: float
+    def pay(self, seconds: float, calls: int, new_size: bool) -> None: ...
+    def note_ranking(self, values: Iterable[float]) -> None: ...
+
+class Route:
+    retired: bool
+    def __init__(self, account: Account) -> None: ...
+    @property
+    def account(self) -> Account: ...
+
+@final
+class Option:
+    def __init__(
+        self,
+        candidate: Any,
+        evidence: Evidence,
+        trusted: bool,
+        runner: Callable[..., Any] | None = None,
+        when: Callable[..., Any] | None = None,
+        workspace: Callable[..., Any] | None = None,
+    ) -> None: ...
+    @property
+    def candidate(self) -> Any: ...
+
+def rank_options(
+    options: tuple[Option, ...], values: Iterable[float], default: int
+) -> list[Any]: ...
+
+@final
+class FunctionRoute(Route):
+    measures: bool
+    overhead: float
+    check_urge: float
+    def __init__(
+        self,
+        account: Account,
+        options: tuple[Option, ...],
+        dimensions: int,
+        rule: Callable[..., Any] | None,
+        places: dict[str, int],
+        limit: int | None,
+        measures: bool,
+    ) -> None: ...
+
 class Dispatcher:
+    @property
+    def _routed(self) -> int: ...
+    def _family(self, key: Key) -> tuple[Key, list[float]] | None: ...
+    def _add_route(self, family: Key, route: Route) -> None: ...
+    def _dispatch(self, arguments: tuple[Any, ...]) -> Any: ...
     @property
     def _hits(self) -> int: ...
     def _reset_hits(self) -> None: ...

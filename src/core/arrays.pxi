@@ -78,9 +78,16 @@ cdef object add_ndarray(Words* words, list held, cnp.ndarray array, str kind, qu
         words_add(words, cnp.PyArray_DIMS(array)[i])
         words_add(words, cnp.PyArray_STRIDES(array)[i])
     if held is not None:
-        return TensorSpec(
-            (<object>array).shape, dtype, (<object>array).strides, "cpu", alignment, kind, quant
-        )
+        shape, strides = (<object>array).shape, (<object>array).strides
+        return new_spec((shape, dtype, strides, "cpu", alignment, kind, quant))
+
+
+cdef object new_spec(tuple fields):
+    """Return a TensorSpec of valid fields, without running its Python code."""
+    spec = object.__new__(TensorSpec)
+    for name, value in zip(TensorSpec.__slots__, fields):
+        PyObject_GenericSetAttr(spec, name, value)
+    return spec
 
 
 @cython.nonecheck(True)

@@ -15,6 +15,8 @@ cdef struct Operand:
 cdef struct Call:
     Arguments arguments  # One for each parameter.
     Py_ssize_t count
+    PyObject* dispatcher  # This and the next are set only in a call through a dispatcher.
+    bint coerced
     Operand operands[STACK_ARGUMENTS]  # By position, and set only for parameters that are operands.
 
 

@@ -46,7 +46,7 @@ def test_bad_input_to_a_guess_raises_and_is_not_held_against_it(clock):
         return np.sqrt(x)
 
     op = with_rival(clock, root, root)
-    op.tune(ramp(8))
+    op.tune(ramp(8)), op.tune(ramp(11))
     with pytest.raises(ValueError, match="negative"):
         op(-ramp(9))
     assert op.explain(ramp(9)).chosen == "rival"

@@ -40,11 +40,11 @@ def test_auto_tunes_in_small_slices_and_near_a_tenth_of_the_time(clock):
     assert longest < 0.2
 
 
-def test_auto_never_measures_problems_that_do_not_recur(clock):
+def test_auto_measures_nothing_for_a_few_calls(clock):
     double = Doubler(clock, fast=0.001)
-    for size in range(1, 301):
+    for size in range(101, 108):
         double.op(ramp(size))
-    assert double.runs == {"reference": 300}
+    assert double.runs == {"reference": 7}
 
 
 def test_tune_mode_measures_at_the_first_call_only(clock):
@@ -99,7 +99,7 @@ def crossing(clock):
 
 def test_a_new_process_predicts_from_the_store_on_both_sides_of_a_crossover(clock, store):
     measured = crossing(clock)
-    for size in (30, 200, 700, 2500, 20000):
+    for size in (5, 30, 200, 700, 2500, 20000, 400001):
         measured.op.tune(ramp(size))
     double = crossing(clock)
     served = [double.served_by(ramp(size)) for size in (5, 400, 1800, 300000)]
@@ -138,7 +138,7 @@ def test_an_algorithm_that_failed_anywhere_or_never_passed_is_not_suggested(cloc
         return double.op
 
     op = define(1)
-    assert op.tune(X).chosen == "shaky"
+    assert op.tune(X).chosen == op.tune(ramp(11)).chosen == "shaky"
     assert op.explain(ramp(9)).chosen == "shaky"
     assert define(2).explain(ramp(9)).chosen == "reference"
     with pytest.warns(hc.HeurcacheWarning):
@@ -149,8 +149,9 @@ def test_an_algorithm_that_failed_anywhere_or_never_passed_is_not_suggested(cloc
 
 def test_a_failed_check_withdraws_the_guesses_already_in_use(clock):
     double = Doubler(clock)
-    double.op.algorithm(name="shaky")(lambda x: x * (3 if x.size > 8 else 2))
-    double.op.tune(X)
+    double.op.algorithm(name="shaky")(lambda x: x * (3 if x.size == 10 else 2))
+    double.op.tune(X), double.op.tune(ramp(11))
+    assert double.op.explain(ramp(9)).chosen == "shaky"
     double.op(ramp(9))
     with pytest.warns(hc.HeurcacheWarning):
         double.op.tune(ramp(10))

@@ -140,8 +140,8 @@ def test_hooks_receive_contents_and_types_even_if_added_after_a_call():
 
 
 def test_a_key_of_no_operator_holds_contents():
-    assert hc.make_key("table", [1] * 99) != hc.make_key("table", [2] * 99)
-    assert hc.make_key("table", TEXT) != hc.make_key("table", TEXT.upper())
+    assert hc.make_key("no operator", [1] * 99) != hc.make_key("no operator", [2] * 99)
+    assert hc.make_key("no operator", TEXT) != hc.make_key("no operator", TEXT.upper())
 
 
 def test_short_texts_count_by_length_once_they_prove_to_be_data():

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from heurcache.store import Outcome, open_store
+from heurcache.store.base import failure_name
 from records import MACHINE, failed, name_of, record, timed
 
 
@@ -86,10 +87,13 @@ def test_a_record_that_changes_family_leaves_the_old_one(store):
     assert sizes(store.near(MACHINE, "op", "new", 2.0, 5)) == [4]
 
 
-def test_one_failure_outweighs_any_passes_of_that_version(store):
+def test_a_failure_is_kept_for_its_family_and_version(store):
     store.put([record(1, timed("a", 1.0), failed("b"), Outcome("c", "1", "skipped"))])
     store.put([record(2, timed("b", 1.0), failed("a")), record(3, timed("a", 1.0, version="2"))])
-    assert store.verdicts(MACHINE, "op") == {("a", "1"): False, ("b", "1"): False, ("a", "2"): True}
+    assert store.verdicts(MACHINE, "op") == {
+        **dict.fromkeys([("a", "1"), ("b", "1"), ("a", "2")], True),
+        **{(failure_name(name, "f"), "1"): False for name in "ab"},
+    }
 
 
 def test_deleting_removes_records_and_keeps_verdicts(store):
@@ -97,7 +101,7 @@ def test_deleting_removes_records_and_keeps_verdicts(store):
     store.delete([record(1)])
     assert store.get(*name_of(record(1))) is None
     assert sizes(store.records()) == sizes(store.near(MACHINE, "op", "f", 0.0, 1)) == [2]
-    assert store.verdicts(MACHINE, "op")["b", "1"] is False
+    assert store.verdicts(MACHINE, "op")[failure_name("b", "f"), "1"] is False
 
 
 def test_a_large_store_is_listed_once_even_while_it_is_emptied(store):

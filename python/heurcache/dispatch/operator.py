@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import (
@@ -23,6 +24,7 @@ from .. import _core
 from ..model.algorithm import Algorithm, Definition
 from ..model.errors import ArgumentTypeError, bad_argument, warn
 from ..model.problem import Problem
+from ..model.report import Rules
 from ..model.settings import current
 from ..planner.state import state_of
 from . import pickling
@@ -124,12 +126,18 @@ class Operator(Dispatcher, Generic[P, R]):
         """Return the problem of a call, for `children`. Arrays may be given as `TensorSpec`."""
         return self._problem(self._key(self._definition.stand_ins(self._arguments(args, kwargs))))
 
+    def rules(self) -> Rules:
+        """Return what it has learnt on this machine, which prints as thresholds on sizes."""
+        from ..planner.rules import rules_of
+
+        return rules_of(self._definition)
+
     def cache_info(self) -> CacheInfo:
         """Return the counts of calls with and without a plan, of searches, and of plans held."""
         # Its own searches, whoever asked for them, or those that it asked of its sub-operator.
         own = state_of(self._definition).tunings - self._tunings_before
         size = _core.plans._count(self._serial)
-        return CacheInfo(self._hits, self._misses, max(own, self._tunings), size)
+        return CacheInfo(self._hits, self._misses + self._routed, max(own, self._tunings), size)
 
     def cache_clear(self) -> None:
         """Forget this operator's plans, rankings and counts. The store is left as it is."""
@@ -233,6 +241,8 @@ def operator(
     atol: float | None = None,
     check: Callable[[Any, Any], object] | None = None,
     inputs: Callable[..., tuple[Any, ...] | Mapping[str, Any]] | None = None,
+    heuristic: Callable[..., str | None] | None = None,
+    hints: str | os.PathLike[str] | None = None,
 ) -> Callable[[Callable[P, R]], Operator[P, R]]: ...
 
 
@@ -259,6 +269,7 @@ def operator(function: Any = None, /, **options: Any) -> Any:
 def cache_clear() -> None:
     """Forget every operator's plans, rankings and counts. The store is left as it is."""
     _core.plans.clear()
+    _core.routes.clear()
     for dispatcher in _dispatchers():
         dispatcher._clear()
 

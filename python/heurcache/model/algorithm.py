@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .. import _core
 from .backend import Backend
@@ -42,6 +42,15 @@ class Task:
     backend: Backend
     first: TensorSpec | None
     empty: bool
+
+
+class Shortcut(NamedTuple):
+    """`when` and `workspace` take, by position, a problem's values as users' hooks see them.
+    Without a `runner`, each problem must be planned."""
+
+    runner: Runner | None = None
+    when: Callable[..., Any] | None = None
+    workspace: Callable[..., Any] | None = None
 
 
 class Algorithm(ABC):
@@ -95,6 +104,10 @@ class Algorithm(ABC):
     @abstractmethod
     def bind(self, task: Any, config: Config, children: Sequence[Plan]) -> Any:
         """Return a kernel for the task, in the form that the operator's definition expects."""
+
+    def shortcut(self, task: Any, config: Config) -> Shortcut:
+        """Return how it serves any problem of the task's family without being planned."""
+        return Shortcut()
 
     def __repr__(self) -> str:
         return f"<algorithm {self.name}>"
@@ -216,6 +229,12 @@ class Definition(ABC):
     # Whether `trials` needs the arguments of a real call.
     needs_arguments: bool = False
 
+    # The author's own rule: it takes what a `Shortcut.when` does, and returns a candidate's name.
+    rule: Callable[..., Any] | None = None
+
+    # The path of a plan file that is shipped with the operator.
+    hints: Any = None
+
     # Whether, as an attribute of a class, it takes the instance as its first argument.
     binds_instance: bool = False
 
@@ -305,6 +324,27 @@ class Definition(ABC):
 
     def notice_miss(self, problem: Problem) -> None:  # noqa: B027
         """Called with each problem that misses the cache, while most calls do."""
+
+    def suggest(self, task: Any) -> str | None:
+        """Return the name of the candidate that `rule` picks for the task, if any."""
+        return None
+
+    def route(self, dispatcher: Any, task: Any) -> _core.Route | None:
+        """Return a route for new sizes of the task's family, for an operator whose trials need no
+        real arguments. Calls that it does not serve go to the planner."""
+        return None
+
+    def former_features(self, task: Any) -> tuple[str, Sequence[float]]:
+        """Return what `features` did in release 0.1, whose plans and stores have those families."""
+        return self.features(task)
+
+    def size_names(self, task: Any) -> Sequence[str]:
+        """Return what each of the sizes from `features` is, for people to read."""
+        return [f"size {place}" for place, _ in enumerate(self.features(task)[1], 1)]
+
+    def options(self, task: Any) -> Sequence[int]:
+        """Return the places of those sizes that, when small, may be an axis or an option."""
+        return ()
 
     def can_repeat(self, task: Any) -> bool:
         """Return whether a call that failed halfway has left its inputs as they were."""

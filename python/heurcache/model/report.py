@@ -22,7 +22,7 @@ class CandidateReport:
 @dataclass(frozen=True, repr=False)
 class Report:
     """`path` names the whole tree of plans, as `using` takes it. `note` says why a problem that
-    was due to be measured was not."""
+    was due to be measured was not. `based_on` has the measurements that a guess rests on."""
 
     problem: str
     chosen: str
@@ -31,6 +31,7 @@ class Report:
     candidates: list[CandidateReport]
     children: list[Report]
     note: str | None = None
+    based_on: tuple[str, ...] = ()
 
     @property
     def seconds(self) -> float | None:
@@ -49,9 +50,10 @@ class Report:
 
         rows = "".join([row("th", _HEADER), *(row("td", cells) for cells in self._rows())])
         children = "".join(child._repr_html_() for child in self.children)
+        basis = "".join(f"<p>based on {escape(line)}</p>" for line in self.based_on)
         return (
             f"<div><code>{escape(self.problem)}</code><p>{escape(self._verdict())}</p>"
-            f'<table>{rows}</table><div style="margin-left: 2em">{children}</div></div>'
+            f'<table>{rows}</table>{basis}<div style="margin-left: 2em">{children}</div></div>'
         )
 
     def _verdict(self) -> str:
@@ -71,8 +73,16 @@ class Report:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        yield from (f"based on {line}" for line in self.based_on)
         for child in self.children:
             yield from (f"    {line}".rstrip() for line in ["", *child._lines()])
+
+
+class Rules(str):
+    """Text that also shows unquoted at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 def format_seconds(seconds: float | None) -> str:

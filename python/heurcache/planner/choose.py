@@ -9,10 +9,10 @@ from ..model.algorithm import Algorithm, Candidate, Definition, Plan, Task
 from ..model.errors import NoAlgorithmError, PlanError
 from ..model.problem import Problem
 from ..model.settings import Settings
-from ..store import Outcome, Record
-from . import constraints, pins
-from .constraints import Refusal
-from .state import rankings_of, state_of, tuning_of
+from ..store import Record
+from . import constraints, guess, pins
+from .constraints import Refusal, current_outcomes
+from .state import rankings_of, tuning_of
 
 _MAX_DEPTH = 32
 
@@ -35,21 +35,6 @@ def ranking_of(task: Task) -> tuple[Record | None, str]:
     if record := tuning_of(task).record or rankings.measured(task.problem.text):
         return record, "measured"
     return rankings.stored(task.problem.text), "stored"
-
-
-def current_outcomes(
-    task: Task, record: Record | None, algorithms: Sequence[Algorithm]
-) -> dict[Candidate, Outcome]:
-    """Return a record's outcomes, in its order, for the candidates that have not changed since."""
-    if record is None:
-        return {}
-    named = {c.name: c for algorithm in algorithms for c in algorithm.candidates}
-    return {
-        candidate: outcome
-        for outcome in record.outcomes
-        if (candidate := named.get(outcome.name))
-        and outcome.version == constraints.stamp(task, candidate)
-    }
 
 
 class Chooser:
@@ -208,8 +193,9 @@ class Chooser:
         stand_in = definition.without_batch(task) if task.settings.batch_invariant else task
         if mode == "heuristic" or stand_in is None:
             ordered = constraints.by_heuristic(stand_in or task, algorithms)
-            failed = state_of(definition).failed
-            yield from ((c, "heuristic") for c in ordered if c not in failed)
+            first = filter(None, [guess.suggestion(task, algorithms)])
+            fixed = (c for c in (*first, *ordered) if not guess.has_failed_here(task, c))
+            yield from ((candidate, "heuristic") for candidate in fixed)
             yield from ((c, "heuristic") for c in ordered if c.name == definition.reference)
         else:
             yield from _learnt(stand_in, algorithms)
@@ -217,57 +203,11 @@ class Chooser:
 
 def _learnt(task: Task, algorithms: Sequence[Algorithm]) -> Iterator[tuple[Candidate, str]]:
     record, origin = ranking_of(task)
-    outcomes = current_outcomes(task, record, algorithms)
-    for candidate, outcome in outcomes.items():
-        if outcome.status == "timed" and (outcome.reproducible or not task.settings.reproducible):
+    for candidate, outcome in current_outcomes(task, record, algorithms).items():
+        usable = outcome.passed and (outcome.reproducible or not task.settings.reproducible)
+        if usable and not guess.is_withdrawn(task, candidate):
             yield candidate, origin
-
-    definition: Definition = task.problem.owner
-    rankings = rankings_of(task)
-    verdicts = rankings.verdicts()
-    passed, usable = {}, []
-    for candidate, estimate in constraints.by_heuristic(task, algorithms).items():
-        verdict = verdicts.get((candidate.name, constraints.stamp(task, candidate)))
-        if candidate in state_of(definition).failed:
-            continue
-        if verdict and not candidate.algorithm.naive:
-            passed[candidate] = estimate
-        if verdict or (verdict is None and candidate.algorithm.builtin):
-            usable.append(candidate)
-    if passed:
-        yield from ((candidate, "predicted") for candidate in _predicted(task, passed))
-    yield from ((candidate, "heuristic") for candidate in usable)
-    # The reference defines what is right, whatever has been recorded against it.
-    yield from (
-        (a.candidates[0], "heuristic") for a in algorithms if a.name == definition.reference
-    )
-
-
-def _predicted(task: Task, estimates: dict[Candidate, float | None]) -> list[Candidate]:
-    family, sizes = task.problem.owner.features(task)
-    model = rankings_of(task).model(family, sizes)
-    if model is None:
-        return []
-    if searches_used_up(task):
-        algorithms = list({candidate.algorithm: None for candidate in estimates})
-        return [
-            candidate
-            for record in model.nearest(sizes)[:3]
-            for candidate, outcome in current_outcomes(task, record, algorithms).items()
-            if outcome.status == "timed" and candidate in estimates
-        ]
-    predict = model.predictor(sizes)
-    seconds = {
-        candidate: time
-        for candidate, estimate in estimates.items()
-        if (time := predict(candidate.name, constraints.stamp(task, candidate), estimate))
-    }
-    return sorted(seconds, key=seconds.__getitem__)
-
-
-def searches_used_up(task: Task) -> bool:
-    limit = task.settings.max_searches
-    return limit is not None and state_of(task.problem.owner).searches >= limit
+    yield from guess.guesses(task, algorithms)
 
 
 def next_best(plan: Plan, excluded: Excluded) -> tuple[Plan, Excluded]:

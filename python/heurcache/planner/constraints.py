@@ -1,12 +1,13 @@
 """Which candidates a task's kernel key and settings allow, and the heuristic's order of them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from .._core import KernelKey
 from ..model.algorithm import Algorithm, Candidate, Definition, Task
 from ..model.settings import PRECISIONS, Settings
 from ..model.specs import dtype_name
+from ..store import Outcome, Record
 
 
 class Refusal(Exception):
@@ -83,3 +84,17 @@ def stamp(task: Task, candidate: Candidate) -> str:
 
 def stamp_of(definition: Definition, algorithm: Algorithm) -> str:
     return f"{algorithm.version}+{definition.basis}" if definition.basis else algorithm.version
+
+
+def current_outcomes(
+    task: Task, record: Record | None, algorithms: Sequence[Algorithm]
+) -> dict[Candidate, Outcome]:
+    """Return a record's outcomes, in its order, for the candidates that have not changed since."""
+    if record is None:
+        return {}
+    named = {c.name: c for algorithm in algorithms for c in algorithm.candidates}
+    return {
+        candidate: outcome
+        for outcome in record.outcomes
+        if (candidate := named.get(outcome.name)) and outcome.version == stamp(task, candidate)
+    }

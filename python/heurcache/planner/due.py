@@ -6,7 +6,9 @@ from ..model.algorithm import GUESSES, Candidate, Plan, Task
 from ..store import Outcome
 from ..tuning.search import OUT_OF_TIME
 from . import constraints
-from .choose import Chooser, current_outcomes, ranking_of, searches_used_up
+from .choose import Chooser, ranking_of
+from .constraints import current_outcomes
+from .guess import is_withdrawn, searches_used_up
 from .state import tuning_of, walk
 
 # An algorithm that declines a trial's values is offered this many calls' values, ever more rarely.
@@ -23,11 +25,11 @@ def task_to_measure(task: Task) -> Task:
     return task_to_measure(problem.owner.analyse(problem, task.settings))
 
 
-def task_to_measure_in(plan: Plan) -> Task:
-    """Return what `task_to_measure` does, from a plan that has analysed the child already."""
+def node_to_measure(plan: Plan) -> Plan:
+    """Return the node of `task_to_measure`, from a plan that has analysed the child already."""
     while plan.candidate.algorithm.transparent and _only_forwards(plan.task):
         plan = plan.children[0]
-    return plan.task  # type: ignore[no-any-return]
+    return plan
 
 
 def _only_forwards(task: Task) -> bool:
@@ -75,6 +77,7 @@ def unmeasured_candidates(
     """Return the candidates to measure, and the best of those already ranked."""
     chooser, algorithms = Chooser(), constraints.matching(task)
     tuning, record = tuning_of(task), ranking_of(task)[0]
+    everything |= tuning.renewing
     outcomes = current_outcomes(task, record, algorithms)
     # Generated values would be declined again.
     retry = task.problem.owner.needs_arguments and tuning.declines < _MAX_DECLINES
@@ -85,20 +88,24 @@ def unmeasured_candidates(
         verdict = chooser.consider(task, candidate)
         return verdict if isinstance(verdict, Plan) else None
 
-    timed = (pair for pair in outcomes.items() if pair[1].status == "timed")
+    timed = (
+        pair for pair in outcomes.items() if pair[1].passed and not is_withdrawn(task, pair[0])
+    )
     incumbent = next((pair for pair in timed if accepted(pair[0])), None)
 
     def is_known(candidate: Candidate) -> bool:
         if outcome := outcomes.get(candidate):
             resumed = more_time and outcome.reason == OUT_OF_TIME
             return outcome.status != "skipped" or not (incumbent is None or resumed)
-        return (candidate.name, constraints.stamp(task, candidate)) in declined
+        who = candidate.name, constraints.stamp(task, candidate)
+        return who in declined or (task.settings.mode == "auto" and is_withdrawn(task, candidate))
 
     unmeasured = {
         candidate: plan
         for algorithm in algorithms
         for candidate in algorithm.candidates
         if (everything or not is_known(candidate)) and (plan := accepted(candidate))
+        if not (tuning.renewing and is_withdrawn(task, candidate))
     }
     others = [*unmeasured, incumbent[0]] if incumbent else unmeasured
     if not all(candidate.algorithm.naive for candidate in others):

@@ -5,7 +5,10 @@ from __future__ import annotations
 import time
 
 from ..model.algorithm import Task
-from .state import TuningState, state_of, tuning_of
+from ..tuning.predict import position
+from .due import is_due
+from .guess import searches_used_up
+from .state import TuningState, family_of, state_of, tuning_of
 from .tuner import Arguments, claim, run_slice
 
 # Under mode="auto", tuning may take this share of the time spent in an operator's calls.
@@ -13,6 +16,10 @@ SHARE = 0.1
 
 # A guess at what a first slice costs beyond its runs: making the trials, and a write to the store.
 _FIRST_SETUP = 0.002
+
+# A family starts a search once it has met so many sizes, and can pay for this much of it.
+_FEWEST_SIZES = 8
+_FAMILY_SETUP, _FAMILY_RUNS = 0.02, 10
 
 
 def account(task: Task, calls: int, seconds: float) -> None:
@@ -60,3 +67,37 @@ def _price(tuning: TuningState) -> float:
         setup = min(progress.setup, usual)  # A stall in one set-up must not put off the next.
         return float(setup + max(setup, progress.next_step))
     return usual
+
+
+def advance_family(task: Task) -> bool:
+    """Tune some problem of a built-in's family, as far as calls of all sizes have paid for that.
+
+    Return whether a search finished.
+    """
+    family, sizes = family_of(task)
+    if family.credit < family.price or family.experience < _FEWEST_SIZES or searches_used_up(task):
+        return False
+    typical = family.used / family.calls
+    family.price = _FAMILY_SETUP + _FAMILY_RUNS * typical
+    if (pending := family.pending) is None:
+        if family.credit < family.price:
+            return False
+        # Beside a measured problem there is little to learn, so most such chances are given up.
+        nearest = family.map.nearest(sizes)[:1]
+        known = nearest and ((position(nearest[0].sizes) - position(sizes)) ** 2).sum() < 1
+        family.passed_over += bool(known)
+        if (known and family.passed_over % 10) or not is_due(task):
+            family.credit -= family.price
+            return False
+        pending = family.pending = task, tuning_of(task)
+    task, tuning = pending
+    with claim(tuning, task, wait=False) as claimed:
+        start = time.perf_counter()
+        try:
+            return claimed and run_slice(task, tuning, None, family.credit, everything=False)
+        finally:
+            family.credit -= time.perf_counter() - start
+            if tuning.paused:
+                family.price = _price(tuning)
+            else:
+                family.pending = None

@@ -9,7 +9,7 @@ from ..model.algorithm import Algorithm, Definition
 from ..model.catalogue import BUILT_INS
 from ..model.names import NameIndex
 from ..store import Record, Source
-from ..store.base import Verdicts, add_verdicts
+from ..store.base import Verdicts, add_verdicts, candidate_name
 from .constraints import stamp_of
 
 
@@ -37,7 +37,7 @@ class RestampedPlan(Source):
         stored = self._plan.verdicts(identity, operator)
         carried: Verdicts = {}
         for (name, version), passed in stored.items():
-            if (stamp := self._stamp(name, version)) != version:
+            if (stamp := self._stamp(candidate_name(name), version)) != version:
                 add_verdicts(carried, {(name, stamp): passed})
         return carried | stored  # A check of today's version outweighs those of earlier ones.
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from ..model.algorithm import Definition, Plan, Task
 from ..model.errors import warn
+from ..store.base import candidate_name
 from .choose import ranking_of
 from .constraints import stamp_of
 from .state import rankings_of, walk
@@ -50,7 +51,7 @@ def _ignored(task: Task) -> dict[tuple[str, str], str]:
     if record := ranking_of(task)[0]:
         return stale(definition, ((o.name, o.version) for o in record.outcomes))
     # A prediction misses only the candidates of which the plan has no current result at all.
-    judged = rankings_of(task).verdicts().keys()
+    judged = {(candidate_name(name), version) for name, version in rankings_of(task).verdicts()}
     found = stale(definition, judged)
     current = {name for name, _ in judged - found.keys()}
     return {key: fate for key, fate in found.items() if key[0] not in current}

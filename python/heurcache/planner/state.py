@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import enum
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from .. import _core
 from ..model.algorithm import Candidate, Definition, Plan, Task
 from ..store import Record
 from ..store.record import identity_text
+from .family import Family
 from .rankings import RankingIndex, uses_store
 
 _MAX_INDEXES = 32
+_T = TypeVar("_T")
 
 
 class Phase(enum.Enum):
     """What a cached problem's next review will do."""
 
-    # Nothing is left to measure, or the mode forbids it. There is no review.
+    # There is no rival, or the mode forbids measuring. There is no review.
     SETTLED = enum.auto()
     # Under mode="auto": count the time of its calls, and measure as far as that pays for.
     PACED = enum.auto()
     # Under mode="tune": the last call's values allowed no measurement, so try with new ones.
     RETRYING = enum.auto()
+    # It is measured, but timings and values change: time it, check it and retry its rivals.
+    WATCHED = enum.auto()
 
 
 class CacheEntry(_core.CacheEntry):
@@ -67,6 +71,11 @@ class TuningState:
     tuned = 0.0
     paused: Any = None
 
+    # What watching has seen, whether it wants the search repeated, and how often it has.
+    watch: Any = None
+    renewing = False
+    renewals = 0
+
     def __init__(self) -> None:
         self.entries: weakref.WeakSet[CacheEntry] = weakref.WeakSet()
 
@@ -75,11 +84,7 @@ class TuningState:
             entry.stale, entry.countdown = True, 0
 
     def live_entries(self) -> list[CacheEntry]:
-        while True:
-            try:
-                return list(self.entries)
-            except RuntimeError:  # Another thread added one meanwhile.
-                continue
+        return _listed(self.entries)
 
 
 class OperatorState:
@@ -94,16 +99,22 @@ class OperatorState:
         self.tuned = 0.0
         self.churning = False
         self.warned: set[object] = set()
-        self.failed: set[Candidate] = set()
+        self.failed: set[tuple[Candidate, str]] = set()  # With the family in which each did.
+        self.routes: weakref.WeakSet[_core.Route] = weakref.WeakSet()
 
     def invalidate(self) -> None:
         """Make every plan that involves this operator, as a sub-operator too, plan again."""
+        self.retire_routes()
         for rankings in list(self.rankings.values()):
             rankings.refresh()  # A new algorithm may be one that the plan file knows.
         for reference in self.problems.valuerefs():
             if tuning := reference():
                 tuning.paused = None
                 tuning.invalidate()
+
+    def retire_routes(self, family: Family | None = None) -> None:
+        for route in _listed(self.routes):
+            route.retired = route.retired or family in (None, route.account)
 
     def clear(self) -> None:
         self.invalidate()
@@ -134,6 +145,20 @@ def rankings_of(task: Task) -> RankingIndex:
     return rankings
 
 
+def family_of(task: Task) -> tuple[Family, Sequence[float]]:
+    """Return the task's family and its sizes."""
+    name, sizes = task.problem.owner.features(task)
+    return rankings_of(task).family(name, sizes), sizes
+
+
+def _listed(members: weakref.WeakSet[_T]) -> list[_T]:
+    while True:
+        try:
+            return list(members)
+        except RuntimeError:  # Another thread added one meanwhile.
+            continue
+
+
 def walk(plan: Plan) -> Iterator[Plan]:
     """Yield each node of a tree of plans once, though several parents may share it."""
     seen, waiting = {plan}, [plan]
@@ -148,5 +173,6 @@ def identity_key(task: Task) -> tuple[Any, ...]:
     """Return all that decides a task's identity and sources, without working those out."""
     settings = task.settings
     store = settings.store if uses_store(settings) else "none"
+    hinted = task.problem.owner.hints is not None and settings.mode not in ("heuristic", "off")
     frozen_plan = settings.mode == "frozen" and settings.plan is not None
-    return task.backend, settings.threads, settings.isa, store, settings.plan, frozen_plan
+    return task.backend, settings.threads, settings.isa, store, settings.plan, frozen_plan, hinted

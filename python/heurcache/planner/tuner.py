@@ -21,9 +21,10 @@ from ..model.interrupts import propagate
 from ..store import Record
 from ..tuning.measure import Bench
 from ..tuning.search import Entrant, Search
+from ..tuning.stopwatch import Stopwatch, is_contended
 from . import constraints
 from .choose import Chooser, ranking_of
-from .due import LEASED, is_due, task_to_measure_in, unmeasured_candidates
+from .due import LEASED, is_due, node_to_measure, unmeasured_candidates
 from .state import TuningState, rankings_of, state_of, tuning_of
 
 _log = logging.getLogger("heurcache")
@@ -33,7 +34,7 @@ Arguments = Sequence[Any] | None
 # Entered around each run of a candidate. A worker process sets it, to learn what has killed it.
 watch: Callable[[Task, Candidate], AbstractContextManager[object]] = lambda *_: nullcontext()  # noqa: E731
 
-_claims: dict[TuningState, threading.Event] = {}
+_claims: dict[object, threading.Event] = {}
 _in_trial: ContextVar[bool] = ContextVar("heurcache.in_trial", default=False)
 _running: ContextVar[_Progress | None] = ContextVar("heurcache.search", default=None)
 os.register_at_fork(after_in_child=_claims.clear)
@@ -49,10 +50,20 @@ class _Progress:
     next_step: float = 0.0
     setup: float = 0.0
     spent: float = 0.0
+    waited: float = 0.0
 
 
 def in_trial() -> bool:
     return _in_trial.get()
+
+
+@contextmanager
+def as_trial() -> Iterator[None]:
+    token = _in_trial.set(True)
+    try:
+        yield
+    finally:
+        _in_trial.reset(token)
 
 
 def measure(task: Task, arguments: Arguments, *, everything: bool = False) -> bool:
@@ -61,13 +72,13 @@ def measure(task: Task, arguments: Arguments, *, everything: bool = False) -> bo
     with claim(tuning, task, wait=True) as claimed:
         if not claimed or task.empty or not (everything or is_due(task)):
             return False
-        tuning.paused = None
+        tuning.paused, tuning.renewing = None, False
         return run_slice(task, tuning, arguments, math.inf, everything)
 
 
 @contextmanager
-def claim(tuning: TuningState, task: Task, *, wait: bool) -> Iterator[bool]:
-    """Make this thread the only one to measure a problem, and yield whether that worked.
+def claim(tuning: object, task: Task, *, wait: bool) -> Iterator[bool]:
+    """Make this thread the only one to measure a problem or a family; yield whether it is.
 
     A thread inside a trial never waits, so two tunings cannot wait for each other. The time-out
     covers an algorithm whose own worker threads call the operator.
@@ -101,9 +112,11 @@ def _begin(task: Task, tuning: TuningState, everything: bool) -> _Progress | Non
         incumbent = entrants.get(candidate) or Entrant(
             candidate, old.version, old.workspace, old.estimate, old.seconds, [], "timed", None
         )
-    reference = task.problem.owner.reference
+    elif not all(candidate.algorithm.builtin for candidate in entrants):
+        incumbent = entrants.get(Chooser().choose(task).candidate)
+    reference, budget = task.problem.owner.reference, task.settings.budget
     search = Search(
-        list(entrants.values()), incumbent, reference, task.settings.budget, tuning.typical
+        list(entrants.values()), incumbent, reference, budget, tuning.typical, ranked=bool(ranked)
     )
     return _Progress(search, search.steps(), task.settings)
 
@@ -131,6 +144,7 @@ def run_slice(
         if progress is None or progress.settings is not task.settings:
             progress = _begin(task, tuning, everything)  # Reads the store again, under the lease.
         if progress is None:
+            tuning.renewing = False
             tuning.invalidate()
             return False
         if _run(task, progress, arguments, credit):
@@ -158,9 +172,10 @@ def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -
     Return whether the search is over.
     """
     definition: Definition = task.problem.owner
+    stopwatch = Stopwatch(task.backend, whole_process=True)
     search, start = progress.search, time.perf_counter()
     trials = definition.trials(task, arguments)
-    search.bench = Bench(trials, task.backend, partial(_for_trial, task), partial(watch, task))
+    search.bench = Bench(trials, task.backend, partial(for_trial, task), partial(watch, task))
     before = time.perf_counter()
     progress.setup = before - start
     token = _running.set(progress)
@@ -178,17 +193,18 @@ def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -
         _running.reset(token)
         elapsed = time.perf_counter() - start
         progress.spent += elapsed
+        progress.waited += stopwatch.waited()
         if outer := _running.get():  # A sub-operator's search counts in its own record alone.
             outer.spent -= elapsed
 
 
-def _for_trial(task: Task, candidate: Candidate) -> Plan:
+def for_trial(task: Task, candidate: Candidate) -> Plan:
     """Return a candidate's plan with its children measured first.
 
     A child that needs real arguments is measured when the candidate's first run calls it.
     """
     plan = Chooser().admit(task, candidate, "measured")
-    tasks = [task_to_measure_in(child) for child in plan.children]
+    tasks = [node_to_measure(child).task for child in plan.children]
     for child in tasks:
         if not child.problem.owner.needs_arguments:
             measure(child, None)
@@ -196,7 +212,7 @@ def _for_trial(task: Task, candidate: Candidate) -> Plan:
 
 
 def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
-    """Keep what a search has found. Return whether it found anything."""
+    """Keep what a search has found. Return whether that counts as a tuning."""
     definition: Definition = task.problem.owner
     state, rankings, search = state_of(definition), rankings_of(task), progress.search
     for entrant in search.entrants:
@@ -220,31 +236,35 @@ def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
         search.outcomes(),
         max(progress.spent, 0.0),
         time.time(),
+        contended=is_contended(progress.waited, progress.spent),
     )
     earlier, origin = ranking_of(task)
-    state.searches += earlier is None or origin != "measured"
-    state.tunings += 1
+    renewed, tuning.renewing, tuning.watch = tuning.renewing, False, None
+    state.searches += not renewed and (earlier is None or origin != "measured")
+    state.tunings += not renewed
     tuning.record, tuning.obstacle, tuning.hopeless = news.over(earlier), None, False
     tuning.invalidate()
-    warnings = list(_complaints(task, search.entrants))
+    warnings = list(complaints(task, search.entrants))
     rankings.save(news, tuning.record)
+    state.retire_routes(rankings.family(family, sizes))
     if _log.isEnabledFor(logging.INFO):
         times = ", ".join(f"{o.name} {o.seconds:.3g} s" for o in news.outcomes[:5] if o.seconds)
         _log.info("measured %s in %.3g s: %s", task.problem, progress.spent, times)
     for message in warnings:
         warn(message)
-    return True
+    return not renewed
 
 
-def _complaints(task: Task, entrants: Sequence[Entrant]) -> Iterator[str]:
+def complaints(task: Task, entrants: Sequence[Entrant]) -> Iterator[str]:
     """Withdraw broken claims. Yield a warning for each algorithm at fault for the first time."""
     state, operator = state_of(task.problem.owner), task.problem.operator
     for entrant in entrants:
         algorithm = entrant.candidate.algorithm
         if entrant.status == "failed":
             _log.info("%s: rejected %s: %s", task.problem, entrant.candidate.name, entrant.reason)
-            if entrant.candidate not in state.failed:
-                state.failed.add(entrant.candidate)
+            failure = entrant.candidate, task.problem.owner.features(task)[0]
+            if failure not in state.failed:
+                state.failed.add(failure)
                 state.invalidate()  # Guesses for other problems may be using it.
             if algorithm not in state.warned:
                 state.warned.add(algorithm)

@@ -7,7 +7,8 @@ from typing import TypeAlias
 from ..model.errors import Error
 from .record import Record
 
-# (candidate name, version) -> False if it ever failed a check, else True if it ever passed one.
+# (candidate name, version) -> True if it has passed a check. A failure is False, under the
+# name from `failure_name`. Release 0.1 used the plain name, which counts for every family.
 Verdicts: TypeAlias = dict[tuple[str, str], bool]
 
 # Past this many records, a store drops those that were written longest ago.
@@ -75,9 +76,23 @@ def nearest(records: Iterable[Record], scale: float, count: int) -> list[Record]
     return ordered[:middle][::-1][:count] + ordered[middle : middle + count]
 
 
+def failure_name(candidate: str, family: str) -> str:
+    """Return the name of the verdict that a candidate has failed a check in a family."""
+    return f"{candidate}\t{family}"
+
+
 def verdicts_of(record: Record) -> Verdicts:
-    judged = (outcome for outcome in record.outcomes if outcome.status != "skipped")
-    return {(outcome.name, outcome.version): outcome.status == "timed" for outcome in judged}
+    verdicts = {}
+    for outcome in record.outcomes:
+        if outcome.passed:
+            verdicts[outcome.who] = True
+        elif outcome.status == "failed":
+            verdicts[failure_name(outcome.name, record.family), outcome.version] = False
+    return verdicts
+
+
+def candidate_name(verdict_name: str) -> str:
+    return verdict_name.partition("\t")[0]
 
 
 def add_verdicts(verdicts: Verdicts, more: Verdicts) -> None:

@@ -19,7 +19,7 @@ from ..model.interrupts import propagate
 from ..model.text import Malformed, inside
 from . import machines
 from .base import Source, Verdicts, add_verdicts, verdicts_of
-from .record import Name, Outcome, Record, identity_text
+from .record import MARKS, Name, Outcome, Record, identity_text
 
 FORMAT = 1
 MAX_BYTES = 256 << 20
@@ -63,8 +63,7 @@ class PlanFile(Source):
 def open_plan(path: str, identity: str) -> Source:
     """Return the plan file that a setting names, or raise if it has nothing for this machine."""
     try:
-        status = os.stat(path)
-        plan_file = _cached(path, status.st_ino, status.st_size, status.st_mtime_ns)
+        plan_file = cached_plan(path)
     except OSError as error:
         propagate(error)
         raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
@@ -74,6 +73,12 @@ def open_plan(path: str, identity: str) -> Source:
             " Run `heurcache tune` here, with the same plan as its output"
         )
     return plan_file
+
+
+def cached_plan(path: str) -> PlanFile:
+    """Return a plan file, which is read again only if it has changed."""
+    status = os.stat(path)
+    return _cached(path, status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=4)
@@ -169,7 +174,7 @@ def _identity(data: Any) -> str:
 
 def _record(identity: str, data: Any) -> Record:
     required = ("operator", "arguments", "family", "sizes", "outcomes")
-    members = text.fields(data, required, ("spent", "updated"))
+    members = text.fields(data, required, ("spent", "updated", *MARKS))
     with inside("arguments"):
         problem = problem_text(clean_arguments(members["arguments"]))
     outcomes: dict[str, Outcome] = {}
@@ -192,6 +197,7 @@ def _record(identity: str, data: Any) -> Record:
         tuple(outcomes.values()),
         text.number(members.get("spent", 0), "spent"),
         updated,
+        *(text.boolean(members.get(mark, False), mark) for mark in MARKS),
     )
 
 

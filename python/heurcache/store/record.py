@@ -14,6 +14,13 @@ MARGIN = 1.05
 # What reading a malformed record's JSON may raise.
 MALFORMED = (ValueError, TypeError, KeyError, OverflowError, RecursionError)
 
+# Reasons of a timed outcome in a sample: it passed no check; its earlier timings no longer hold.
+UNCHECKED = "timed in a real call, without a check"
+CHANGED = "its speed has changed"
+
+# The fields of a record that are written only when they are true.
+MARKS = ("sampled", "contended")
+
 # An identity, an operator and a problem.
 Name = tuple[str, str, str]
 
@@ -35,6 +42,14 @@ class Outcome:
     reason: str | None = None
     reproducible: bool = True
     estimate: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "timed" and UNCHECKED not in (self.reason or "")
+
+    @property
+    def who(self) -> tuple[str, str]:
+        return self.name, self.version
 
     def to_json(self) -> dict[str, Any]:
         plain, fields = vars(Outcome("", "", "timed")), vars(self).items()
@@ -65,6 +80,9 @@ class Record:
 
     `family` and `sizes` place the problem for prediction. `spent` is the seconds of all its
     tunings, and `updated` the Unix time of the last.
+
+    A `sampled` record holds what one real call showed of some candidates. It teaches the family,
+    and is no ranking of its own problem. A `contended` one was timed while the machine was busy.
     """
 
     identity: str
@@ -75,6 +93,8 @@ class Record:
     outcomes: tuple[Outcome, ...]
     spent: float = 0.0
     updated: float = 0.0
+    sampled: bool = False
+    contended: bool = False
 
     @property
     def name(self) -> Name:
@@ -88,8 +108,11 @@ class Record:
         """Return this record, with what an older one knows of other candidates ranked into it."""
         if older is None:
             return self
+        if self.sampled != older.sampled:
+            return self._beside_sample(older)
         names = {outcome.name for outcome in self.outcomes}
         old = [outcome for outcome in older.outcomes if outcome.name not in names]
+        keeps_times = any(outcome.seconds is not None for outcome in old)
         new = list(self.outcomes)
         merged: list[Outcome] = []
         while old and new:
@@ -98,14 +121,28 @@ class Record:
         # The same tuning may arrive twice, as when a plan file is imported again.
         again = self.updated == older.updated and self.updated > 0
         spent = max(self.spent, older.spent) if again else self.spent + older.spent
-        return replace(self, outcomes=(*merged, *old, *new), spent=spent)
+        contended = self.contended or (older.contended and keeps_times)
+        return replace(self, outcomes=(*merged, *old, *new), spent=spent, contended=contended)
 
     def before(self, other: Record | None) -> Record:
         """Return this record, followed by what another knows of other candidates."""
+        if other and self.sampled != other.sampled:
+            return self._beside_sample(other)
         names = {outcome.name for outcome in self.outcomes}
         rest = [outcome for outcome in other.outcomes if outcome.name not in names] if other else []
         ranked = sorted([*self.outcomes, *rest], key=lambda outcome: outcome.seconds is None)
         return replace(self, outcomes=tuple(ranked))
+
+    def _beside_sample(self, other: Record) -> Record:
+        """Return the ranking among the two, changed only by the sample's failures."""
+        ranking, sample = (other, self) if self.sampled else (self, other)
+        failed = {o.name: o for o in sample.outcomes if o.status == "failed"}
+        barred = {outcome.who for outcome in failed.values()}
+        kept = [o for o in ranking.outcomes if o.who not in barred]
+        names = {outcome.name for outcome in kept}
+        return replace(
+            ranking, outcomes=(*kept, *(o for o in failed.values() if o.name not in names))
+        )
 
     def body(self) -> dict[str, Any]:
         """Return all but the identity, operator and problem, as JSON data."""
@@ -115,6 +152,7 @@ class Record:
             "outcomes": [outcome.to_json() for outcome in self.outcomes],
             "spent": self.spent,
             "updated": self.updated,
+            **{mark: True for mark in MARKS if getattr(self, mark)},
         }
 
     @classmethod
@@ -125,9 +163,8 @@ class Record:
         spent, updated = float(body.get("spent", 0)), float(body.get("updated", 0))
         if not all(map(math.isfinite, (*sizes, spent, updated))):
             raise ValueError("sizes and times must be finite")
-        return cls(
-            identity, operator, problem, str(body["family"]), sizes, outcomes, spent, updated
-        )
+        family, marks = str(body["family"]), (body.get(mark) is True for mark in MARKS)
+        return cls(identity, operator, problem, family, sizes, outcomes, spent, updated, *marks)
 
 
 def identity_text(identity: Mapping[str, str]) -> str:

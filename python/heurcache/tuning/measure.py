@@ -45,8 +45,12 @@ class Bench:
         backend: Backend,
         choose: Callable[[Candidate], Plan],
         watch: Callable[[Candidate], AbstractContextManager[object]] = nullcontext,
+        *,
+        settles: bool = True,
     ) -> None:
-        """`watch` is entered around all that is done for a candidate, outside the timing."""
+        """`watch` is entered around all that is done for a candidate, outside the timing. Unless
+        it `settles`, it does not wait for threads that the last algorithm left running."""
+        self._settles = settles
         self.trials = trials
         self.watch = watch
         self.irreproducible: set[str] = set()
@@ -122,7 +126,8 @@ class Bench:
         if candidate.name not in self._runs:
             self._runs[candidate.name] = self.trials.prepare(self._choose(candidate))
         # Wait only for other algorithms' threads: its own also keep spinning in real use.
-        if self._previous is None or self._previous.algorithm is not candidate.algorithm:
+        other = self._previous is None or self._previous.algorithm is not candidate.algorithm
+        if other and self._settles:
             self._backend.settle()
         self._previous = candidate
         return self._runs[candidate.name]

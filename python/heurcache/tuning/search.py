@@ -43,6 +43,9 @@ _LOSING_DEFICIT = 4
 _MAX_PAIRS = 40
 _CLEAR_GAIN = 1.3
 
+# So many candidates may each take over a quarter of the budget without ending the first runs.
+_MAX_SLOW_RUNS = 5
+
 TOO_SLOW = "too slow"
 OUT_OF_TIME = "not tried: the budget ran out"
 
@@ -79,12 +82,46 @@ class Entrant:
             return self.best
         return max(statistics.fmean(sorted(self.samples)[: (len(self.samples) + 1) // 2]), 1e-12)
 
+    def run(self, bench: Bench) -> None:
+        """Take one more timing, or find why there can be none."""
+        try:
+            with bench.watch(self.candidate):
+                if self.first is None:
+                    self.first = bench.check(self.candidate)
+                    self.status, self.reason = "timed", None
+                else:
+                    self.samples.append(bench.sample(self.candidate))
+        except WrongResult as fault:
+            self.status, self.reason = "failed", f"wrong result: {fault}"
+        except (Decline, MemoryError) as error:
+            self.status, self.reason = "declined", f"declined: {str(error) or 'these values'}"
+        except (PlanError, Untunable):
+            raise
+        except Exception as error:
+            propagate(error)
+            self.status, self.reason = "failed", f"raised {type(error).__name__}: {error}"
+        if self.candidate.name in bench.irreproducible:
+            self.reproducible = False
+
+    def outcome(self) -> Outcome:
+        return Outcome(
+            self.candidate.name,
+            self.version,
+            self.status,  # type: ignore[arg-type]
+            self.seconds if self.status == "timed" else None,
+            self.workspace,
+            self.reason,
+            self.reproducible,
+            self.estimate if self.estimate and self.estimate < math.inf else None,
+        )
+
 
 class Search:
     """Each step yields its expected seconds, and runs on `bench` when the generator is resumed.
 
-    `incumbent` is the earlier choice. If it is not among `entrants`, its stored time is in `first`,
-    and it runs only if a new candidate comes close enough to need paired runs.
+    `incumbent` is what serves now; `ranked` says that it won an earlier search. If it is not among
+    `entrants`, its stored time is in `first`, and it runs only if a new candidate comes close
+    enough to need paired runs.
     """
 
     bench: Bench
@@ -96,7 +133,10 @@ class Search:
         reference: str,
         budget: float,
         typical: float,
+        *,
+        ranked: bool,
     ) -> None:
+        self._ranked = ranked
         self.entrants = list(entrants)
         self.spent = 0.0
         self._incumbent = incumbent
@@ -118,19 +158,7 @@ class Search:
         """Return the ranking. A candidate that declined these values is left for another time."""
         ranked = sorted(self._timed(), key=lambda entrant: entrant is not self._winner)
         ranked += [entrant for entrant in self.entrants if entrant.status in ("failed", "skipped")]
-        return tuple(
-            Outcome(
-                entrant.candidate.name,
-                entrant.version,
-                entrant.status,  # type: ignore[arg-type]
-                entrant.seconds if entrant.status == "timed" else None,
-                entrant.workspace,
-                entrant.reason,
-                entrant.reproducible,
-                entrant.estimate if entrant.estimate and entrant.estimate < math.inf else None,
-            )
-            for entrant in ranked
-        )
+        return tuple(entrant.outcome() for entrant in ranked)
 
     def _check_all(self) -> Iterator[float]:
         groups: dict[int, dict[Candidate, Entrant]] = {}
@@ -154,7 +182,7 @@ class Search:
         is_reference = entrant.candidate.name == self._reference
         tried = any(e.runs and e.candidate.name != self._reference for e in self.entrants)
         known = self.bench.trials.reference_seconds if is_reference else None
-        if self._out_of_time() and tried and known is None:
+        if self._out_of_time() and tried and known is None and not self._owes_a_run(siblings):
             entrant.reason = OUT_OF_TIME
             return
         if entrant.estimate and entrant.estimate > max(_SKIP_RATIO * fastest, _LONG):
@@ -165,16 +193,27 @@ class Search:
             entrant.first = known
             entrant.status, entrant.reason = "timed", None
         else:
-            self._run(entrant)
+            entrant.run(self.bench)
         # In a large space, second runs stop once a few have shown that nothing is being compiled.
         twice = [e for e in siblings if e.samples and e.first is not None]
         warm = sum(e.first < _CLEAR_GAIN * e.samples[0] for e in twice if e.first is not None)
         settled = len(siblings) > space.SMALL and len(twice) >= 4 and warm > len(twice) / 2
         if entrant.status == "timed" and not settled and not self._out_of_time():
             yield entrant.best
-            self._run(entrant)
+            entrant.run(self.bench)
         if entrant.best > _MAX_RATIO[3] * fastest:
             self.bench.release(entrant.candidate)
+
+    def _owes_a_run(self, siblings: Sequence[Entrant]) -> bool:
+        """Return whether an algorithm was kept from its first run only by a few very slow ones."""
+        if any(entrant.runs or entrant.estimate for entrant in siblings):
+            return False
+        slow = [
+            entrant.first + sum(entrant.samples)
+            for entrant in self.entrants
+            if entrant.first and entrant.first > max(self._budget / 4, _LONG)
+        ]
+        return len(slow) <= _MAX_SLOW_RUNS and self.spent - sum(slow) < self._budget > 0
 
     def _time_in_rounds(self) -> Iterator[float]:
         remaining = self._timed()
@@ -189,7 +228,7 @@ class Search:
             yield sum(entrant.best for entrant in due)
             for entrant in due[:: -1 if turn % 2 else 1]:
                 if not self._out_of_time():
-                    self._run(entrant)
+                    entrant.run(self.bench)
 
     def _drop_slowest(self, remaining: Sequence[Entrant], room: int) -> list[Entrant]:
         fastest = self._best_time()
@@ -213,7 +252,7 @@ class Search:
             return
         measured_now = incumbent in self.entrants
         gain = incumbent.best / challenger.best
-        if gain > _CLEAR_GAIN and (not measured_now or incumbent.best >= _LONG):
+        if gain > _CLEAR_GAIN and (not (measured_now and self._ranked) or incumbent.best >= _LONG):
             return
         self._winner = incumbent
         if incumbent.seconds <= MARGIN * challenger.seconds:
@@ -228,7 +267,7 @@ class Search:
                 break
             yield incumbent.best + challenger.best
             for entrant in (incumbent, challenger)[:: -1 if pairs % 2 else 1]:
-                self._run(entrant)
+                entrant.run(self.bench)
             if incumbent.status != "timed" or challenger.status != "timed":
                 return
             lead += 1 if challenger.samples[-1] * MARGIN < incumbent.samples[-1] else -1
@@ -237,26 +276,6 @@ class Search:
             self._winner = challenger
         else:
             incumbent.reason = None
-
-    def _run(self, entrant: Entrant) -> None:
-        try:
-            with self.bench.watch(entrant.candidate):
-                if entrant.first is None:
-                    entrant.first = self.bench.check(entrant.candidate)
-                    entrant.status, entrant.reason = "timed", None
-                else:
-                    entrant.samples.append(self.bench.sample(entrant.candidate))
-        except WrongResult as fault:
-            entrant.status, entrant.reason = "failed", f"wrong result: {fault}"
-        except (Decline, MemoryError) as error:
-            entrant.status, entrant.reason = "declined", f"declined: {str(error) or 'these values'}"
-        except (PlanError, Untunable):
-            raise
-        except Exception as error:
-            propagate(error)
-            entrant.status, entrant.reason = "failed", f"raised {type(error).__name__}: {error}"
-        if entrant.candidate.name in self.bench.irreproducible:
-            entrant.reproducible = False
 
     def _timed(self) -> list[Entrant]:
         """Return those that passed, fastest first. One that was kept outranks a dropped one."""

@@ -20,10 +20,8 @@ def explore(
     if len(candidates) <= SMALL:
         yield from candidates
         return
-    rest = list(candidates[1:])
-    random.Random(0).shuffle(rest)
-    count = min(max(16, len(candidates) // 8), 64)
-    tried, rest = [candidates[0], *rest[:count]], rest[count:]
+    order, count = scattered(candidates), 1 + min(max(16, len(candidates) // 8), 64)
+    tried, rest = order[:count], order[count:]
     yield from tried
     while rest:
         leaders = sorted(tried, key=seconds)[:2]
@@ -35,6 +33,13 @@ def explore(
         yield from line
         tried += line
         rest = [other for other in rest if other not in line]
+
+
+def scattered(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return the first candidate, then the others in a fixed random order."""
+    rest = list(candidates[1:])
+    random.Random(0).shuffle(rest)
+    return [candidates[0], *rest]
 
 
 def _one_apart(a: Candidate, b: Candidate) -> bool:

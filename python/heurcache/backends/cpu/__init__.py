@@ -12,7 +12,7 @@ from ...model import machine
 from ...model.backend import Backend
 from ...model.settings import Settings
 from ...model.specs import TensorSpec
-from . import identity, quiet
+from . import contention, identity, quiet
 
 
 class CpuBackend(Backend):
@@ -35,6 +35,9 @@ class CpuBackend(Backend):
 
     def settle(self) -> None:
         quiet.wait()
+
+    def waited(self, *, whole_process: bool) -> float:
+        return contention.waited(whole_process)
 
     def free_memory(self) -> int:
         return machine.free_memory()

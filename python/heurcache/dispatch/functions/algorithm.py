@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..._core import KernelKey
-from ...model.algorithm import Algorithm, Config, Definition, Plan
+from ...model.algorithm import Algorithm, Config, Definition, Plan, Shortcut
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument
 from ...model.interrupts import propagate
 from ...model.problem import Problem, visible
@@ -68,6 +68,7 @@ class FunctionAlgorithm(Algorithm):
         self._set_space(options["space"] or {})
 
         workspace = options["workspace"] or 0
+        self._hooks: dict[str, tuple[Call, Callable[..., Any]]] = {}
         self._when = self._callback("when", options["when"])
         self._workspace = self._callback("workspace", workspace) if callable(workspace) else None
         self._fixed_workspace = 0 if callable(workspace) else self._bytes(workspace)
@@ -84,6 +85,7 @@ class FunctionAlgorithm(Algorithm):
             takes = name in own or any(p.kind == p.VAR_KEYWORD for p in own.values())
             self._require(takes, "space", name, f"names of parameters of {self.name}")
         self._adopted = definition.adopt(function, *wanted)
+        self._takes_scratch = wanted[0]
 
     @classmethod
     def reference(cls, definition: Definition, function: Callable[..., Any]) -> FunctionAlgorithm:
@@ -114,6 +116,14 @@ class FunctionAlgorithm(Algorithm):
 
     def bind(self, task: Any, config: Config, children: Sequence[Plan]) -> Any:
         return self._adopted(task, config, self.workspace(task, config))
+
+    def shortcut(self, task: Any, config: Config) -> Shortcut:
+        hooks = {name: call.runner(hook, config) for name, (call, hook) in self._hooks.items()}
+        limited, fixed = task.settings.workspace_limit is not None, self._fixed_workspace
+        workspace = hooks.get("workspace", lambda *values: fixed) if limited else None
+        planned = (self._takes_scratch and self._workspace) or (limited and self._children)
+        runner = None if planned else self._adopted(task, config, fixed)
+        return Shortcut(runner, hooks.get("when"), workspace)
 
     def _file(self, backend: str | None, layout: str, dtypes: Any) -> None:
         if dtypes is not None and (isinstance(dtypes, str | type | np.dtype)):
@@ -148,6 +158,7 @@ class FunctionAlgorithm(Algorithm):
         except TypeError as error:
             raise ArgumentTypeError(f"{self._caller}: {option} of {self.name}: {error}") from None
         self._definition.show_to_hook(call.passed)
+        self._hooks[option] = call, function
 
         def callback(task: Any, config: Config) -> Any:
             values = visible(dict(self._definition.visible(task)))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -15,28 +13,24 @@ import numpy as np
 from ...backends import for_device
 from ...model.algorithm import Adopted, Config, Definition, Plan, Runner, Task, Trials, Untunable
 from ...model.catalogue import BUILT_INS
-from ...model.codec import encode
-from ...model.errors import ArgumentTypeError, PlanError, bad_argument
+from ...model.errors import ArgumentTypeError, PlanError, bad_argument, brief, warn
 from ...model.interrupts import propagate
-from ...model.problem import Problem
+from ...model.problem import Problem, visible
 from ...model.settings import Settings
-from ...model.specs import Opaque, Sized, TensorSpec, dtype_name, type_name
+from ...model.specs import Opaque, Sized, TensorSpec
 from ...tuning.verify import Tolerance
 from . import deferred, format_1, version
 from .algorithm import with_defaults
 from .calling import Call
 from .churn import ChurnDetector
 from .copies import require_memory
+from .families import FormerOutline, Outline
 from .nesting import with_children
 from .trials import CopiedTrials
 
 _DEFAULTS: dict[str, Any] = dict.fromkeys(
-    ("name", "mutates", "outputs", "key", "rtol", "atol", "check", "inputs")
+    ("name", "mutates", "outputs", "key", "rtol", "atol", "check", "inputs", "heuristic", "hints")
 )
-
-# A problem with more numbers than this has no near neighbours; the rest only name its family.
-_MAX_SIZES = 64
-_MAX_OPTION = 4
 
 # Asking the system for its free memory costs more than copying this many bytes.
 _SURELY_FREE = 1 << 20
@@ -45,6 +39,7 @@ _SURELY_FREE = 1 << 20
 class FunctionDefinition(Definition):
     needs_arguments = True
     binds_instance = True
+    _rule_has_failed = False
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         options = with_defaults("operator", options, _DEFAULTS)
@@ -83,6 +78,8 @@ class FunctionDefinition(Definition):
         self.tolerance = Tolerance(rtol, atol or 0.0, check)
         self.function = function
         self._churn = ChurnDetector(self)
+        self.hints = options["hints"]
+        self._set_rule(options["heuristic"])
         self.generate = self._generator(options["inputs"])
         meaning = function, rtol, atol, check, self.mutates, self.written
         self.basis = version.basis_of(*meaning)
@@ -143,9 +140,36 @@ class FunctionDefinition(Definition):
         return CopiedTrials(task, values, defaults, reference, *roles, self.tolerance)
 
     def features(self, task: Task) -> tuple[str, Sequence[float]]:
-        sizes: list[float] = []
-        outline = repr(_outline(tuple(task.problem.values.values()), sizes))
-        return hashlib.sha256(outline.encode(errors="backslashreplace")).hexdigest()[:12], sizes
+        outline = Outline(task.problem.values)
+        return outline.family, outline.sizes
+
+    def former_features(self, task: Task) -> tuple[str, Sequence[float]]:
+        outline = FormerOutline(task.problem.values)
+        return outline.family, outline.sizes
+
+    def suggest(self, task: Task) -> str | None:
+        if self.rule is None:
+            return None
+        try:
+            name = self.rule(*map(visible, task.problem.values.values()))
+        except Exception as error:
+            propagate(error)
+            fault = f"raised {brief(error)}"
+        else:
+            known = (n for a in self.kernels.keys for c in a.candidates for n in (a.name, c.name))
+            if name is None or (isinstance(name, str) and name in known):
+                return name
+            fault = f"returned {brief(name)}, which names no candidate"
+        if not self._rule_has_failed:
+            self._rule_has_failed = True
+            warn(f"{self.name}: heuristic= {fault}; such calls go on without it")
+        return None
+
+    def size_names(self, task: Task) -> Sequence[str]:
+        return Outline(task.problem.values).names
+
+    def options(self, task: Task) -> Sequence[int]:
+        return Outline(task.problem.values).integers
 
     def adopt(self, function: Callable[..., Any], scratch: bool, stream: bool) -> Adopted:
         calls: dict[tuple[str, ...], Call] = {}
@@ -200,6 +224,19 @@ class FunctionDefinition(Definition):
         attributes = [p.name for p in rest if p.name not in inputs]
         return {"inputs": inputs, "outputs": list(self.outputs), "attributes": attributes}
 
+    def _set_rule(self, heuristic: Any) -> None:
+        if heuristic is None:
+            return
+        if not callable(heuristic):
+            allowed = "a function that returns a candidate's name"
+            raise bad_argument(self.name, "heuristic", heuristic, allowed)
+        try:
+            call = Call(heuristic, self.signature)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{self.name}: heuristic: {error}") from None
+        self.show_to_hook(call.passed)
+        self.rule = call.runner(heuristic, {})
+
     def _generator(self, inputs: Any) -> Callable[[Mapping[str, Any]], Any]:
         """Return a call of `inputs` with what it names: a problem's values, `rng` and `sizes`."""
         if inputs is None:
@@ -247,27 +284,3 @@ def _has_state(value: Any) -> bool:
     if isinstance(value, tuple | dict):
         return any(map(_has_state, value.values() if isinstance(value, dict) else value))
     return isinstance(value, list)
-
-
-def _outline(value: Any, sizes: list[float]) -> Any:
-    """Move a key's numbers into `sizes`, and return what is left of it."""
-    room = len(sizes) < _MAX_SIZES
-    if type(value) is TensorSpec:
-        sizes += value.shape if room else ()
-        return value.kind, dtype_name(value.dtype), value.device, value.layout, value.ndim
-    if type(value) is Sized:
-        item = _outline(value.item, sizes)
-        sizes += value.sizes if room else ()
-        return type_name(value.type), value.traits, item, len(value.sizes)
-    number = type(value) is int or isinstance(value, np.integer | float)
-    # A small integer is more often an axis or an option than a size, and a check at one value of it
-    # says nothing of another.
-    option = number and not isinstance(value, float) and abs(value) <= _MAX_OPTION
-    if number and room and not option and abs(value) < 2**63 and math.isfinite(value):
-        sizes.append(float(value))
-        return "number"
-    if type(value) is not Opaque and isinstance(value, tuple | list):
-        return [_outline(item, sizes) for item in value]
-    if type(value) is dict:
-        return {name: _outline(item, sizes) for name, item in value.items()}
-    return encode(value)

@@ -53,6 +53,10 @@ class ConvDefinition(BuiltinDefinition[ConvTask]):
         sizes = task.batch, task.groups, *depths, task.out_height, task.out_width, *task.kernel
         return self.family(task, *traits), sizes
 
+    def size_names(self, task: ConvTask) -> Sequence[str]:
+        planes = "out height", "out width", "kernel height", "kernel width"
+        return "batch", "groups", "channels a group", "filters a group", *planes
+
     def without_batch(self, task: ConvTask) -> ConvTask:
         if task.result.ndim < 4:
             return task

@@ -49,6 +49,9 @@ class MatmulDefinition(BuiltinDefinition[MatmulTask]):
         family = self.family(task, *orders, *shared, task.m == 1, task.n == 1)
         return family, (task.count, task.m, task.k, task.n)
 
+    def size_names(self, task: MatmulTask) -> Sequence[str]:
+        return "products", "m", "k", "n"
+
     def without_batch(self, task: MatmulTask) -> MatmulTask:
         # Rows count as batch too, since a dense layer's batch is its rows.
         rows = min(max(task.k, task.n), _TYPICAL_ROWS)

@@ -1,0 +1,149 @@
+"""Makes a family's route, which serves new sizes in Cython, and takes its samples."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _core
+from ..model.algorithm import Candidate, Definition, Runner, Task
+from ..model.errors import Error
+from ..planner import constraints, guess, sampling, tuner
+from ..planner.family import Family
+from ..planner.sampling import Look
+from ..planner.state import family_of, state_of
+from ..tuning.stopwatch import Stopwatch
+
+# An author's own rule leaves less to gain, so less is spent on looking for it.
+_SHARE_WITH_A_RULE = 0.4
+
+_MOST_BACK_OFF = 1e6
+
+# For each thread, a stopwatch that was started at its last surprise.
+_since_surprise = threading.local()
+
+
+def make_route(dispatcher: Any, task: Task, sizes: Sequence[float]) -> _core.Route | None:
+    """Return the route of the task's family. `sizes` are those that the core found in its key."""
+    definition: Definition = task.problem.owner
+    if not definition.needs_arguments:
+        route = definition.route(dispatcher, task)
+    else:
+        family, own_sizes = family_of(task)
+        route = _function_route(task, family) if list(own_sizes) == list(sizes) else None
+    if route is not None:
+        state_of(definition).routes.add(route)
+    return route
+
+
+def _function_route(task: Task, family: Family) -> _core.Route | None:
+    definition: Definition = task.problem.owner
+    settings, algorithms = task.settings, constraints.matching(task)
+    options, places = [], {algorithm.name: 0 for algorithm in definition.kernels.keys}
+    for algorithm in algorithms:  # Those that the rule names may yet prove to have no option.
+        if not guess.is_withdrawn(task, algorithm.candidates[0]):
+            del places[algorithm.name]
+    suggested = guess.suggestion(task, algorithms)
+    for place, candidate in enumerate(guess.contenders(task, algorithms, family.map, suggested)):
+        algorithm = candidate.algorithm
+        try:
+            runner, when, workspace = algorithm.shortcut(task, candidate.config)
+        except Error:  # It cannot be called, which a check will say.
+            runner = when = workspace = None
+        evidence = family.map.of((candidate.name, constraints.stamp(task, candidate)))
+        runner = runner if settings.record is None else None
+        options.append(
+            _core.Option(candidate, evidence, algorithm.builtin, runner, when, workspace)
+        )
+        places[candidate.name] = place
+        if candidate is algorithm.candidates[0]:
+            places[algorithm.name] = place
+    family.share = 1 if definition.rule is None else _SHARE_WITH_A_RULE
+    measures = not guess.searches_used_up(task) and settings.budget > 0
+    dimensions, limit = family.map.dimensions, settings.workspace_limit
+    return _core.FunctionRoute(
+        family, tuple(options), dimensions, definition.rule, places, limit, measures
+    )
+
+
+class Sample:
+    """One real call that a route wants measured. `expected` is its time had it not been."""
+
+    def __init__(self, route: _core.FunctionRoute, task: Task, expected: float) -> None:
+        self._route, self._task, self._expected = route, task, expected
+        self._stopwatch = Stopwatch(task.backend)
+        self._family = family_of(task)[0]
+        # The family may have been forgotten and read again, and then the route would learn nothing.
+        route.retired = route.retired or route.account is not self._family
+        self.seconds = expected  # Of the call itself.
+
+    def time(self, candidate: Candidate, run: Callable[[], Any]) -> Any:
+        """Time a call that `run` serves by the candidate."""
+        seconds, result = self._task.backend.time(run, 1)
+        if sampling.was_warm(candidate):
+            self._keep([sampling.timing(self._task, candidate, seconds)], seconds, routine=False)
+        self._pay(seconds, seconds)
+        return result
+
+    def check(
+        self,
+        arguments: Sequence[Any],
+        reference: Candidate,
+        run: Runner,
+        candidates: Sequence[Candidate],
+        routine_cost: float,
+    ) -> Any:
+        """Serve a call by the reference, and check the candidates against it."""
+        task, route = self._task, self._route
+        look, result = sampling.check_call(task, arguments, reference, run, candidates)
+        outcomes = sampling.outcomes_of(look) if isinstance(look, Look) else []
+        judged = {outcome.name for outcome in outcomes}
+        for candidate in candidates:  # Where nothing was learnt, wait longer before the next try.
+            evidence = self._family.map.of((candidate.name, constraints.stamp(task, candidate)))
+            fruitless = candidate.name not in judged
+            evidence.back_off = min(2 * evidence.back_off, _MOST_BACK_OFF) if fruitless else 1
+        own = runs = self._expected
+        if isinstance(look, Look):
+            own, runs = look.seconds(reference), sum(o.seconds or 0 for o in outcomes)
+            with sampling.withdrawing(task, look):
+                self._keep(outcomes, own, routine=bool(routine_cost))
+        if routine_cost:
+            route.check_urge -= max((self._stopwatch.elapsed() - self.seconds) / routine_cost, 1)
+        else:
+            self._pay(own, runs)
+        return result
+
+    def _keep(self, outcomes: Sequence[Any], own: float, *, routine: bool) -> None:
+        task, stopwatch = self._task, self._stopwatch
+        spent = max(stopwatch.elapsed() - own, 0.0)
+        sampling.keep(task, outcomes, spent, contended=stopwatch.contended(), routine=routine)
+        if not routine:
+            state = state_of(task.problem.owner)
+            state.searches += 1
+            state.tunings += 1
+            self._route.measures = not guess.searches_used_up(task)
+
+    def _pay(self, own: float, runs: float) -> None:
+        """Charge all but the call's own time. `runs` is the time of every algorithm that ran."""
+        route, elapsed = self._route, self._stopwatch.elapsed()
+        self.seconds = min(own, self._expected)
+        self._family.credit -= max(elapsed - self.seconds, route.overhead)
+        # Copies make large calls dearer, so follow the cheap ones.
+        route.overhead = max(min(elapsed - runs, 1.2 * route.overhead), 0.7 * route.overhead, 2e-4)
+
+
+def note_surprise(
+    route: _core.FunctionRoute, task: Task, candidate: Candidate, seconds: float, expected: float
+) -> None:
+    """Learn from a call that took much more or much less time than expected."""
+    earlier: Stopwatch | None = getattr(_since_surprise, "stopwatch", None)
+    stopwatch = _since_surprise.stopwatch = Stopwatch(task.backend)
+    waited = earlier.waited() if earlier else task.backend.waited(whole_process=False)
+    # The thread's waiting may explain a slow call, unless there was too little of it.
+    explained = seconds > expected and waited > (seconds - expected) / 2
+    busy = explained and (earlier is None or earlier.contended())
+    if sampling.was_warm(candidate) and not (busy or tuner.in_trial()):
+        outcome = sampling.timing(task, candidate, seconds)
+        sampling.keep(task, [outcome], 0.0, contended=explained)
+    route.account.credit -= max(stopwatch.elapsed(), route.overhead)

@@ -1,0 +1,147 @@
+"""Learns from real calls: checks candidates against the reference's result, and keeps timings."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from .. import _core
+from ..model.algorithm import Candidate, Definition, Runner, Task, Trials, Untunable
+from ..model.errors import warn
+from ..model.interrupts import propagate
+from ..store import Outcome, Record
+from ..store.record import CHANGED, UNCHECKED
+from ..tuning.measure import SHORT, Bench
+from ..tuning.search import Entrant
+from . import constraints, tuner
+from .choose import Chooser
+from .constraints import Refusal
+from .state import family_of, rankings_of
+
+_log = logging.getLogger("heurcache")
+
+# A candidate's first run in a process may be compiling or importing, so it is not timed.
+_warm: WeakSet[Candidate] = WeakSet()
+
+
+def was_warm(candidate: Candidate) -> bool:
+    """Note that a candidate has run, and return whether it had before."""
+    warm = candidate in _warm
+    _warm.add(candidate)
+    return warm
+
+
+class Look:
+    """Some candidates, run side by side on one set of trial arguments."""
+
+    def __init__(self, task: Task, trials: Trials) -> None:
+        self._task = task
+        self._bench = Bench(trials, task.backend, partial(tuner.for_trial, task), settles=False)
+        self.entrants: dict[Candidate, Entrant] = {}
+
+    def add(self, candidate: Candidate, seconds: float | None = None) -> None:
+        """Check and time a candidate, unless it refuses the task or has run in `seconds`."""
+        task = self._task
+        plan = Chooser().consider(task, candidate)
+        if isinstance(plan, Refusal) or candidate in self.entrants:
+            return
+        estimate = candidate.algorithm.estimate(task, candidate.config)
+        entrant = Entrant(candidate, constraints.stamp(task, candidate), plan.workspace, estimate)
+        self.entrants[candidate] = entrant
+        if seconds is None:
+            entrant.run(self._bench)
+        else:
+            entrant.first, entrant.status, entrant.reason = seconds, "timed", None
+        if (not was_warm(candidate) and seconds is None) or entrant.best < SHORT:
+            self.again(candidate)
+
+    def again(self, candidate: Candidate) -> None:
+        if self.entrants[candidate].status == "timed":
+            self.entrants[candidate].run(self._bench)
+
+    def seconds(self, candidate: Candidate) -> float:
+        """Return a candidate's time, which is infinite if it has none."""
+        entrant = self.entrants.get(candidate)
+        return entrant.best if entrant else float("inf")
+
+    def failures(self) -> list[Entrant]:
+        return [entrant for entrant in self.entrants.values() if entrant.status == "failed"]
+
+
+def check_call(
+    task: Task,
+    arguments: Sequence[Any],
+    reference: Candidate,
+    run: Runner,
+    candidates: Sequence[Candidate],
+) -> tuple[Look | Untunable, Any]:
+    """Serve a call by the reference, through `run`, and check the candidates against its result."""
+    definition: Definition = task.problem.owner
+    trials, result = definition.live_trials(task, arguments, run)
+    # A pass on such values would prove nothing, but a failure still counts.
+    weak = trials if isinstance(trials, Untunable) else None
+    if isinstance(trials, Untunable):
+        if trials.trials is None:
+            return trials, result
+        trials = trials.trials
+    try:
+        with tuner.as_trial():
+            look = Look(task, trials)
+            if definition.needs_arguments:
+                look.add(reference, trials.reference_seconds)
+            for candidate in candidates:
+                look.add(candidate)
+            if look.failures() and definition.needs_arguments:
+                look.again(reference)
+                if look.entrants[reference].status == "failed":
+                    definition.reference_failed(look.entrants[reference].reason or "")
+    except Untunable as reason:
+        propagate(reason)
+        return reason.detached(), result
+    return look if weak is None or look.failures() else weak, result
+
+
+@contextmanager
+def withdrawing(task: Task, look: Look) -> Iterator[None]:
+    """Withdraw the candidates that have failed, and warn of them once the block has stored that."""
+    warnings = list(tuner.complaints(task, list(look.entrants.values())))
+    yield
+    for message in warnings:
+        warn(message)
+
+
+def outcomes_of(look: Look) -> list[Outcome]:
+    judged = (e for e in look.entrants.values() if e.status in ("timed", "failed"))
+    return [entrant.outcome() for entrant in sorted(judged, key=lambda entrant: entrant.best)]
+
+
+def timing(task: Task, candidate: Candidate, seconds: float) -> Outcome:
+    """Return the outcome of a real call that the candidate has served."""
+    family, sizes = family_of(task)
+    version = constraints.stamp(task, candidate)
+    evidence = family.map.of((candidate.name, version))
+    notes = [] if candidate.algorithm.builtin or evidence.coverage.covers(sizes) else [UNCHECKED]
+    if evidence.slow_calls >= _core.SPEED_CHANGED_AFTER:
+        evidence.slow_calls = 0
+        notes.append(CHANGED)
+    return Outcome(candidate.name, version, "timed", seconds, reason="; ".join(notes) or None)
+
+
+def keep(
+    task: Task, outcomes: Sequence[Outcome], spent: float, *, contended: bool, routine: bool = False
+) -> None:
+    """Add a sample to the task's family and to the store."""
+    rankings = rankings_of(task)
+    family, sizes = task.problem.owner.features(task)
+    name = rankings.identity, rankings.operator, task.problem.text
+    place = family, tuple(map(float, sizes))
+    sample = Record(
+        *name, *place, tuple(outcomes), spent, time.time(), sampled=True, contended=contended
+    )
+    rankings.save_sample(sample, routine=routine)
+    _log.debug("sampled %s: %s", task.problem, outcomes)

@@ -1,0 +1,323 @@
+# What a family knows of one candidate: the sizes that its checks cover, and its time over them.
+
+cdef enum:
+    SMALL = 4  # A size up to this is often an axis, an option or a special case of its own.
+    MAX_TIMINGS = 64
+
+cdef struct Span:
+    double low, high
+    int64_t divisor  # Of every size that has passed; negative once a fraction has.
+    uint64_t equals  # The earlier axes that were equal to this one in every check.
+    uint32_t small  # A bit for each small integer that has passed.
+    bint any_base  # Whether a size that is no power of two has passed.
+
+
+cdef inline bint is_whole(double size) noexcept:
+    return fabs(size) < 2.0**62 and size == <int64_t>size
+
+
+cdef inline uint32_t small_bit(double size) noexcept:
+    return 1 << <int>(size + SMALL) if fabs(size) <= SMALL and is_whole(size) else 0
+
+
+cdef inline bint is_power_of_two(double size) noexcept:
+    return is_whole(size) and llabs(<int64_t>size) & (llabs(<int64_t>size) - 1) == 0
+
+
+cdef inline uint64_t equal_axes(Sizes* sizes, int axis) noexcept:
+    cdef uint64_t found = 0
+    cdef int other
+    for other in range(axis):
+        found |= <uint64_t>(sizes.values[other] == sizes.values[axis]) << other
+    return found
+
+
+@cython.final
+cdef class Coverage:
+    """The sizes that are no larger, smaller or more awkward than those of some passed checks.
+
+    Whatever block size an algorithm works in, it has met a remainder unless that block divides
+    every size that passed. So only multiples of their greatest common divisor are covered.
+    """
+
+    cdef int count  # Of sizes; negative before the first check.
+    cdef Span spans[MAX_SIZES]
+
+    def __cinit__(self):
+        self.count = -1
+
+    def covers(self, values):
+        cdef Sizes sizes
+        read_sizes(values, &sizes)
+        return self.holds(&sizes)
+
+    def spans_of(self):
+        """Return the least and the greatest size of each axis."""
+        return [(self.spans[axis].low, self.spans[axis].high) for axis in range(self.count)]
+
+    def add(self, values):
+        """Note a passed check. Return whether it covers anything new."""
+        cdef Sizes sizes
+        cdef Span* span
+        cdef double size
+        cdef int axis
+        read_sizes(values, &sizes)
+        with cython.critical_section(self):
+            if self.holds(&sizes):
+                return False
+            for axis in range(sizes.count):
+                span, size = &self.spans[axis], sizes.values[axis]
+                if self.count < 0:
+                    span[0] = Span(size, size, 0, ~0ULL, 0, False)
+                span.low, span.high = min(span.low, size), max(span.high, size)
+                whole = span.divisor >= 0 and is_whole(size)
+                span.divisor = gcd(span.divisor, <int64_t>size) if whole else -1
+                span.equals &= equal_axes(&sizes, axis)
+                span.small |= small_bit(size)
+                span.any_base |= not is_power_of_two(size)
+            self.count = sizes.count
+        return True
+
+    cdef bint holds(self, Sizes* sizes) noexcept:
+        cdef Span* span
+        cdef double size
+        cdef int axis
+        if self.count != sizes.count:
+            return False
+        for axis in range(self.count):
+            span, size = &self.spans[axis], sizes.values[axis]
+            if not span.low <= size <= span.high:
+                return False
+            if span.equals and span.equals & ~equal_axes(sizes, axis):
+                return False
+            if span.divisor >= 0 and (
+                not is_whole(size)
+                or small_bit(size) & ~span.small
+                or (span.divisor > 1 and <int64_t>size % span.divisor)
+                or not (span.any_base or is_power_of_two(size))
+            ):
+                return False
+        return True
+
+
+# A size's place on a scale of doublings.
+cdef inline void place_sizes(Sizes* sizes, double* point) noexcept:
+    cdef int axis
+    for axis in range(sizes.count):
+        point[axis] = copysign(log2(2 * max(fabs(sizes.values[axis]), 0.5)), sizes.values[axis])
+
+
+# Variances, in squared natural logarithms of time.
+cdef double LEVEL_VARIANCE = 4, SLOPE_VARIANCE = 0.1, NOISE = 0.006, DOUBTFUL_NOISE = 0.15
+cdef double LN2 = log(2)
+
+
+cdef inline double local_covariance(double squared_distance) noexcept:
+    """A wide part for the bend from fixed costs to work, and a narrow one for caches."""
+    return 0.6 / (1 + squared_distance * (1.0 / 16)) + 0.03 / (1 + squared_distance)
+
+
+@cython.final
+cdef class Curve:
+    """A Gaussian process for log time over log sizes: a power law, and local departures from it.
+
+    It is fitted here and not by NumPy, whose BLAS ends the process if it cannot get its buffers.
+    Its arrays never move, so a thread that reads during a fit gets at worst a poor estimate.
+    """
+
+    cdef int dimensions, fitted
+    cdef readonly int count
+    cdef double* points  # The oldest first.
+    cdef double logs[MAX_TIMINGS]
+    cdef double weights[MAX_TIMINGS]
+    cdef bint doubtful[MAX_TIMINGS]
+    cdef double level
+    cdef double slopes[MAX_SIZES]
+    cdef double stretch[MAX_SIZES]
+
+    def __cinit__(self, int dimensions):
+        if not 0 <= dimensions <= MAX_SIZES:
+            raise ValueError(f"a family has at most {MAX_SIZES} sizes")
+        self.dimensions = dimensions
+        self.points = <double*>calloc(MAX_TIMINGS * dimensions + 1, sizeof(double))
+        if self.points == NULL:
+            raise MemoryError()
+        for axis in range(dimensions):
+            self.stretch[axis] = 1
+
+    def __dealloc__(self):
+        free(self.points)
+
+    def add(self, values, double seconds, bint doubtful):
+        """Note a timing, which counts from the next `fit`."""
+        cdef double point[MAX_SIZES]
+        self.read_point(values, point)
+        with cython.critical_section(self):
+            if self.count == MAX_TIMINGS:
+                self.remove(self.most_redundant())
+            memcpy(self.point(self.count), point, self.dimensions * sizeof(double))
+            self.logs[self.count], self.doubtful[self.count] = log(max(seconds, 1e-9)), doubtful
+            self.weights[self.count] = 0
+            self.count += 1
+
+    def forget(self):
+        """Drop every timing."""
+        with cython.critical_section(self):
+            self.count = self.fitted = 0
+
+    def fit(self):
+        cdef double noises[MAX_TIMINGS]
+        cdef double excess
+        cdef int i, axis
+        cdef bint again = False
+        with cython.critical_section(self):
+            for axis in range(self.dimensions):
+                self.stretch[axis] = 64  # While all its values are small, each stands alone.
+                for i in range(self.count):
+                    if fabs(self.point(i)[axis]) > log2(2 * SMALL):
+                        self.stretch[axis] = 1
+            for i in range(self.count):
+                noises[i] = DOUBTFUL_NOISE if self.doubtful[i] else NOISE
+            self.solve(noises)
+            for i in range(self.count):  # Noise only adds time, so trust slow outliers less.
+                excess = noises[i] * self.weights[i]
+                if excess > 0.1:
+                    noises[i] += 8 * excess * excess
+                    again = True
+            if again:
+                self.solve(noises)
+            self.fitted = self.count
+
+    def seconds(self, values):
+        """Return the expected time, or None if there is no timing."""
+        cdef double point[MAX_SIZES]
+        cdef double mean, spread
+        self.read_point(values, point)
+        return exp(mean) if self.predict(point, &mean, &spread) else None
+
+    cdef bint predict(self, const double* point, double* mean, double* spread) noexcept:
+        """Give log time and its uncertainty, which grows with the distance to the timings."""
+        cdef double total = self.level, nearest = INFINITY, near = 0, distance
+        cdef int i, count = self.fitted
+        for i in range(self.dimensions):
+            total += self.slopes[i] * point[i]
+        for i in range(count):
+            distance = self.squared_distance(point, self.point(i))
+            total += self.weights[i] * local_covariance(distance)
+            distance += 0.5 * self.doubtful[i]
+            nearest = min(nearest, distance)
+            near += max(1 - 0.5 * distance, 0.0)
+        mean[0] = min(total, 20.0)
+        spread[0] = min(0.12 / sqrt(1 + near) + 0.13 * sqrt(nearest), 2.0)
+        return count > 0
+
+    cdef double at_worst(self, const double* point) noexcept:
+        """Return log time, if it grew faster than each different size from every timing on."""
+        cdef double least = INFINITY, growth, last
+        cdef int i, axis
+        for i in range(self.fitted):
+            growth = last = 0
+            for axis in range(self.dimensions):
+                if point[axis] != last:
+                    growth += max(point[axis] - self.point(i)[axis], 0.0)
+                last = point[axis]
+            least = min(least, self.logs[i] + 1.2 * LN2 * growth)
+        return least
+
+    cdef int read_point(self, values, double* point) except -1:
+        cdef Sizes sizes
+        read_sizes(values, &sizes)
+        if sizes.count != self.dimensions:
+            raise ValueError(f"expected {self.dimensions} sizes, not {sizes.count}")
+        place_sizes(&sizes, point)
+        return 0
+
+    cdef inline double* point(self, int i) noexcept:
+        return self.points + i * self.dimensions
+
+    cdef inline double squared_distance(self, const double* a, const double* b) noexcept:
+        cdef double total = 0
+        cdef int axis
+        for axis in range(self.dimensions):
+            total += self.stretch[axis] * (a[axis] - b[axis]) * (a[axis] - b[axis])
+        return total
+
+    cdef int most_redundant(self) noexcept:
+        """Return the older of the two timings that are nearest to each other."""
+        cdef double least = INFINITY, distance
+        cdef int i, j, found = 0
+        for i in range(self.count):
+            for j in range(i + 1, self.count):
+                distance = self.squared_distance(self.point(i), self.point(j)) - self.doubtful[i]
+                if distance < least:
+                    least, found = distance, i
+        return found
+
+    cdef void remove(self, int i) noexcept:
+        cdef int later = self.count - 1 - i
+        memmove(self.point(i), self.point(i + 1), later * self.dimensions * sizeof(double))
+        memmove(self.logs + i, self.logs + i + 1, later * sizeof(double))
+        memmove(self.weights + i, self.weights + i + 1, later * sizeof(double))
+        memmove(self.doubtful + i, self.doubtful + i + 1, later * sizeof(bint))
+        self.count -= 1
+        self.fitted = min(self.fitted, self.count)
+
+    cdef void solve(self, const double* noises) noexcept:
+        """Set the weights, by a Cholesky factorisation of the timings' covariance."""
+        cdef double factor[MAX_TIMINGS * MAX_TIMINGS]
+        cdef double centre[MAX_SIZES]
+        cdef double solved[MAX_TIMINGS]
+        cdef int i, j, k, n = self.count, d = self.dimensions
+        cdef double total, mean = 0
+        cdef double prior = LN2 / max(d, 1)  # Doubling every size doubles the time.
+        for k in range(d):
+            centre[k] = 0
+            for i in range(n):
+                centre[k] += self.point(i)[k] / n
+        for i in range(n):
+            mean += self.logs[i] / n
+        for i in range(n):
+            for j in range(i + 1):
+                total = LEVEL_VARIANCE + noises[i] * (i == j)
+                total += local_covariance(self.squared_distance(self.point(i), self.point(j)))
+                for k in range(d):
+                    total += (
+                        SLOPE_VARIANCE * (self.point(i)[k] - centre[k]) * (self.point(j)[k] - centre[k])
+                    )
+                for k in range(j):
+                    total -= factor[i * n + k] * factor[j * n + k]
+                factor[i * n + j] = sqrt(max(total, 1e-9)) if i == j else total / factor[j * n + j]
+            total = self.logs[i] - mean
+            for k in range(d):
+                total -= prior * (self.point(i)[k] - centre[k])
+            for k in range(i):
+                total -= factor[i * n + k] * solved[k]
+            solved[i] = total / factor[i * n + i]
+        for i in reversed(range(n)):
+            for k in range(i + 1, n):
+                solved[i] -= factor[k * n + i] * solved[k]
+            solved[i] /= factor[i * n + i]
+            self.weights[i] = solved[i]
+            mean += LEVEL_VARIANCE * solved[i]
+        for k in range(d):
+            total = prior
+            for i in range(n):
+                total += SLOPE_VARIANCE * solved[i] * (self.point(i)[k] - centre[k])
+            self.slopes[k] = total
+            mean -= total * centre[k]
+        self.level = mean
+
+
+@cython.final
+cdef class Evidence:
+    cdef readonly Coverage coverage
+    cdef readonly Curve curve
+
+    # For sampling: how near the next measurement is to being bought (at 1), by what factor
+    # fruitless ones have put it off, and how many calls in a row were far slower than expected.
+    cdef double urge
+    cdef public double back_off
+    cdef public int slow_calls
+
+    def __cinit__(self, int dimensions):
+        self.coverage, self.curve, self.back_off = Coverage(), Curve(dimensions), 1
