@@ -86,10 +86,10 @@ def _convolution(draw, fused):
     shape, terms = (batch, filters, *size), w[0].size
 
     promoted = np.dtype(TYPES[draw.kind][2])
-    activations = {"f": 4, "V": 4, "c": 1}.get(promoted.kind, 4 if x_type else 2)
+    activations = {"f": 3, "V": 3, "c": 1}.get(promoted.kind, 3 if x_type else 2)
     activations = activations if fused else 1
     activation = draw.pick(
-        [None, "relu", "sigmoid", "hswish"][:activations], [4, 3, 1, 1][:activations]
+        [None, "relu", draw.pick(oracle.CURVES)][:activations], [4, 3, 4][:activations]
     )
     if activation in (None, "relu"):
         draw.spoil(x)

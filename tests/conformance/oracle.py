@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr
 
 RANGES = {"int8": (-128, 127), "uint8": (0, 255), "uint4": (0, 15), "int32": (-(2**31), 2**31 - 1)}
 
@@ -52,13 +53,26 @@ def spacing(dtype):
     return 0 if is_integer(dtype) else 2.0**-7 if dtype.kind == "V" else np.finfo(dtype).eps
 
 
-def activate(values, activation):
-    with np.errstate(over="ignore", invalid="ignore"):
-        if activation == "sigmoid":
-            return 1 / (1 + np.exp(-values))
-        if activation == "hswish":
-            return values * np.minimum(np.maximum(values + 3, 0), 6) / 6
-        return np.where(values < 0, 0, values) if activation == "relu" else values
+CURVES = ["sigmoid", "hswish", "relu6", "silu", "gelu", "gelu_tanh", "hsigmoid", "tanh"]
+CURVES += [("leaky_relu", 0.1), ("leaky_relu", -1.25)]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def activate(x, activation):
+    if isinstance(activation, tuple):
+        return np.where(x < 0, x * activation[1], x)
+    return {
+        None: lambda: x,
+        "relu": lambda: np.where(x < 0, 0, x),
+        "relu6": lambda: np.clip(x, 0, 6),
+        "sigmoid": lambda: 1 / (1 + np.exp(-x)),
+        "hsigmoid": lambda: np.clip(x + 3, 0, 6) / 6,
+        "hswish": lambda: x * np.clip(x + 3, 0, 6) / 6,
+        "silu": lambda: x / (1 + np.exp(-x)),
+        "gelu": lambda: x * ndtr(x),
+        "gelu_tanh": lambda: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))),
+        "tanh": lambda: np.tanh(x),
+    }[activation]()
 
 
 def plain(operation, x, w, addends, activation, terms, promoted, result):
@@ -74,7 +88,7 @@ def plain(operation, x, w, addends, activation, terms, promoted, result):
     own = operation(size, np.abs(w)) + sum(map(np.abs, addends))
     overall = size.max() * operation(np.ones(x.shape), np.abs(w)).max()
     overall += sum(np.abs(addend).max() for addend in addends)
-    slope, floor = (1.5, 1e-6 * scale) if activation in ("sigmoid", "hswish") else (1, 1e-300)
+    slope, floor = (1.5, 1e-6 * scale) if activation in CURVES else (1, 1e-300)
     direct = slope * max(1e-5 * scale, terms * eps) * own + floor
     bounds = slope * 1e-4 * scale * overall, slope * 1e-5 * scale * own.max()
     return Expected(activate(exact, activation), result, direct, *bounds)

@@ -14,12 +14,6 @@ struct Shape {
   Index stride = 1, dilation = 1;
 };
 
-double activated(double x, Activation activation) {
-  if (activation == Activation::kRelu) return x < 0 ? 0 : x;
-  if (activation == Activation::kSigmoid) return 1 / (1 + std::exp(-x));
-  return activation == Activation::kHSwish ? x * std::clamp(x + 3, 0.0, 6.0) / 6 : x;
-}
-
 // Each result's sum of terms, and the largest finite sum of their magnitudes.
 std::vector<double> correlate(const ConvProblem& p, const std::vector<double>& x,
                               const std::vector<double>& w, double& largest) {
@@ -65,15 +59,16 @@ void check_all(const ConvProblem& p, const std::vector<void*>& given, Operand& o
   const auto pair = [](const char* name, const Index(&values)[2]) {
     return attribute(name, {values[0], values[1]});
   };
-  check_kernels({"conv",
-                 {p.x, p.w, p.bias, p.z, p.out},
-                 {pair("stride", p.stride), pair("dilation", p.dilation),
-                  pair("pad_before", p.pad_before), pair("pad_after", p.pad_after),
-                  attribute("groups", {p.groups}), attribute("activation", {Index(p.activation)}),
-                  attribute("flip", {p.flip}), attribute("packed", {packs})},
-                 given,
-                 run},
-                out, expected);
+  check_kernels(
+      {"conv",
+       {p.x, p.w, p.bias, p.z, p.out},
+       {pair("stride", p.stride), pair("dilation", p.dilation), pair("pad_before", p.pad_before),
+        pair("pad_after", p.pad_after), attribute("groups", {p.groups}),
+        attribute("activation", {Index(p.activation)}), real_attribute("slope", kSlope),
+        attribute("flip", {p.flip}), attribute("packed", {packs})},
+       given,
+       run},
+      out, expected);
 }
 
 void check_convolution(const Shape& s, DType dtype) {
@@ -96,7 +91,7 @@ void check_convolution(const Shape& s, DType dtype) {
     result[2 + axis] = (size + p.pad_before[axis] + p.pad_after[axis] - reach - 1) / s.stride + 1;
   }
   p.groups = s.groups, p.flip = one_in(5);
-  p.activation = Activation(one_in(2) ? 0 : random_between(1, integer ? 1 : 3));
+  p.activation = Activation(one_in(2) ? 0 : random_between(1, integer ? 1 : kActivationCount - 1));
 
   const std::vector<int> first{0, 1, 2, 3}, last{0, 2, 3, 1}, &order = one_in(2) ? first : last;
   const bool irregular = one_in(6), shared = s.channels == 1 && !integer && one_in(4);
@@ -134,7 +129,7 @@ void check_convolution(const Shape& s, DType dtype) {
                                    scaled_z ? &addend : nullptr, p.activation == Activation::kRelu)
                 : activated(value, p.activation);
   }
-  const bool transcendental = p.activation == Activation::kSigmoid;
+  const bool transcendental = p.activation >= Activation::kSigmoid;
   expected.tolerance = tolerance_for(dtype, largest + bool(bias) + bool(z) + transcendental);
   expected.problem = x.describe() + w.describe() + out.describe() + "stride " +
                      std::to_string(s.stride) + ", dilation " + std::to_string(s.dilation) +

@@ -95,6 +95,13 @@ struct Expected {
 double tolerance_for(DType dtype, double largest_sum);
 
 Attribute attribute(const char* name, std::initializer_list<Index> values);
+inline Attribute real_attribute(const char* name, double value) {
+  return {name, 1, {}, true, value};
+}
+
+// The tests' leaky ReLU has this slope.
+constexpr double kSlope = 0.25;
+double activated(double x, Activation activation);
 
 // A problem, and the operands to run it on.
 struct Call {

@@ -90,6 +90,23 @@ double tolerance_for(DType dtype, double largest_sum) {
   return 1e-5 * largest_sum * (dtype == DType::kFloat64 ? DBL_EPSILON / FLT_EPSILON : 1);
 }
 
+double activated(double x, Activation activation) {
+  const double sigmoid = 1 / (1 + std::exp(-x)), hard = std::clamp(x + 3, 0.0, 6.0) / 6;
+  const double bent = std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
+  const double results[kActivationCount] = {x,
+                                            x < 0 ? 0 : x,
+                                            sigmoid,
+                                            x * hard,
+                                            std::clamp(x, 0.0, 6.0),
+                                            x * sigmoid,
+                                            x / 2 * (1 + std::erf(x / std::sqrt(2))),
+                                            x / 2 * (1 + bent),
+                                            hard,
+                                            std::tanh(x),
+                                            x < 0 ? kSlope * x : x};
+  return results[int(activation)];
+}
+
 Attribute attribute(const char* name, std::initializer_list<Index> values) {
   Attribute result{name, int(values.size())};
   std::copy(values.begin(), values.end(), result.integers);

@@ -68,7 +68,9 @@ def test_convolution_errors_name_the_operator_and_the_argument(name, changes, ki
     ("changes", "message"),
     [
         ({"z": RESULT[0]}, r"z.shape is \(6, 6, 6\)"),
-        ({"activation": "gelu"}, "activation is 'gelu'.*'hswish'"),
+        ({"activation": "mish"}, "activation is 'mish'.*'hswish'"),
+        ({"activation": "leaky_relu"}, "activation is 'leaky_relu'.*finite slope"),
+        ({"activation": ("leaky_relu", np.inf)}, "activation is .*finite slope"),
         ({**INTEGERS, "activation": "sigmoid"}, "None or 'relu' for integers"),
         ({"x": X.astype(complex), "activation": "relu"}, "None for complex"),
     ],

@@ -31,28 +31,65 @@ __device__ __forceinline__ T relu(T value) {
 __device__ __forceinline__ float exponential(float value) { return expf(value); }
 __device__ __forceinline__ double exponential(double value) { return exp(value); }
 
+__device__ __forceinline__ float complementary_error(float value) { return erfcf(value); }
+__device__ __forceinline__ double complementary_error(double value) { return erfc(value); }
+__device__ __forceinline__ float hyperbolic_tangent(float value) { return tanhf(value); }
+__device__ __forceinline__ double hyperbolic_tangent(double value) { return tanh(value); }
+
 template <class T>
-__device__ __noinline__ T curve(T value, Activation activation) {
-  if (activation == kSigmoid) return 1 / (1 + exponential(-value));
-  const T gate = relu(value + 3);
-  return value * ((gate > 6 ? 6 : gate) / 6);
+__device__ __forceinline__ T relu6(T value) {
+  return value > 6 ? 6 : relu(value);
+}
+
+template <class T>
+__device__ __forceinline__ T sigmoid(T value) {
+  return 1 / (1 + exponential(-value));
+}
+
+template <class T>
+__device__ __noinline__ T curve(T value, Activation activation, T slope) {
+  switch (activation) {
+    case kSigmoid:
+      return sigmoid(value);
+    case kHswish:
+      return value * (relu6(value + 3) / 6);
+    case kRelu6:
+      return relu6(value);
+    case kSilu:
+      return value * sigmoid(value);
+    case kGelu:
+      return value * (complementary_error(value * T(-0.7071067811865476)) / 2);
+    case kGeluTanh:
+      return value * sigmoid(value * T(1.5957691216057308) * (1 + T(0.044715) * value * value));
+    case kHsigmoid:
+      return relu6(value + 3) / 6;
+    case kTanh:
+      return hyperbolic_tangent(value);
+    case kLeakyRelu:
+      return value < 0 ? value * slope : value;
+    default:
+      __trap();
+      return value;
+  }
 }
 
 template <class Sum>
-__device__ __forceinline__ void activate(Sum (&run)[kRun], Activation activation) {
+__device__ __forceinline__ void activate(Sum (&run)[kRun], const Work& work) {
+  const Activation activation = work.activation;
   if (activation == kRelu) {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) run[i] = relu(run[i]);
   } else if constexpr (!kIsInteger<Sum>) {
     if (activation == kIdentity) return;
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) run[i] = curve(run[i], activation);
+    for (int i = 0; i < kRun; ++i) run[i] = curve(run[i], activation, Sum(work.slope));
   }
 }
 
 // Follows core/quantised.pxi step by step, never fusing two, so that the bits match the CPU's.
 __device__ __forceinline__ float rescale(int sum, bool has_z, int z, const Quantisation& quant,
-                                         int channel, Activation activation) {
+                                         int channel, const Work& work) {
+  const Activation activation = work.activation;
   float value = __fmul_rn(sum, quant.scale(kMultiplier, channel));
   if (has_z) {
     value = __fadd_rn(value, __fmul_rn(z - quant.z_zero(), quant.scale(kZMultiplier, channel)));
@@ -60,7 +97,7 @@ __device__ __forceinline__ float rescale(int sum, bool has_z, int z, const Quant
   if (activation == kIdentity) return value;
   if (activation == kRelu) return relu(value);
   const float scale = quant.scale(kOutScale, channel);
-  return curve(__fmul_rn(value, scale), activation) / scale;
+  return curve(__fmul_rn(value, scale), activation, float(work.slope)) / scale;
 }
 
 __device__ __forceinline__ int saturate(float value, int zero, const Work& work) {
@@ -98,7 +135,7 @@ __device__ __forceinline__ void finish_run(SumOf<T> (&run)[kRun], const Buffers&
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
         if (i >= count) continue;
-        const float real = rescale(run[i], late_z, addend[i], quant, first + i, work.activation);
+        const float real = rescale(run[i], late_z, addend[i], quant, first + i, work);
         if (work.rescaling == kDequantise) {
           write_any(target + i * work.out.col, work.out.type, real);
         } else {
@@ -108,6 +145,6 @@ __device__ __forceinline__ void finish_run(SumOf<T> (&run)[kRun], const Buffers&
       if (work.rescaling == kDequantise) return;
     }
   }
-  if (!kIsInteger<Sum> || work.rescaling == kKeep) activate(run, work.activation);
+  if (!kIsInteger<Sum> || work.rescaling == kKeep) activate(run, work);
   write_any_run<T>(target, work.out, run, count);
 }

@@ -55,7 +55,20 @@ struct Window {
   int stride_y, stride_x, dilation_y, dilation_x, top, left;
 };
 
-enum Activation : int { kIdentity, kRelu, kSigmoid, kHswish };
+// In the order of ../cpu/activations.def.
+enum Activation : int {
+  kIdentity,
+  kRelu,
+  kSigmoid,
+  kHswish,
+  kRelu6,
+  kSilu,
+  kGelu,
+  kGeluTanh,
+  kHsigmoid,
+  kTanh,
+  kLeakyRelu
+};
 
 // What becomes of an integer sum.
 enum Rescaling : int { kKeep, kRequantise, kDequantise };
@@ -65,6 +78,7 @@ struct Work {
   View a, b, out, bias, z;
   // Bytes between the partial results of a sum that is split.
   i64 split_bytes;
+  double slope;  // Of a leaky ReLU.
   Window window;
   int batches, rows, cols;
   // The columns of a, and how many parts their sum is split into.

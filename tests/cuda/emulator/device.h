@@ -34,10 +34,16 @@ struct alignas(16) uint4 {
 extern "C" {
 float expf(float);
 double exp(double);
+float erfcf(float);
+double erfc(double);
+float tanhf(float);
+double tanh(double);
 float fabsf(float);
 float rintf(float);
 float sqrtf(float);
 }
+
+inline void __trap() { __builtin_trap(); }
 
 template <class T>
 T min(T a, T b) {

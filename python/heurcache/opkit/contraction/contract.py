@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...model.specs import QuantSpec, TensorSpec
+from .. import activations
 from ..checking import Checker, beyond, epsilon, mismatch, poison
 from ..quantised import STORAGES, QuantType
 from ..scales import Scales, quantisation_of
@@ -184,13 +185,13 @@ class KnownOutputs:
         products = first * second
         values = epilogue.apply(task, products.sum(1, dtype=wide), bias, z, scales, channels)
         if floating:
-            # Of the activations, hswish is the steepest, with a slope of 1.5.
-            error = self._error(products, second, bias, z) * (1.5 if task.activation else 1)
+            error = self._error(products, second, bias, z) * activations.steepest(task.activation)
         elif task.activation in (None, "relu"):
             return values.astype(types.result), 0
         else:
-            error = np.abs(values) * _DIRECT
-        if task.activation == "sigmoid":
+            # Far below zero, a curve's tiny values are less precise.
+            error = (np.abs(values) + 1e-3) * _DIRECT
+        if task.activation in ("sigmoid", "hsigmoid"):
             error += (
                 _DIRECT * epsilon(types.accumulator if floating else FLOAT32) / epsilon(FLOAT32)
             )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..activations import ACTIVATIONS
+from .. import activations
 from ..quantised import STORAGES
 from ..scales import Scales
 from ..task import memory_order
@@ -25,8 +25,8 @@ _CHUNK = 1 << 15
 def temporaries(task: ContractionTask) -> int:
     """Return the bytes that `finish` allocates for each element."""
     if task.types.quantised:
-        return 16
-    return task.types.accumulator.itemsize * ACTIVATIONS[task.activation].copies
+        return 12 + 4 * max(activations.form(task.activation).copies, 1)
+    return task.types.accumulator.itemsize * activations.form(task.activation).copies
 
 
 def workspace(task: ContractionTask) -> int:
@@ -36,7 +36,7 @@ def workspace(task: ContractionTask) -> int:
 
 def estimate(task: ContractionTask) -> float:
     """Return a model's time for `finish_all`."""
-    passes = bool(task.bias) + bool(task.z) + ACTIVATIONS[task.activation].passes
+    passes = bool(task.bias) + bool(task.z) + activations.form(task.activation).passes
     passes += 8 * bool(task.types.requantised or task.types.dequantised)
     return passes * (2e-6 + task.out.size * 0.2e-9)
 
@@ -84,7 +84,7 @@ def apply(
         z = None
     stays_whole = not (task.types.requantised or task.types.dequantised) and z is None
     if scales is None or (stays_whole and task.activation in (None, "relu")):
-        ACTIVATIONS[task.activation].apply(sums)
+        activations.form(task.activation).apply(sums)
         return sums
     return _rescale(task, sums, z, scales, channels)
 
@@ -102,10 +102,10 @@ def _rescale(task: ContractionTask, sums: Array, z: Any, scales: Scales, channel
         values += addend
         del addend
     if task.activation in (None, "relu"):
-        ACTIVATIONS[task.activation].apply(values)
+        activations.form(task.activation).apply(values)
     else:
         values *= scales.out_scale[channels]
-        ACTIVATIONS[task.activation].apply(values)
+        activations.form(task.activation).apply(values)
         values /= scales.out_scale[channels]
     if task.types.dequantised:
         return values

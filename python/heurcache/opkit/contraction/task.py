@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
 from ...model.specs import TensorSpec
+from ..activations import Activation
 from ..checking import Checker
 from ..task import TensorTask, cast
 from ..types import INT32, UINT8, Array, native
@@ -29,7 +30,7 @@ class ContractionTask(TensorTask, ABC):
 
     bias: TensorSpec | None
     z: TensorSpec | None
-    activation: str | None
+    activation: Activation
     # The number of terms in one sum.
     terms: int
     # The axes that have the channels in the weights and in the result, as the caller sees them.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from ctypes import Structure, c_int, c_int64, c_uint
+from ctypes import Structure, c_double, c_int, c_int64, c_uint
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -119,7 +119,7 @@ class Epilogue(NamedTuple):
 
     bias: Operand | None = None
     z: Operand | None = None
-    activation: str | None = None
+    activation: activations.Activation = None
     quantised: bool = False
     rescaling: int = _KEEP
     bounds: tuple[int, int] = (0, 0)
@@ -197,6 +197,7 @@ class Product:
         work = _Work(
             tuple(map(_view, operands)),
             self.split_bytes,
+            activations.slope(epilogue.activation),
             tuple(self.window),
             (self.batch_count, self.row_count, self.cols, self.depth, self.splits),
             tuple(map(_divisor, divided)),
@@ -218,6 +219,7 @@ class _Work(Structure):
     _fields_ = (
         ("views", _View * 5),
         ("split_bytes", c_int64),
+        ("slope", c_double),
         ("window", c_int * 10),
         ("sizes", c_int * 5),
         ("divisors", c_uint * 3 * 5),

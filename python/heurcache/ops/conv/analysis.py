@@ -10,8 +10,7 @@ from ...model.errors import bad_argument
 from ...model.problem import Problem, visible
 from ...model.settings import Settings
 from ...model.specs import QuantSpec, TensorSpec
-from ...opkit import arguments, geometry, types
-from ...opkit.activations import ACTIVATIONS
+from ...opkit import activations, arguments, geometry, types
 from ...opkit.arguments import is_integer
 from ...opkit.geometry import Axis, per_axis
 from ...opkit.task import Source, view
@@ -45,7 +44,7 @@ class Parameters(NamedTuple):
     groups: int
     layout: str
     flip: bool
-    activation: str | None
+    activation: activations.Activation
 
 
 def parameters(operator: str, values: Mapping[str, Any]) -> Parameters:
@@ -67,7 +66,7 @@ def parameters(operator: str, values: Mapping[str, Any]) -> Parameters:
         int(groups),
         arguments.one_of(operator, "layout", values["layout"], ("NCHW", "NHWC")),
         arguments.flag(operator, "flip", values["flip"]),
-        arguments.one_of(operator, "activation", values.get("activation"), ACTIVATIONS),
+        activations.read(operator, "activation", values.get("activation")),
     )
 
 

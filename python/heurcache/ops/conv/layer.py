@@ -18,6 +18,7 @@ from ...model.problem import Problem
 from ...model.settings import current
 from ...model.specs import TensorSpec
 from ...opkit import runner
+from ...opkit.activations import Activation
 from ...opkit.definition import coerce
 from ...opkit.host import Weights
 from ...opkit.quantised import Quantized
@@ -45,7 +46,7 @@ class Conv2d(Dispatcher):
         dilation: Any = 1,
         groups: int = 1,
         *,
-        activation: str | None = None,
+        activation: Activation = None,
         layout: str = "NCHW",
         flip: bool = False,
         out_dtype: Any = None,

@@ -11,6 +11,7 @@ from ...model.problem import Problem
 from ...model.settings import Settings
 from ...model.specs import MAX_ALIGNMENT
 from ...opkit import runner
+from ...opkit.activations import Activation
 from ...opkit.definition import BuiltinDefinition
 from . import analysis
 from .reference import ConvReference
@@ -136,12 +137,13 @@ def _conv_bias(
     out_dtype: Any = None,
     out: Any = None,
     z: Any = None,
-    activation: str | None = None,
+    activation: Activation = None,
 ) -> Any:
     """Return `activation(conv2d(x, w, bias, ...) + z)`.
 
     z: An array of the result's shape, such as a residual connection.
-    activation: None, "relu", "sigmoid" or "hswish".
+    activation: None, "relu", "relu6", "sigmoid", "hsigmoid", "hswish", "silu", "gelu",
+        "gelu_tanh", "tanh" or ("leaky_relu", slope).
 
     The other parameters are those of `conv2d`.
     """

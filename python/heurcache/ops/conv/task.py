@@ -110,8 +110,8 @@ class ConvTask(ContractionTask):
         return [self.x, self.w, bias, self.z, self.out]
 
     def native_attributes(self) -> Mapping[str, Any]:
-        activation = activations.number(self.activation)
-        own = {"groups": self.groups, "activation": activation, "packed": self.packed}
+        own = {"groups": self.groups, "packed": self.packed}
+        own |= activations.native_attributes(self.activation)
         return geometry.native_attributes(self.axes) | own
 
     def with_large_batch(self) -> Self:

@@ -43,7 +43,7 @@ const char* describe(const ConvProblem& p, const Options& options, Conv& conv) {
   conv.bias = strides_of(p.bias);
   conv.z = strides_of(p.z);
   conv.out = strides_of(p.out);
-  conv.activation = p.activation;
+  conv.activation = Activator::of(p.activation, p.slope);
   conv.has_bias = p.bias.present();
   conv.has_z = p.z.present();
   conv.packed = p.packed;

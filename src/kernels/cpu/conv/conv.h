@@ -11,6 +11,7 @@
 
 #include "conv/problem.h"
 #include "runtime/workspace.h"
+#include "simd/activation.h"
 #include "simd/machine.h"
 
 namespace heurcache::HC_ISA::conv {
@@ -42,7 +43,7 @@ struct Conv {
   Axis rows, columns;
   Strides x, w, bias, z, out;
   Index w_origin;  // The first tap's offset; a flip is folded into this and the strides.
-  Activation activation;
+  Activator activation;
   bool has_bias, has_z, packed;
   int threads;
 

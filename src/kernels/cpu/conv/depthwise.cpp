@@ -79,15 +79,16 @@ void convolve(const Tile& tile) {
         sums[column] += permute(parts[column], lane_numbers() ^ pass);
       }
     }
-    const Floats bias = load(t.sink.bias + c * t.bias_step), floor = splat(t.sink.floor);
+    const Floats bias = load(t.sink.bias + c * t.bias_step);
     HC_UNROLL
     for (int column = 0; column < kColumns; ++column) {
       if (column >= t.columns) break;
       Floats value = sums[column] + bias;
       if (t.sink.z) value += load(t.sink.z + column * t.z_column + c);
-      store(t.sink.out + column * t.out_column + c, at_least(value, floor));
+      store(t.sink.out + column * t.out_column + c, t.sink.activation.clamped(value));
     }
   }
+  tile.sink.activation.bend(t.sink.out, t.vectors * kLanes, t.columns, t.out_column);
 }
 
 // One compiled version of the inner loop.

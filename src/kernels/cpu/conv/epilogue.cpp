@@ -1,6 +1,5 @@
 #include "conv/epilogue.h"
 
-#include "simd/activation.h"
 #include "simd/strided.h"
 
 namespace heurcache::HC_ISA::conv {
@@ -11,7 +10,7 @@ struct Line {
   float* out;
   const float *bias, *z;
   Index out_step, bias_step, z_step;
-  Activation activation;
+  Activator activation;
 
   HC_INLINE Line(const Conv& conv, const Operands& operands, Index Strides::* along, Index image,
                  Index filter, Index row, Index column)
@@ -29,22 +28,22 @@ struct Line {
     if (z) z += conv.z.*along;
   }
 
-  HC_INLINE void write(Index first, int count, Floats sum) const {
-    sum += load_strided(bias + first * bias_step, bias_step, count);
-    if (z) sum += load_strided(z + first * z_step, z_step, count);
-    store_strided(out + first * out_step, out_step, activate(sum, activation), count);
-  }
-
   HC_INLINE void write_all(Index count, const float* sums) const {
     Index i = 0;
-    if (out_step == 1 && bias_step == 0 && !z && activation <= Activation::kRelu) {
+    if (out_step == 1 && bias_step == 0 && !z) {
       const Floats addend = splat(*bias);
-      const Floats floor = splat(activation == Activation::kRelu ? 0.0f : -__builtin_inff());
       for (; i + kLanes <= count; i += kLanes) {
-        store(out + i, at_least(load(sums + i) + addend, floor));
+        store(out + i, activation.clamped(load(sums + i) + addend));
       }
     }
-    for (; i < count; i += kLanes) write(i, lanes_left(count - i), load(sums + i));
+    for (; i < count; i += kLanes) {
+      const int lanes = lanes_left(count - i);
+      Floats sum = load(sums + i) + load_strided(bias + i * bias_step, bias_step, lanes);
+      if (z) sum += load_strided(z + i * z_step, z_step, lanes);
+      sum = out_step == 1 ? activation.clamped(sum) : activation(sum);
+      store_strided(out + i * out_step, out_step, sum, lanes);
+    }
+    if (out_step == 1) activation.bend(out, count);
   }
 };
 
@@ -89,7 +88,7 @@ bool can_write_in_place(const Conv& conv) {
                                 (bias.row == 0 || conv.rows.out == 1) &&
                                 (bias.column == 0 || conv.columns.out == 1);
   return channels_last_output(conv) && (!conv.has_bias || bias_per_channel) &&
-         (!conv.has_z || conv.z.channel == 1) && conv.activation <= Activation::kRelu;
+         (!conv.has_z || conv.z.channel == 1);
 }
 
 void finish(const Conv& conv, const Operands& operands, const Patch& patch, const float* sums,

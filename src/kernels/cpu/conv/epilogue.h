@@ -1,7 +1,7 @@
 // Turns sums into results: activation(sum + bias + z).
 //
-// A kernel does this in registers, through a Sink, when the operands are channels-last and the
-// activation is at most a ReLU. Otherwise it points the Sink at a buffer, and calls `finish`.
+// A kernel does this in registers, through a Sink, when the operands are channels-last. Otherwise
+// it points the Sink at a buffer, and calls `finish`.
 #pragma once
 
 #include "conv/conv.h"
@@ -12,33 +12,22 @@ namespace heurcache::HC_ISA::conv {
 constexpr int kSinkChannels = 64;
 alignas(64) inline constexpr float kNoBias[kSinkChannels] = {};
 
-// Where a kernel stores its sums, and what it adds to them and clamps them to on the way.
+// Where a kernel stores its sums, and what it adds to them and clamps them to on the way. The
+// kernel then lets `activation` bend what it stored.
 struct Sink {
   float* out;
   const float* bias;
   const float* z;  // May be null.
-  float floor;     // Zero for a ReLU, else minus infinity.
+  Activator activation;
 
-  HC_INLINE static Sink to_buffer(float* buffer) {
-    return {buffer, kNoBias, nullptr, -__builtin_inff()};
-  }
+  HC_INLINE static Sink to_buffer(float* buffer) { return {buffer, kNoBias, nullptr, {}}; }
 
   // The operands' channels from `filter` on, at the first pixel.
   HC_INLINE static Sink to_output(const Conv& conv, const Operands& operands, Index filter) {
     return {operands.out + filter, conv.has_bias ? operands.bias + filter : kNoBias,
-            conv.has_z ? operands.z + filter : nullptr,
-            conv.activation == Activation::kRelu ? 0.0f : -__builtin_inff()};
+            conv.has_z ? operands.z + filter : nullptr, conv.activation};
   }
 };
-
-// NaN passes through.
-HC_INLINE Floats at_least(Floats value, Floats floor) {
-#if defined(__AVX2__) && HC_VECTOR_BYTES == 32
-  return _mm256_max_ps(floor, value);
-#else
-  return value < floor ? floor : value;
-#endif
-}
 
 // Whether a kernel can store results straight into `out`, through Sink::to_output.
 bool can_write_in_place(const Conv& conv);

@@ -121,8 +121,11 @@ void multiply(const Product& product, const Pixel* pixels, Index tiles, Prefetch
       float* out = sink.out + pixels[row].*target;
       HC_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        store(out + v * kLanes, at_least(tile.sums[row][v], splat(sink.floor)));
+        store(out + v * kLanes, sink.activation.clamped(tile.sums[row][v]));
       }
+    }
+    for (int row = 0; sink.activation.curved && row < kRows; ++row) {
+      product.sink.activation.apply(sink.out + pixels[row].*target, kVectors * kLanes);
     }
   }
   prefetcher = ahead;

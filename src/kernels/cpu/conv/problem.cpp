@@ -22,6 +22,7 @@ const char* ConvProblem::read(ProblemReader& reader) {
   reader.integers("pad_after", pad_after, 2, 0);
   groups = reader.integer("groups", 1);
   activation = reader.activation();
+  slope = reader.real("slope", 0);
   flip = reader.integer("flip", 0);
   packed = reader.integer("packed", 0);
   if (const char* refusal = reader.refusal()) return refusal;

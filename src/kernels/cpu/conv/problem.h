@@ -17,8 +17,9 @@ struct ConvProblem {
   Index pad_after[2];   // Bottom, right.
   Index groups;
   Activation activation;
-  bool flip;    // Reverse the rows and columns of `w`.
-  bool packed;  // The weight operand is what NativeKernel::pack wrote, and not `w`.
+  double slope;  // Of a leaky ReLU.
+  bool flip;     // Reverse the rows and columns of `w`.
+  bool packed;   // The weight operand is what NativeKernel::pack wrote, and not `w`.
 
   const char* read(ProblemReader& reader);
 };

@@ -272,6 +272,9 @@ class Block {
     for (Index i = 0; i < strip.count; ++i) {
       t.columns = int(min(width, columns - i * width));
       squares += s.output(products + (strip.first + i) * g_.product_stride, t);
+      for (Index y = 0; y < rows; ++y) {
+        t.sink.activation.bend(t.sink.out + y * t.out_row, filters, t.columns, t.out_column);
+      }
       t.sink.out += width * t.out_column;
       if (t.sink.z) t.sink.z += width * t.z_column;
     }

@@ -66,7 +66,6 @@ template <int kDown, int kAcross, int kTaps>
 Floats transform_output(const float* products, const TileSink& target) {
   constexpr int kRows = kDown - kTaps + 1, kColumns = kAcross - kTaps + 1;
   const TileSink t = target;
-  const Floats floor = splat(t.sink.floor);
   Floats squares{};
   for (Index c = 0; c < t.vectors * kLanes; c += kLanes) {
     Floats half[kRows][kAcross];
@@ -89,7 +88,7 @@ Floats transform_output(const float* products, const TileSink& target) {
         row_squares += y[j] * y[j];
         Floats value = y[j] + bias;
         if (t.sink.z) value += load(t.sink.z + i * t.z_row + j * t.z_column + c);
-        store(t.sink.out + i * t.out_row + j * t.out_column + c, at_least(value, floor));
+        store(t.sink.out + i * t.out_row + j * t.out_column + c, t.sink.activation.clamped(value));
       }
       squares += row_squares;
     }

@@ -5,6 +5,7 @@
 #include "runtime/thread_pool.h"
 #include "runtime/workspace.h"
 #include "simd/machine.h"
+#include "simd/math.h"
 #include "simd/strided.h"
 
 namespace heurcache::HC_ISA {
@@ -40,13 +41,7 @@ struct Taps {
   }
 };
 
-HC_INLINE Floats minus_infinity() { return splat(-__builtin_inff()); }
-
-// A NaN in either operand is the result.
-HC_INLINE Floats larger(Floats best, Floats value) {
-  const Floats ordered = best < value ? value : best;
-  return value == value ? ordered : value;
-}
+HC_INLINE Floats minus_infinity() { return splat(-kInfinity); }
 
 // The maxima of kVectors vectors over a grid of taps. `read` loads a vector at an offset.
 template <int kVectors, class Read>

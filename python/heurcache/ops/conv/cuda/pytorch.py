@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from ....backends.cuda.base import plain_memory_errors
 from ....model.algorithm import Config, Plan
+from ....opkit.activations import Activation
 from ....opkit.cuda.algorithm import TorchAlgorithm, vendor_seconds
 from ....opkit.cuda.calls import ArrayKernel
 from ....opkit.cuda.operands import result_allocator, viewer
@@ -33,11 +35,7 @@ class Pytorch(TorchAlgorithm[ConvTask]):
         torch = sys.modules["torch"]
         functional = torch.nn.functional
         view_x, view_w, view_bias, view_z, view_out = (viewer(task, name) for name in task.operands)
-        activate = {
-            "relu": torch.relu_,
-            "sigmoid": torch.sigmoid_,
-            "hswish": lambda y: functional.hardswish(y, inplace=True),
-        }.get(task.activation or "")
+        activate = _in_place(torch, task.activation)
         (top, bottom), (left, right) = task.padding
         even = top == bottom and left == right
         geometry = (
@@ -85,6 +83,25 @@ class Pytorch(TorchAlgorithm[ConvTask]):
             return out
 
         return ArrayKernel(run)
+
+
+def _in_place(torch: Any, activation: Activation) -> Callable[[Any], Any] | None:
+    functional = torch.nn.functional
+    if isinstance(activation, tuple):
+        return partial(functional.leaky_relu_, negative_slope=activation[1])
+    functions = {
+        None: None,
+        "relu": torch.relu_,
+        "sigmoid": torch.sigmoid_,
+        "hswish": partial(functional.hardswish, inplace=True),
+        "relu6": partial(functional.relu6, inplace=True),
+        "silu": partial(functional.silu, inplace=True),
+        "gelu": torch.ops.aten.gelu_,
+        "gelu_tanh": partial(torch.ops.aten.gelu_, approximate="tanh"),
+        "hsigmoid": partial(functional.hardsigmoid, inplace=True),
+        "tanh": torch.tanh_,
+    }
+    return functions[activation]  # type: ignore[no-any-return]
 
 
 class RocmPytorch(Pytorch):

@@ -5,17 +5,6 @@
 namespace heurcache::HC_ISA {
 namespace {
 
-void activate_row(float* values, Index count, Activation activation) {
-  for (Index i = 0; i < count; i += kLanes)
-    store(values + i, activate(load(values + i), activation));
-}
-
-void activate_row(double* values, Index count, Activation activation) {
-  with_activation(activation, [&](auto function) HC_LAMBDA {
-    for (Index i = 0; i < count; ++i) values[i] = function(values[i]);
-  });
-}
-
 template <class T>
 void add_row(const View& addend, Index count, T* sums, T* spare) {
   const bool constant = addend.column == 0;
@@ -77,7 +66,7 @@ template <class T>
 void Plane<T>::write_row(Index y, Index x, Index count, T* sums, T* spare) const {
   if (bias.data) add_row(bias.at(y, x), count, sums, spare);
   if (z.data) add_row(z.at(y, x), count, sums, spare);
-  if (p.activation != Activation::kNone) activate_row(sums, count, p.activation);
+  Activator::of(p.activation, p.slope).apply(sums, count);
   write_block(sums, 0, 1, count, out.at(y, x));
 }
 
