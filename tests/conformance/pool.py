@@ -6,6 +6,7 @@ import numpy as np
 
 from . import oracle
 from .cases import Case
+from .floats import Floats, wide
 
 
 def _places(length, window, stride, padding, dilation, ceil_mode):
@@ -65,3 +66,63 @@ def max_pool2d(draw):
         "out": draw.out(expected, order, None),
     }
     return Case(arguments, expected)
+
+
+def _image(draw, floats, size):
+    x = floats.array(
+        (*draw.pick([(), (1,), (2,)]), draw.size(150 if math.prod(size) < 200 else 40), *size)
+    )
+    return x, {4: [0, 2, 3, 1], 3: [1, 2, 0]}[x.ndim] if draw.chance(0.6) else None
+
+
+@np.errstate(invalid="ignore")
+def _averaged(floats, x, order, axes, divisors, **arguments):
+    def sums(x):
+        for axis, windows in zip((-2, -1), axes, strict=True):
+            x = np.stack([x.take(places, axis).sum(axis) for places in windows], axis)
+        return x / divisors
+
+    return floats.case(sums(wide(x)[0]), abs(sums(abs(wide(x)[0]))), order, x=x, **arguments)
+
+
+def avg_pool2d(draw):
+    floats, ceil_mode, whole = Floats(draw), draw.chance(0.4), draw.chance(0.5)
+    window, stride = (draw.size(7), draw.size(7)), (draw.size(4), draw.size(4))
+    padding = tuple(draw.size(taps // 2 + 1) - 1 for taps in window)
+    image = [
+        max(draw.size(30), taps - 2 * side) for taps, side in zip(window, padding, strict=True)
+    ]
+    axes = list(zip(image, window, stride, padding, strict=True))
+    places = [_places(*axis, 1, ceil_mode) for axis in axes]
+    counts = [
+        [min(w, n + 2 * p - i * s) if whole else len(inside) for i, inside in enumerate(windows)]
+        for (n, w, s, p), windows in zip(axes, places, strict=True)
+    ]
+    divisor = draw.pick([None, 3, -2], [6, 1, 1])
+    arguments = {"window": window, "stride": stride, "padding": padding, "ceil_mode": ceil_mode}
+    arguments |= {"count_include_pad": whole, "divisor": divisor}
+    return _averaged(
+        floats, *_image(draw, floats, image), places, divisor or np.outer(*counts), **arguments
+    )
+
+
+def _adaptive(draw, floats):
+    image, size = (draw.size(30), draw.size(30)), draw.pick([(1, 1), (draw.size(9), draw.size(9))])
+    places = [
+        [range(math.floor(i * n / m), math.ceil((i + 1) * n / m)) for i in range(m)]
+        for n, m in zip(image, size, strict=True)
+    ]
+    return *_image(draw, floats, image), places, size
+
+
+def adaptive_avg_pool2d(draw):
+    floats = Floats(draw)
+    x, order, places, size = _adaptive(draw, floats)
+    counts = np.outer(*([len(window) for window in windows] for windows in places))
+    return _averaged(floats, x, order, places, counts, size=size)
+
+
+def adaptive_max_pool2d(draw):
+    floats = Floats(draw)
+    x, order, places, size = _adaptive(draw, floats)
+    return floats.case(maxima(wide(x)[0], places), None, order, x=x, size=size)

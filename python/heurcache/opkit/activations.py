@@ -10,6 +10,7 @@ import numpy as np
 from .. import _cpu
 from ..model.errors import bad_argument
 from ..model.problem import visible
+from .arguments import is_real
 from .types import FLOAT32, Array
 
 # As callers spell it: None, a name, or ("leaky_relu", slope).
@@ -100,8 +101,8 @@ def read(operator: str, name: str, value: Any) -> Activation:
             return _NAMES[_NAMES.index(value)]
     elif isinstance(value, tuple | list) and len(value) == 2:
         kind, slope = value
-        real = isinstance(slope, int | float | np.integer | np.floating) and type(slope) is not bool
-        if isinstance(kind, str) and kind == _LEAKY and real and abs(slope) <= _LARGEST_SLOPE:
+        finite = is_real(slope) and abs(float(slope)) <= _LARGEST_SLOPE
+        if isinstance(kind, str) and kind == _LEAKY and finite:
             return _LEAKY, float(slope)
     allowed = f"one of {', '.join(map(repr, _NAMES))}, or ({_LEAKY!r}, slope) with a finite slope"
     raise bad_argument(operator, name, visible(value), allowed)

@@ -35,6 +35,10 @@ def is_integer(value: Any) -> bool:
     return type(value) is int or (isinstance(value, int | np.integer) and type(value) is not bool)
 
 
+def is_real(value: Any) -> bool:
+    return isinstance(value, float | np.floating) or (is_integer(value) and abs(value) < 2**1023)
+
+
 def flag(operator: str, name: str, value: Any) -> bool:
     if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
         return bool(value)

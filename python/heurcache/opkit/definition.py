@@ -45,7 +45,7 @@ class BuiltinDefinition(Definition, Generic[T]):
     obeys_device_setting = True
 
     # The parameters that are arrays.
-    operands: ClassVar[tuple[str, ...]]
+    operands: tuple[str, ...]
     # Those of them that a layer owns, in a `packed` task.
     layer_operands: ClassVar[tuple[str, ...]] = ()
     # The parameters that release 0.1 wrote in a problem's name even at their defaults. Never add

@@ -12,6 +12,18 @@ MODULES = {
     "conv_bias": "conv.operator",
     "matmul": "matmul.operator",
     "heurcache.max_pool2d": "pool.operator",
+    "heurcache.avg_pool2d": "pool.ranges",
+    "heurcache.adaptive_avg_pool2d": "pool.ranges",
+    "heurcache.adaptive_max_pool2d": "pool.ranges",
+    "heurcache.elementwise": "elementwise.operator",
+    "heurcache.batch_norm": "elementwise.operator",
+    "heurcache.softmax": "norm.operator",
+    "heurcache.layer_norm": "norm.operator",
+    "heurcache.group_norm": "norm.operator",
+    "heurcache.resize": "resample.operator",
+    "heurcache.pad": "resample.operator",
+    "heurcache.attention": "attention.operator",
+    "heurcache.linear": "linear.operator",
 }
 
 BUILT_INS.update(

@@ -29,7 +29,7 @@ class PoolDefinition(BuiltinDefinition[PoolTask]):
         if x.quant or types.kind_of(x.dtype) not in "iuf":
             found, allowed = dtype_name(x.dtype), "a plain integer or float type"
             raise bad_argument(operator, "x.dtype", found, allowed, wrong_type=True)
-        axes, derived = _axes(operator, x.shape[-2:], values), types.keeping(x.dtype)
+        axes, derived = read_axes(operator, x.shape[-2:], values), types.keeping(x.dtype)
         shape = (*x.shape[:-2], *(axis.outputs for axis in axes))
         order = (0, 2, 3, 1) if x.ndim == 4 and geometry.stored_channels_last(x) else None
         result = arguments.result_spec(operator, [x], derived, shape, order, values)
@@ -51,7 +51,7 @@ class PoolDefinition(BuiltinDefinition[PoolTask]):
         return self.family(task, windows, task.x.layout), task.out.shape
 
 
-def _axes(operator: str, image: Sequence[int], values: Mapping[str, Any]) -> tuple[Axis, ...]:
+def read_axes(operator: str, image: Sequence[int], values: Mapping[str, Any]) -> tuple[Axis, ...]:
     def read(name: str, least: int = 1) -> tuple[int, ...]:
         return per_axis(operator, name, values[name], len(image), least)
 

@@ -2,10 +2,9 @@
 // taken down the window into a padded buffer, and then across it. In every other layout the lanes
 // hold channels.
 #include "pool/problem.h"
-#include "runtime/thread_pool.h"
 #include "runtime/workspace.h"
-#include "simd/machine.h"
 #include "simd/math.h"
+#include "simd/nest.h"
 #include "simd/strided.h"
 
 namespace heurcache::HC_ISA {
@@ -18,10 +17,9 @@ constexpr Index kBandRows = 8;
 
 struct State {
   PoolProblem p;
-  int threads;
   bool along_rows;
   // An item of work is a row of pixels; or, along rows, one plane's band of rows.
-  Index items, parts;
+  Sharing sharing;
   Index bands, block_columns, pitch, slot_floats;
 };
 
@@ -153,14 +151,11 @@ int run(const void* state, void* const* operands) {
   const State& s = *static_cast<const State*>(state);
   const float* x = static_cast<const float*>(operands[kPoolX]);
   float* out = static_cast<float*>(operands[kPoolOut]);
-  const Workspace workspace(s.threads * s.slot_floats * sizeof(float));
+  const Workspace workspace(s.sharing.threads * s.slot_floats * sizeof(float));
   if (!workspace) return kOutOfMemory;
-  parallel_for(s.threads, s.parts, [&](Index part, int slot) {
+  s.sharing.run([&](Index item, int slot) {
     float* buffer = workspace.at<float>() + slot * s.slot_floats;
-    const Share items(s.items, s.parts, part);
-    for (Index item = items.begin; item < items.begin + items.size; ++item) {
-      s.along_rows ? pool_band(s, x, out, item, buffer) : pool_pixels(s, x, out, item);
-    }
+    s.along_rows ? pool_band(s, x, out, item, buffer) : pool_pixels(s, x, out, item);
   });
   return kDone;
 }
@@ -168,46 +163,42 @@ int run(const void* state, void* const* operands) {
 double count_cycles(const State& s) {
   const PoolProblem& p = s.p;
   const auto vectors = [](Index count) { return double(ceil_div(count, kLanes)); };
-  // Cycles to load and compare, or to store, one vector whose lanes lie `step` apart.
-  const auto access = [](Index step) { return step == 1 ? 1.5 : 1.5 * kLanes; };
   const Index channels = p.x.shape[1], width = p.out.shape[3];
   const double rows = double(p.out.shape[0] * p.out.shape[2]);
   const double down = double(min(p.window[0], p.x.shape[2])), across = double(p.window[1]);
   if (!s.along_rows) {
-    const double vector = down * across * access(p.x.strides[1]) + access(p.out.strides[1]);
+    const double vector =
+        down * across * access_cycles(p.x.strides[1]) + access_cycles(p.out.strides[1]);
     return rows * double(width) * (vectors(channels) * vector + 15);
   }
-  const double vector =
-      across * (p.stride[1] == 2 ? 3 : access(p.stride[1])) + access(p.out.strides[3]);
+  const double vector = across * (p.stride[1] == 2 ? 3 : access_cycles(p.stride[1])) +
+                        access_cycles(p.out.strides[3]);
   return rows * double(channels) *
-         (vectors(span_of(p, width)) * (down + 1) * access(1) + vectors(width) * vector + 30);
+         (vectors(span_of(p, width)) * (down + 1) * access_cycles(1) + vectors(width) * vector +
+          30);
 }
 
 }  // namespace
 
 const char* plan_max_pool_direct(const PoolProblem& p, const Options& options,
                                  NativeKernel& kernel) {
-  if (p.x.dtype != DType::kFloat32 || p.out.dtype != DType::kFloat32)
-    return "needs float32 operands";
+  if (!all_float32(p.x, p.out)) return kNeedsFloat32;
   State& s = kernel.emplace<State>();
   s.p = p;
   s.block_columns = min(round_up(ceil_div(kBlockSpan, p.stride[1]), kLanes), p.out.shape[3]);
   const Index span = span_of(p, s.block_columns);
   const bool channels_last = p.x.strides[1] == 1 && p.x.shape[1] > 1;
   s.along_rows = p.x.strides[3] == 1 && !channels_last && span <= kMaxSpan;
-  s.items = p.out.shape[0] * p.out.shape[2];
+  Index items = p.out.shape[0] * p.out.shape[2];
   if (s.along_rows) {
     s.bands = ceil_div(p.out.shape[2], kBandRows);
-    s.items = p.out.shape[0] * p.out.shape[1] * s.bands;
+    items = p.out.shape[0] * p.out.shape[1] * s.bands;
     s.pitch = round_up(span + 2 * kLanes, 16);
     s.slot_floats = kBandRows * s.pitch;
   }
-  const double cycles = count_cycles(s);
-  s.threads = int(min<Index>(useful_threads(cycles, options.threads), s.items));
-  s.parts = s.threads == 1 ? 1 : min<Index>(s.items, 4 * s.threads);
+  s.sharing = Sharing::of(items, count_cycles(s), options, kernel);
   kernel.run = run;
-  kernel.workspace = s.threads * s.slot_floats * sizeof(float);
-  kernel.estimate = (100 + cycles / s.threads) * kCycleSeconds;
+  kernel.workspace = s.sharing.threads * s.slot_floats * sizeof(float);
   return nullptr;
 }
 

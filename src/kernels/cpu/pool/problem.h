@@ -1,4 +1,4 @@
-// The operator "max_pool": each result is the largest value in its window, or NaN if there is one.
+// The operators "max_pool" and "range_pool". A maximum is NaN if its window has one.
 #pragma once
 
 #include "runtime/reader.h"
@@ -14,6 +14,20 @@ struct PoolProblem {
   Index stride[2];
   Index dilation[2];
   Index pad_before[2];  // Top, left.
+
+  const char* read(ProblemReader& reader);
+};
+
+// The average, or the maximum, of windows with no gaps. Along an axis whose `window` is 0 they
+// adapt: they divide the input among the results, rounded outwards. Each must cover some of `x`. A
+// `divisor` of 0 stands for a window's pixels, and those of the padding too if `counts_padding`.
+struct RangePoolProblem {
+  Tensor x, out;
+  Index window[2];
+  Index stride[2];
+  Index padding[2];  // On both sides.
+  Index divisor;
+  bool counts_padding, maximum;
 
   const char* read(ProblemReader& reader);
 };

@@ -72,6 +72,13 @@ bool same_sizes(const Tensor& a, const Tensor& b, int count) {
   return std::equal(a.shape, a.shape + count, b.shape);
 }
 
+bool shaped_like(const Tensor& model, std::initializer_list<const Tensor*> others) {
+  return model.present() && std::all_of(others.begin(), others.end(), [&](const Tensor* other) {
+           return !other->present() ||
+                  (other->ndim == model.ndim && same_sizes(*other, model, model.ndim));
+         });
+}
+
 const char* check_window(std::initializer_list<Index> steps, std::initializer_list<Index> padding) {
   if (std::min(steps) < 1 || std::min(padding) < 0) return kInconsistent;
   return std::max(std::max(steps), std::max(padding)) > Index{1} << 20 ? kTooLarge : nullptr;

@@ -47,6 +47,9 @@ bool has_axes(const Tensor& tensor, int count);
 // Whether the first `count` axes have equal sizes.
 bool same_sizes(const Tensor& a, const Tensor& b, int count);
 
+// Whether `model` is present, and each of `others` is absent or has its shape.
+bool shaped_like(const Tensor& model, std::initializer_list<const Tensor*> others);
+
 // Checks one axis of a sliding window: its size, stride and dilation (`steps`) must be at least 1,
 // and its padding at least 0. All must be small enough that the product of two cannot overflow.
 const char* check_window(std::initializer_list<Index> steps, std::initializer_list<Index> padding);

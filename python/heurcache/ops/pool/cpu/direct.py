@@ -1,4 +1,4 @@
-"""The greatest of each window, with a vector of channels or of columns at a time."""
+"""Reduces each window, with a vector of channels or of columns at a time."""
 
 from ....opkit.native import NativeAlgorithm
 from ....opkit.types import FLOAT32

@@ -1,0 +1,1 @@
+"""Broadcast arithmetic, activations and copies."""

@@ -1,0 +1,1 @@
+"""Softmax, layer norm and group norm."""
