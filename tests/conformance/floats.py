@@ -1,4 +1,4 @@
-"""What the generated problems of a network's operators share. All their arrays have one float type."""
+"""What the generated problems of a network's operators share: arrays of one float type."""
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Floats:
         if activation in oracle.CURVES:
             bound = 1.5 * bound + 8 * self.eps
         exact = np.asarray(oracle.activate(exact, activation))
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             exact = np.where(np.isinf(exact.astype(self.dtype)), exact * np.inf, exact)
         expected = oracle.Expected(exact, self.dtype, bound)
         for name, value in arguments.items():

@@ -128,6 +128,7 @@ double Operand::get(Index element) const {
     }
     case DType::kInt8:
       return read<std::int8_t>(place);
+    case DType::kBool:
     case DType::kUInt8:
       return read<std::uint8_t>(place);
     default:
@@ -150,6 +151,8 @@ void Operand::set(Index element, double value) {
       const auto bits = read<std::uint32_t>(reinterpret_cast<const char*>(&single));
       return write(place, std::uint16_t(bits >> 16));
     }
+    case DType::kBool:
+      return write(place, value > 0);
     case DType::kInt32:
       return write(place, std::int32_t(value));
     default:

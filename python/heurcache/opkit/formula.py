@@ -247,7 +247,7 @@ class FormulaDefinition(BuiltinDefinition[FormulaTask]):
         return self._task.read(Reader(operator, problem, settings))
 
     def features(self, task: FormulaTask) -> tuple[str, Sequence[float]]:
-        return self.family(task, task.out.ndim, task.first.layout), task.out.shape
+        return self.family(task, task.out.ndim, task.out.layout), task.out.shape
 
 
 def define(task: type[FormulaTask]) -> Callable[[Callable[P, Any]], Operator[P, Any]]:

@@ -15,10 +15,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..opkit import activations
 from ._layers import HeurcacheConv2d
 
-ACTIVATIONS = tuple(filter(None, activations.ACTIVATIONS))
+ACTIVATIONS = ("relu", "sigmoid", "hswish")
 
 _MODULES: dict[type, str] = {
     HeurcacheConv2d: "conv",

@@ -40,7 +40,7 @@ class AttentionTask(FormulaTask):
                 part = mask[:, :, rows]
                 scores += np.where(part, 0, -np.inf) if part.dtype == bool else part
             if self.attributes["causal"]:
-                scores[..., ~np.tri(*scores.shape[2:], rows.start, bool)] = -np.inf
+                scores[..., ~np.tri(scores.shape[2], k.shape[2], rows.start, bool)] = -np.inf
             largest = scores.max(3, keepdims=True, initial=-np.inf)
             weights = np.exp(scores - np.where(largest == -np.inf, 0, largest))
             totals = weights.sum(3, keepdims=True)

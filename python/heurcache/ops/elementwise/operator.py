@@ -74,4 +74,4 @@ def elementwise(
 def batch_norm(
     x: Any, scale: Any, shift: Any = None, *, activation: Activation = None, out: Any = None
 ) -> Any:
-    """Return `activation(x * scale + shift)`, with a scale and a shift for each channel (axis 1)."""
+    """Return `activation(x * scale + shift)`, with a scale and a shift for each channel."""

@@ -104,4 +104,4 @@ def group_norm(
     activation: Activation = None,
     out: Any = None,
 ) -> Any:
-    """Normalise each image's groups of channels (axis 1), scale and shift each channel, activate."""
+    """Normalise each image's groups of channels, scale and shift each channel, and activate."""

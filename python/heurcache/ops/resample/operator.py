@@ -104,11 +104,13 @@ class PadTask(FormulaTask):
         )
 
     def formula(self, *inputs: Any) -> Array:
-        sizes = zip(self.attributes["before"], self.first.shape, self.out.shape, strict=True)
+        sizes = zip(
+            self.attributes["before"], self.sources["x"].given.shape, self.out.shape, strict=True
+        )
         widths = [(before, new - old - before) for before, old, new in sizes]
         mode: Any = tuple(_PAD_MODES.values())[self.attributes["mode"]]
         extra = {"constant_values": self.attributes["value"]} if mode == "constant" else {}
-        return np.pad(inputs[0], widths, mode, **extra)  # type: ignore[no-any-return]
+        return np.pad(inputs[0], widths, mode, **extra)
 
 
 @define(ResizeTask)
