@@ -202,6 +202,7 @@ cdef class Dispatcher:
                 for i in range(self.binder.count)
             ])
             key = new_key(words.data, words.count, 0, held)
+            key.torch_state = max(words.torch_state, 0)
         finally:
             words_close(&words)
         key.described = described

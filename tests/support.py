@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import warnings
 
 import numpy as np
 
@@ -17,6 +18,16 @@ def ramp(*shape, dtype=np.float32):
 
 def candidates(report):
     return {candidate.name: candidate for candidate in report.candidates}
+
+
+def verdict(reference, candidate, *args, **options):
+    """Return why a candidate is rejected, or None."""
+    op = hc.operator(name="judged", **options)(reference)
+    op.algorithm(name="candidate")(candidate)
+    with warnings.catch_warnings(action="ignore", category=hc.HeurcacheWarning):
+        report = op.tune(*args)
+    assert report.note is None
+    return candidates(report)["candidate"].rejected
 
 
 def python(code, *arguments, wait=True, **environment):

@@ -21,6 +21,7 @@ from .model.errors import (
     HeurcacheWarning,
     NoAlgorithmError,
     PlanError,
+    VerificationError,
 )
 from .model.settings import configure, settings
 
@@ -55,6 +56,7 @@ __all__ = [
     "Quantized",
     "Report",
     "TensorSpec",
+    "VerificationError",
     "cache_clear",
     "configure",
     "conv2d",

@@ -124,6 +124,8 @@ cdef class Binder:
         cdef Counting counting = <Counting>self.counting[i]
         if mode == VALUE_MODE or mode == FUNCTION_MODE:
             counting = ALL_BY_VALUE
+        if mode == OPERAND_MODE:  # `_coerce` deals with PyTorch's state.
+            words.torch_state = -1
         if mode == SKIPPED_MODE:
             return None
         if mode == FUNCTION_MODE:

@@ -133,6 +133,8 @@ cdef object add_value(Words* words, list held, value, Counting counting, int dep
     elif category == NDARRAY:
         return add_ndarray(words, held, value, info.name, None)
     elif category == FOREIGN_ARRAY:
+        if info.tracks_gradients and words.torch_state >= 0:
+            add_torch_state(words, value)
         return add_foreign_array(words, held, value, info, None)
     elif category == HASHABLE or by_value:
         add_token(words, held, (kind, value))
@@ -190,6 +192,7 @@ cdef class Key:
     cdef list held
     cdef tuple described
     cdef readonly object label
+    cdef readonly int torch_state
 
     def __init__(self):
         raise ArgumentTypeError("keys are made by make_key()")
@@ -217,7 +220,7 @@ cdef class Key:
     def under(self, Snapshot settings not None, label=None):
         """Return the key of this problem under these settings."""
         cdef Key key = new_key(self.words, self.count, settings.serial, [self, settings])
-        key.described, key.label = self.described, label
+        key.described, key.label, key.torch_state = self.described, label, self.torch_state
         return key
 
 

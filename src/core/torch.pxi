@@ -8,25 +8,42 @@ cdef object from_numpy, is_grad_enabled
 cdef TypeInfo tensor_info, parameter_info
 cdef PyObject* tensor_type = NULL
 cdef PyObject* parameter_type = NULL
-cdef object requires_grad, is_neg, is_conj, increment_version
+cdef object requires_grad, increment_version
+
+cdef object is_neg, is_conj
 cdef dict forward_ad  # The module's globals.
 cdef object is_tracing, count_dispatch_modes, has_function_mode
+cdef object is_autocasting, is_transforming, default_dtype
+cdef tuple default_dtypes
+
+# What a call on tensors depends on besides their layouts, as bits.
+cdef enum:
+    HAS_TENSORS = 1
+    NO_GRAD = 2
+    UNUSUAL = 4  # Autocast, tangents, tracing, modes, functorch; a lazy conjugate or negative.
+    DEFAULT_DTYPE = 8 | 16  # Its place in `default_dtypes`.
+
+TORCH_NO_GRAD, TORCH_UNUSUAL, TORCH_DEFAULT_DTYPE = NO_GRAD, UNUSUAL, DEFAULT_DTYPE
 
 
 cdef int load_torch(torch) except -1:
     global torch_module, from_numpy, is_grad_enabled, tensor_info, parameter_info, tensor_type
     global parameter_type, requires_grad, is_neg, is_conj, increment_version, forward_ad
     global is_tracing, count_dispatch_modes, has_function_mode
+    global is_autocasting, is_transforming, default_dtype, default_dtypes
     from_numpy, is_grad_enabled = torch.from_numpy, torch.is_grad_enabled
     Tensor, Parameter = torch.Tensor, torch.nn.Parameter
+    is_neg, is_conj, forward_ad = Tensor.is_neg, Tensor.is_conj, vars(torch.autograd.forward_ad)
+    is_tracing, is_autocasting = torch._C._is_tracing, torch._C._is_any_autocast_enabled
+    count_dispatch_modes = torch._C._len_torch_dispatch_stack
+    has_function_mode = torch._C._is_torch_function_mode_enabled
+    is_transforming = torch._C._are_functorch_transforms_active
+    default_dtype = torch.get_default_dtype
+    default_dtypes = torch.float32, torch.float64, torch.float16, torch.bfloat16
     cdef TypeInfo info = new_info(Tensor)
     if info.exchange != NULL:
         tensor_info, parameter_info = info, new_info(Parameter)
-        requires_grad, is_neg, is_conj = Tensor.requires_grad, Tensor.is_neg, Tensor.is_conj
-        increment_version, forward_ad = torch._C._increment_version, vars(torch.autograd.forward_ad)
-        is_tracing = torch._C._is_tracing
-        count_dispatch_modes = torch._C._len_torch_dispatch_stack
-        has_function_mode = torch._C._is_torch_function_mode_enabled
+        requires_grad, increment_version = Tensor.requires_grad, torch._C._increment_version
         tensor_type, parameter_type = <PyObject*>Tensor, <PyObject*>Parameter
     torch_module = torch
     return 0
@@ -51,6 +68,36 @@ cdef bint torch_is_eager() except -1:
         or is_true(has_function_mode, NULL)
         or <long>forward_ad["_current_level"] >= 0
     )
+
+
+cpdef int torch_state() except -1:
+    """Return the state of PyTorch in this thread, or 0 if it has not been imported."""
+    if torch_module is None:
+        if not hasattr(sys.modules.get("torch"), "nn"):
+            return 0
+        load_torch(sys.modules["torch"])
+    cdef int state = HAS_TENSORS | default_dtypes.index(default_dtype()) << 3
+    if not is_true(is_grad_enabled, NULL):
+        state |= NO_GRAD
+    if is_true(is_autocasting, NULL) or is_true(is_transforming, NULL) or not torch_is_eager():
+        state |= UNUSUAL
+    return state
+
+
+cdef int add_torch_state(Words* words, value) except -1:
+    """Before a tensor that a user's function receives, add a word for any state but the usual.
+
+    It is in the key, and not in the problem's name. The thread's state is read once for a key.
+    """
+    if not is_tensor(<PyObject*>value):
+        return 0
+    if words.torch_state == 0:
+        words.torch_state = torch_state()
+    if is_true(is_neg, <PyObject*>value) or is_true(is_conj, <PyObject*>value):
+        words.torch_state |= UNUSUAL
+    if words.torch_state != HAS_TENSORS:
+        words_add(words, NONE_TAG | words.torch_state << 8)
+    return 0
 
 
 cdef int add_plain_tensor(

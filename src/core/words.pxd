@@ -14,12 +14,13 @@ cdef struct Words:
     uint64_t* data
     Py_ssize_t count
     Py_ssize_t capacity
+    int torch_state  # See add_torch_state.
     uint64_t stack[STACK_WORDS]
 
 
 cdef inline void words_open(Words* words) noexcept:
     words.data = words.stack
-    words.count = 0
+    words.count = words.torch_state = 0
     words.capacity = STACK_WORDS
 
 

@@ -137,7 +137,7 @@ def test_absurd_values_get_a_quick_error():
 @pytest.mark.parametrize("mode", ["auto", "tune"])
 def test_no_argument_is_kept_alive_and_hits_leak_no_references(mode):
     hc.configure(mode=mode)
-    op = hc.operator(name="tidy")(lambda x, k=(1, "a"), other=None: x)
+    op = hc.operator(name="tidy")(lambda x, k=(1, "a"), other=None: x + 0)
     op.algorithm(name="copy")(lambda x: x.copy())
     x, k = ramp(4), (2, [Colour.RED, 2**70])
     op(x, k=k, other=0.5)

@@ -111,12 +111,12 @@ def test_an_algorithm_that_loses_the_gradient_never_serves_a_tracked_tensor(cloc
     assert step.tune(x).chosen == "rival"
 
 
-def test_a_sparse_tensor_counts_by_type_and_the_call_goes_on(clock):
+def test_a_sparse_tensor_is_an_argument_like_any_other(clock):
     torch = pytest.importorskip("torch")
     hc.configure(mode="tune")
     op = with_rival(clock, lambda x, other: x * 2, lambda x: x + x)
     np.testing.assert_array_equal(op(X, torch.eye(2).to_sparse()), X * 2)
-    assert "cannot be examined" in op.explain(X, torch.eye(2).to_sparse()).note
+    assert op.explain(X, torch.eye(2).to_sparse()).origin == "measured"
 
 
 def test_a_factory_of_operators_does_not_share_checks_between_its_products(clock, store):

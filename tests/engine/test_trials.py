@@ -3,14 +3,13 @@
 import dataclasses
 import itertools
 import threading
-import warnings
 
 import numpy as np
 import pytest
 
 import heurcache as hc
 from heurcache.model import machine
-from support import Doubler, candidates, ramp
+from support import Doubler, candidates, ramp, verdict
 
 X = ramp(4, 6)
 
@@ -18,16 +17,6 @@ X = ramp(4, 6)
 @pytest.fixture(autouse=True)
 def tune_at_once(clean_slate):
     hc.configure(mode="tune")
-
-
-def verdict(reference, candidate, *args, **options):
-    """Return why a candidate is rejected, or None."""
-    op = hc.operator(name="judged", **options)(reference)
-    op.algorithm(name="candidate")(candidate)
-    with warnings.catch_warnings(action="ignore", category=hc.HeurcacheWarning):
-        report = op.tune(*args)
-    assert report.note is None
-    return candidates(report)["candidate"].rejected
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])

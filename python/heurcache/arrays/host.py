@@ -95,15 +95,32 @@ def _like(original: Any, copy: npt.NDArray[Any]) -> Any:
         if type(original) is not np.ndarray:
             copy = copy.view(type(original))
             if not isinstance(original, np.memmap):
-                getattr(copy, "__dict__", {}).update(getattr(original, "__dict__", {}))
+                _copy_attributes(original, copy)
         return copy
     if _is_torch(original):
-        return _as_torch(copy).requires_grad_(original.requires_grad)
+        tensor = _as_torch(copy)
+        if type(original) is not type(tensor):
+            tensor = tensor.as_subclass(type(original))
+            _copy_attributes(original, tensor)
+        return tensor.requires_grad_(original.requires_grad)
     if hasattr(original, "__array_namespace__"):
         return original.__array_namespace__().from_dlpack(copy)
     from copy import deepcopy
 
     return deepcopy(original)
+
+
+def _copy_attributes(original: Any, copy: Any) -> None:
+    """Give a copy what a subclass adds, such as a unit. What a trial could write to is copied."""
+    held = dict(getattr(original, "__dict__", {}))
+    for kind in type(original).__mro__:
+        slots = vars(kind).get("__slots__", ())
+        for name in [slots] if isinstance(slots, str) else slots:
+            if not name.startswith("__") and hasattr(original, name):
+                setattr(copy, name, getattr(original, name))
+    mutable = np.ndarray, list, dict, set
+    copies = {name: v.copy() if isinstance(v, mutable) else v for name, v in held.items()}
+    getattr(copy, "__dict__", {}).update(copies)
 
 
 def _bytes_at(address: int, count: int) -> npt.NDArray[np.uint8]:

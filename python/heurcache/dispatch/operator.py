@@ -6,7 +6,8 @@ import functools
 import inspect
 import os
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -29,7 +30,7 @@ from ..model.settings import current
 from ..planner.state import state_of
 from . import pickling
 from .dispatcher import Dispatcher, everyone
-from .functions import deferred
+from .functions import cases, deferred
 from .functions.algorithm import FunctionAlgorithm
 from .functions.data import DataDetector
 from .functions.definition import FunctionDefinition
@@ -64,6 +65,8 @@ class Operator(Dispatcher, Generic[P, R]):
         self.__signature__ = definition.signature
         self._tunings_before = 0
         self._data = DataDetector(definition)
+        proxy = weakref.proxy(self)  # Cached plans hold the definition, and must not hold this.
+        definition.pose = lambda arguments: proxy._task(arguments)[1]
         self._share_widely()
         operators[definition.name] = self
 
@@ -131,6 +134,15 @@ class Operator(Dispatcher, Generic[P, R]):
         from ..planner.rules import rules_of
 
         return rules_of(self._definition)
+
+    def verify(self, /, *args: Any, **kwargs: Any) -> None:
+        """Run every algorithm on these arguments, if any, and on the operator's cases.
+
+        Raises `VerificationError` with all that differ from the reference. Nothing is stored.
+        """
+        given = self._arguments(args, kwargs) if args or kwargs else None
+        known = getattr(self._definition, "cases", None)
+        cases.verify(self._definition, given, known.all if known else [])
 
     def cache_info(self) -> CacheInfo:
         """Return the counts of calls with and without a plan, of searches, and of plans held."""
@@ -202,6 +214,7 @@ class Operator(Dispatcher, Generic[P, R]):
     def _clear(self) -> None:
         state = state_of(self._definition)
         state.clear()
+        self._definition.forget()
         self._tunings_before = state.tunings
         super()._clear()
 
@@ -215,6 +228,8 @@ class _Method(functools.partial[Any]):
         attribute = getattr(self.func, name)
         if name in ("algorithms", "explain", "problem", "tune"):
             return types.MethodType(attribute, self.args[0])
+        if name == "verify":
+            return lambda *a, **k: attribute(*self.args, *a, **k) if a or k else attribute()
         if name == "using":
             return lambda name: types.MethodType(attribute(name), self.args[0])
         return attribute
@@ -243,12 +258,17 @@ def operator(
     inputs: Callable[..., tuple[Any, ...] | Mapping[str, Any]] | None = None,
     heuristic: Callable[..., str | None] | None = None,
     hints: str | os.PathLike[str] | None = None,
+    cases: Iterable[tuple[Any, ...]] | Callable[[], Iterable[tuple[Any, ...]]] | None = None,
+    version: str | int | None = None,
 ) -> Callable[[Callable[P, R]], Operator[P, R]]: ...
 
 
 def operator(function: Any = None, /, **options: Any) -> Any:
     """Make a function an operator. Its body defines the right result, and is the algorithm
     "reference". Works bare or with options."""
+
+    if isinstance(options.get("cases"), Iterator):  # A copy of the operator reads them again.
+        options["cases"] = list(options["cases"])
 
     def make(function: Callable[P, R]) -> Operator[P, R]:
         if not callable(function):

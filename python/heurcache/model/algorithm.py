@@ -89,6 +89,16 @@ class Algorithm(ABC):
         """Return why it cannot solve the task, or is not available here, else None."""
         return None
 
+    def disqualified(self, config: Config) -> str | None:
+        """Return why it may serve no task at all, as after failing one of the author's cases.
+
+        The first call for a configuration may run those cases.
+        """
+        return None
+
+    def forget(self) -> None:  # noqa: B027
+        """Drop what was worked out from a user's code, which may have changed."""
+
     def workspace(self, task: Any, config: Config) -> int:
         """Return the bytes of scratch memory for one call, without its children's."""
         return 0
@@ -183,6 +193,9 @@ class Trials(ABC):
     # Whether a run changes what the next one reads, so that each needs a `reset` before it.
     stateful: bool = False
 
+    # False if the expected result alone proves nothing, as when it is all zeros.
+    conclusive: bool = True
+
     # The time of a run of the reference, where making the trials took one.
     reference_seconds: float | None = None
 
@@ -196,7 +209,10 @@ class Trials(ABC):
 
     @abstractmethod
     def fault(self, result: Any) -> str | None:
-        """Return what is wrong with a run that followed a `reset`, else None."""
+        """Return what is wrong with a run that followed a `reset`, else None.
+
+        It may use the result up, so a `digest` comes first.
+        """
 
     @abstractmethod
     def digest(self, result: Any) -> object:
@@ -258,6 +274,9 @@ class Definition(ABC):
     report_note: str | None = None
     work_unit: str | None = None
 
+    # Returns the task of a call's arguments, under the current settings. Its operator sets it.
+    pose: Callable[[tuple[Any, ...]], Task]
+
     def __init__(self, name: str, signature: inspect.Signature, modes: Mapping[str, Any]) -> None:
         self.name = name
         self.signature = signature
@@ -270,6 +289,11 @@ class Definition(ABC):
         """Keep the contents of these parameters' texts and sequences in the key."""
         for name in self.signature.parameters.keys() & parameters:
             self.counting[list(self.signature.parameters).index(name)] = _core.COUNT_BY_ITEMS
+
+    def forget(self) -> None:
+        """Drop what was worked out from a user's code, which may have changed."""
+        for algorithm in list(self.kernels.keys):
+            algorithm.forget()
 
     def coerce(self, parameter: str, value: Any) -> Any:
         """Return an operand as an array that the key and the runners can take, or raise."""
@@ -345,6 +369,10 @@ class Definition(ABC):
     def options(self, task: Any) -> Sequence[int]:
         """Return the places of those sizes that, when small, may be an axis or an option."""
         return ()
+
+    def may_hide_gradients(self, task: Any) -> bool:
+        """Return whether a gradient is being recorded, and may come from outside the arrays."""
+        return False
 
     def can_repeat(self, task: Any) -> bool:
         """Return whether a call that failed halfway has left its inputs as they were."""

@@ -32,6 +32,10 @@ class DeviceError(Error, RuntimeError):
     """A device, or the software that drives it, cannot be used."""
 
 
+class VerificationError(Error, AssertionError):
+    """`verify` has found algorithms that differ from the reference. The message lists them."""
+
+
 class Decline(Error):
     """Raised by an algorithm that cannot take the values in hand; the next best serves the call."""
 

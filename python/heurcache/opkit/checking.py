@@ -74,7 +74,9 @@ class Checker:
             return mismatch(index, out[index], expected[index])
         return None
 
-    def excuses(self, out: Array, inputs: Mapping[str, Array], places: Array) -> bool:
+    def excuses(
+        self, out: Array, inputs: Mapping[str, Array], places: Array, *, shipped: bool
+    ) -> bool:
         """Return whether these elements are right after all, as where real values cancel."""
         return False
 

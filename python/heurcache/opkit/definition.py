@@ -20,6 +20,7 @@ import numpy as np
 
 from .. import _core
 from ..arrays.coercion import as_array, noun_for
+from ..dispatch.functions.rechecks import rechecked
 from ..dispatch.operator import Operator
 from ..model.algorithm import Adopted, Algorithm, Definition, Plan, Runner, Trials, Untunable
 from ..model.catalogue import is_private
@@ -123,7 +124,7 @@ class BuiltinDefinition(Definition, Generic[T]):
         self._loading = threading.RLock()
 
     def runner(self, plan: Plan) -> Runner:
-        return runner.build(self.name, plan, self.positions)
+        return rechecked(runner.build(self.name, plan, self.positions), plan)
 
     def trials(self, task: T, arguments: Sequence[Any] | None) -> Trials:
         return GeneratedTrials(self, task)

@@ -11,7 +11,9 @@ from .. import arrays
 from ..backends import for_device
 from ..dispatch.functions.copies import copied, require_memory
 from ..model.algorithm import Plan, Trials, Untunable
+from ..planner.choose import working_node
 from ..tuning import verify
+from ..tuning.leaves import on_host
 from .checking import mismatch, poison
 from .memory import operand_viewer
 from .quantised import Quantized, values_of
@@ -55,6 +57,7 @@ class RealTrials(Trials):
             wrong = np.broadcast_to(poison(spec), spec.shape)
             self._home.assign(self._pristine["out"], np.where(right == wrong, right == 0, wrong))
         if verify.proves_nothing([("out", self._expected)]):
+            self.conclusive = False
             reason = "the expected result is all zeros, which proves nothing"
             raise Untunable(reason, retry=True, trials=self)
 
@@ -62,7 +65,13 @@ class RealTrials(Trials):
         runner, given = plan.runner, self._given
         allocates = getattr(plan.candidate.algorithm, "allocates", False)
         fresh = {"out": None} if allocates and self._task.problem.values["out"] is None else {}
-        return lambda: runner(*{**given, **self._arguments, **fresh}.values())
+        shipped = working_node(plan).candidate.algorithm.builtin
+
+        def trial() -> Any:
+            self._shipped = shipped
+            return runner(*{**given, **self._arguments, **fresh}.values())
+
+        return trial
 
     def reset(self) -> None:
         self._arrays = self._arguments = {}  # Frees the last copy before making the next.
@@ -75,9 +84,9 @@ class RealTrials(Trials):
         }
 
     def fault(self, result: Any) -> str | None:
-        inputs = {n: verify.on_host(a) for n, a in self._pristine.items() if n != "out"}
+        inputs = {n: on_host(a) for n, a in self._pristine.items() if n != "out"}
         for name, before in inputs.items():
-            after = verify.on_host(self._arrays[name])
+            after = on_host(self._arrays[name])
             if name not in self._under_out and verify.EXACT.fault([("", after)], [("", before)]):
                 return f"wrote to its input {name}"
         out, expected = self._view("out", self._on_host(result)), self._expected
@@ -86,7 +95,7 @@ class RealTrials(Trials):
             finite = np.isfinite(out.flat[places]) & np.isfinite(expected.flat[places])
             if finite.all() and self._task.backend.name == "cpu":
                 views = {name: self._view(name, array) for name, array in inputs.items()}
-                if checker.excuses(out, views, places):
+                if checker.excuses(out, views, places, shipped=self._shipped):
                     continue
             index = np.unravel_index(places[finite.argmin()], out.shape)
             return mismatch(index, out[index], expected[index])
@@ -101,4 +110,4 @@ class RealTrials(Trials):
 
     def _on_host(self, result: Any) -> Array:
         values = values_of(result)
-        return np.asarray(values) if isinstance(values, np.generic) else verify.on_host(values)
+        return np.asarray(values) if isinstance(values, np.generic) else on_host(values)

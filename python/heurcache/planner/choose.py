@@ -99,6 +99,8 @@ class Chooser:
             raise Refusal(reason)
         if reason := algorithm.refusal(task, config):
             raise Refusal(reason)
+        if task.settings.mode != "off" and (reason := algorithm.disqualified(config)):
+            raise Refusal(reason)
         own = algorithm.workspace(task, config)
         problems = algorithm.children(task, config)
         if below and len(below) not in (len(problems), min(len(problems), 1)):

@@ -20,7 +20,7 @@ def guesses(task: Task, algorithms: Sequence[Algorithm]) -> Iterator[tuple[Candi
     """Yield candidates, best first, with their origins."""
     definition: Definition = task.problem.owner
     suggested = suggestion(task, algorithms)
-    if suggested and has_failed(task, suggested):
+    if suggested and (has_failed(task, suggested) or is_withdrawn(task, suggested)):
         suggested = None
     if definition.needs_arguments and _learns(task):
         yield from _by_size_map(task, algorithms, suggested)
@@ -69,7 +69,10 @@ def has_failed(task: Task, candidate: Candidate) -> bool:
 
 def is_withdrawn(task: Task, candidate: Candidate) -> bool:
     """A user's algorithm that has failed serves nothing of that family, even where it passed."""
-    return not candidate.algorithm.builtin and has_failed(task, candidate)
+    algorithm = candidate.algorithm
+    return not algorithm.builtin and (
+        has_failed(task, candidate) or bool(algorithm.disqualified(candidate.config))
+    )
 
 
 def is_covered(task: Task, candidate: Candidate) -> bool:

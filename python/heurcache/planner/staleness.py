@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from ..model.algorithm import Definition, Plan, Task
 from ..model.errors import warn
 from ..store.base import candidate_name
+from ..store.record import are_siblings
 from .choose import ranking_of
 from .constraints import stamp_of
 from .state import rankings_of, walk
@@ -22,10 +23,13 @@ def stale(definition: Definition, stored: Iterable[tuple[str, str]]) -> dict[tup
         for candidate in algorithm.candidates:
             known = versions.setdefault(candidate.name, set())
             known.update((stamp, algorithm.format_1_stamp or stamp))
+    stored = list(stored)
+    current = {name: version for name, version in stored if version in versions.get(name, ())}
     return {
         (name, version): "has changed" if name in versions else "no longer exists"
         for name, version in stored
         if version not in versions.get(name, ())
+        and not (name in current and are_siblings(version, current[name]))
     }
 
 

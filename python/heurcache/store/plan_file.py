@@ -177,12 +177,14 @@ def _record(identity: str, data: Any) -> Record:
     members = text.fields(data, required, ("spent", "updated", *MARKS))
     with inside("arguments"):
         problem = problem_text(clean_arguments(members["arguments"]))
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[tuple[str, str], Outcome] = {}
     for place, listed in enumerate(text.array(members["outcomes"], "outcomes")):
         if (outcome := _exact_outcome(listed)) is None:
             with inside("outcomes", place):
                 outcome = _outcome(listed)
-        if outcomes.setdefault(outcome.name, outcome) is not outcome:
+        # Only the products of one factory have several versions of a candidate.
+        key = outcome.name, outcome.version if "~" in outcome.version else ""
+        if outcomes.setdefault(key, outcome) is not outcome:
             raise Malformed(f"{outcome.name} is listed twice", "outcomes", place)
     sizes = text.array(members["sizes"], "sizes")
     updated = text.number(members.get("updated", 0), "updated")

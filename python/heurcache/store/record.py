@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -20,6 +21,11 @@ CHANGED = "its speed has changed"
 
 # The fields of a record that are written only when they are true.
 MARKS = ("sampled", "contended")
+
+# In a version, the hash of what a closure has captured. A record keeps the outcomes of this many
+# products of one factory, which may all have the same name.
+_CAPTURED = re.compile(r"~[0-9a-f]+")
+_MAX_SIBLINGS = 32
 
 # An identity, an operator and a problem.
 Name = tuple[str, str, str]
@@ -110,8 +116,7 @@ class Record:
             return self
         if self.sampled != older.sampled:
             return self._beside_sample(older)
-        names = {outcome.name for outcome in self.outcomes}
-        old = [outcome for outcome in older.outcomes if outcome.name not in names]
+        old = self.spares(older)
         keeps_times = any(outcome.seconds is not None for outcome in old)
         new = list(self.outcomes)
         merged: list[Outcome] = []
@@ -128,10 +133,26 @@ class Record:
         """Return this record, followed by what another knows of other candidates."""
         if other and self.sampled != other.sampled:
             return self._beside_sample(other)
-        names = {outcome.name for outcome in self.outcomes}
-        rest = [outcome for outcome in other.outcomes if outcome.name not in names] if other else []
+        rest = self.spares(other) if other else []
         ranked = sorted([*self.outcomes, *rest], key=lambda outcome: outcome.seconds is None)
         return replace(self, outcomes=tuple(ranked))
+
+    def spares(self, older: Record) -> list[Outcome]:
+        """Return the outcomes of an older record that none of this one's replaces."""
+        latest: dict[str, set[str]] = {}
+        for outcome in self.outcomes:
+            latest.setdefault(outcome.name, set()).add(outcome.version)
+        kept = []
+        for outcome in older.outcomes:
+            versions = latest.get(outcome.name)
+            if versions is None:
+                kept.append(outcome)
+            elif len(versions) < _MAX_SIBLINGS and all(
+                are_siblings(outcome.version, v) for v in versions
+            ):
+                kept.append(outcome)
+                versions.add(outcome.version)
+        return kept
 
     def _beside_sample(self, other: Record) -> Record:
         """Return the ranking among the two, changed only by the sample's failures."""
@@ -165,6 +186,11 @@ class Record:
             raise ValueError("sizes and times must be finite")
         family, marks = str(body["family"]), (body.get(mark) is True for mark in MARKS)
         return cls(identity, operator, problem, family, sizes, outcomes, spent, updated, *marks)
+
+
+def are_siblings(first: str, second: str) -> bool:
+    """Return whether two versions differ only in what one factory's code has captured."""
+    return first != second and _CAPTURED.sub("", first) == _CAPTURED.sub("", second)
 
 
 def identity_text(identity: Mapping[str, str]) -> str:

@@ -18,7 +18,8 @@ Array: TypeAlias = npt.NDArray[Any]
 _CHUNK = 1 << 15
 _SAMPLE, _LARGE_SAMPLE = 256, 1 << 20
 
-# The bulk reaches this many times its lower quartile, and ends at a gap of this factor.
+# The bulk reaches this many times its lower quartile. Above the upper one, a gap of this factor
+# ends it.
 _REACH = 256.0
 
 # A transform leaves noise of some units in the last place of its largest values in every element.
@@ -107,10 +108,11 @@ def _bulk(sizes: Array) -> tuple[float, float]:
     # However often one value occurs, give or take 1%, it has a small say.
     say = len(sizes) // 256 + 1
     votes = sizes[:-say][sizes[say:] > 1.01 * sizes[:-say]]
-    quartile = votes[len(votes) // 4] if len(votes) else sizes[0]
-    upper = sizes[sizes.searchsorted(quartile) :]
+    votes = votes if len(votes) else sizes[:1]
+    quartile = votes[len(votes) // 4]
+    upper = sizes[sizes.searchsorted(votes[(len(votes) - 1) * 3 // 4]) :]
     top = upper[-1]
-    if top > _REACH * quartile and (gaps := upper[1:] > _REACH * upper[:-1]).any():
+    if top > _REACH * upper[0] and (gaps := upper[1:] > _REACH * upper[:-1]).any():
         top = upper[gaps.argmax()]
     return float(min(top, _REACH * quartile)), float(top)
 

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from ..._core import KernelKey
-from ...model.algorithm import Algorithm, Config, Definition, Plan, Shortcut
+from ...model.algorithm import Algorithm, Candidate, Config, Definition, Plan, Shortcut
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument
 from ...model.interrupts import propagate
+from ...model.lazy import lazy
 from ...model.problem import Problem, visible
 from ...planner.constraints import Refusal
-from . import format_1, version
+from . import format_1, packages, version
 from .calling import Call, parameters_of
+from .rechecks import rechecked
 
 _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("name", "when", "workspace", "children", "space", "version")),
@@ -55,7 +57,11 @@ class FunctionAlgorithm(Algorithm):
         taken = any(other.builtin for other in definition.kernels.named(self.name))
         self._require(not taken, "name", name, "one that is not built in")
         given, basis = options["version"], definition.format_1_basis
-        self.version = version.version_of(function) if given is None else str(given)
+        home = packages.registering_package()
+        self.tracked = version.Tracked(
+            lambda: version.version_of(function, home) if given is None else str(given)
+        )
+        self.forget()
         former = format_1.version_of(function) if given is None else str(given)
         self.format_1_stamp = f"{former}+{basis}" if basis else former
         self.priority = options["priority"] or 0
@@ -92,7 +98,33 @@ class FunctionAlgorithm(Algorithm):
         """The operator's own body. It serves unchecked, and wins the heuristic's ties."""
         algorithm = cls(definition, function, {"name": "reference", "batch_invariant": True})
         algorithm.builtin = True
+        algorithm.tracked = version.Tracked(lambda: "1")  # The basis stands for its code.
         return algorithm
+
+    @lazy
+    def version(self) -> str:
+        return self.tracked.value
+
+    def forget(self) -> None:
+        self.tracked.doubt()
+        # The results of `rechecks`.
+        self.passed_here: set[object] = set()
+        self.failed_here: dict[str, str] = {}
+
+    def disqualified(self, config: Config) -> str | None:
+        cases = getattr(self._definition, "cases", None)
+        if self.builtin or not (cases or self.failed_here):
+            return None
+        candidate = self._candidate(config)
+        return self.failed_here.get(candidate.name) or (cases.fault(candidate) if cases else None)
+
+    def _candidate(self, config: Config) -> Candidate:
+        known = self._by_config.get(id(config))
+        return known or next(c for c in self.candidates if c.config == config)
+
+    @lazy
+    def _by_config(self) -> dict[int, Candidate]:
+        return {id(candidate.config): candidate for candidate in self.candidates}
 
     def estimate(self, task: Any, config: Config) -> float | None:
         return 0.0 if self.builtin else None
@@ -123,6 +155,8 @@ class FunctionAlgorithm(Algorithm):
         workspace = hooks.get("workspace", lambda *values: fixed) if limited else None
         planned = (self._takes_scratch and self._workspace) or (limited and self._children)
         runner = None if planned else self._adopted(task, config, fixed)
+        if runner is not None:
+            runner = rechecked(runner, Plan(task, self._candidate(config), (), 0, "predicted"))
         return Shortcut(runner, hooks.get("when"), workspace)
 
     def _file(self, backend: str | None, layout: str, dtypes: Any) -> None:

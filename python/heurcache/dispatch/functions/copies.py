@@ -13,7 +13,7 @@ from ...backends import for_device
 from ...model.algorithm import Untunable
 from ...model.interrupts import propagate
 from ...model.report import format_bytes
-from ...tuning import verify
+from ...tuning.leaves import gradient_of, parts
 
 # A pristine copy, the reference's, a candidate's, and room for two results of about their size.
 _COPIES = 5
@@ -27,8 +27,7 @@ def arrays_in(values: Mapping[str, Any]) -> list[Any]:
         if type(value) is np.ndarray:
             found[id(value)] = value
         elif type(value) not in _IMMUTABLE:
-            parts = (part for _, part in verify.parts(value, name))
-            found.update({id(part): part for part in parts if _core.is_array(part)})
+            found.update({id(part): part for _, part in parts(value, name) if _core.is_array(part)})
     return list(found.values())
 
 
@@ -38,7 +37,7 @@ def sentinels(values: Mapping[str, Any], defaults: Sequence[Any]) -> dict[int, A
         part
         for name, value in values.items()
         if type(value) is not np.ndarray and type(value) not in _IMMUTABLE
-        for _, part in verify.parts(value, name)
+        for _, part in parts(value, name)
         if type(part) is object
     ]
     found += [value for value in defaults if getattr(value, "__dict__", None) == {}]
@@ -70,7 +69,7 @@ def copied(values: Mapping[str, Any], kept: Mapping[int, Any]) -> dict[str, Any]
         for device, members in groups.items():
             memo.update(zip(map(id, members), for_device(device).clone(members), strict=True))
             for array in members:
-                if (gradient := verify.gradient_of(array)) is not None:
+                if (gradient := gradient_of(array)) is not None:
                     memo[id(array)].grad = memo[id(gradient)]
         for parameter, value in values.items():
             copies[parameter] = copy.deepcopy(value, memo)

@@ -10,26 +10,43 @@ from typing import Any
 
 import numpy as np
 
+from ... import _core
 from ...backends import for_device
 from ...model.algorithm import Adopted, Config, Definition, Plan, Runner, Task, Trials, Untunable
 from ...model.catalogue import BUILT_INS
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument, brief, warn
 from ...model.interrupts import propagate
+from ...model.lazy import lazy
 from ...model.problem import Problem, visible
 from ...model.settings import Settings
 from ...model.specs import Opaque, Sized, TensorSpec
 from ...tuning.verify import Tolerance
-from . import deferred, format_1, version
+from . import deferred, format_1, packages, version
 from .algorithm import with_defaults
 from .calling import Call
+from .cases import Cases
 from .churn import ChurnDetector
 from .copies import require_memory
 from .families import FormerOutline, Outline
 from .nesting import with_children
+from .rechecks import rechecked
 from .trials import CopiedTrials
 
 _DEFAULTS: dict[str, Any] = dict.fromkeys(
-    ("name", "mutates", "outputs", "key", "rtol", "atol", "check", "inputs", "heuristic", "hints")
+    (
+        "name",
+        "mutates",
+        "outputs",
+        "key",
+        "rtol",
+        "atol",
+        "check",
+        "inputs",
+        "heuristic",
+        "hints",
+        "cases",
+        "version",
+    )
 )
 
 # Asking the system for its free memory costs more than copying this many bytes.
@@ -81,17 +98,52 @@ class FunctionDefinition(Definition):
         self.hints = options["hints"]
         self._set_rule(options["heuristic"])
         self.generate = self._generator(options["inputs"])
-        meaning = function, rtol, atol, check, self.mutates, self.written
-        self.basis = version.basis_of(*meaning)
-        self.format_1_basis = format_1.basis_of(*meaning)
+        self.cases = Cases(self, options["cases"])
+        code = function if options["version"] is None else str(options["version"])
+        home, standard = (
+            packages.registering_package(),
+            (rtol, atol, check, self.mutates, self.written),
+        )
+        self.tracked = version.Tracked(
+            lambda: version.basis_of(code, home, *standard, self._default_dtype)
+        )
+        # No plan of the release knows a `version`, so none may outlast a change of it.
+        self.format_1_basis = format_1.basis_of(code, *standard)
+
+    @lazy
+    def basis(self) -> str:
+        return self.tracked.value
+
+    @lazy
+    def _default_dtype(self) -> int:
+        """PyTorch's, as the key has it. Checks are made under this one only."""
+        return _core.torch_state() & _core.TORCH_DEFAULT_DTYPE
+
+    def forget(self) -> None:
+        super().forget()
+        self.cases.forget()
+        self.tracked.doubt()
 
     def analyse(self, problem: Problem, settings: Settings) -> Task:
         first = next(problem.tensors(), None)
         devices = (spec.device for spec in problem.tensors() if spec.device != "cpu")
-        return Task(problem, settings, for_device(next(devices, "cpu")), first, False)
+        state = _torch_state(problem)
+        # No check has seen what such a state does to the result, so the reference serves.
+        unusual = bool(state) and (
+            bool(state & _core.TORCH_UNUSUAL)
+            or state & _core.TORCH_DEFAULT_DTYPE != self._default_dtype
+        )
+        return Task(problem, settings, for_device(next(devices, "cpu")), first, unusual)
 
     def runner(self, plan: Plan) -> Runner:
-        return with_children(plan.kernel, plan)
+        return rechecked(with_children(plan.kernel, plan), plan)
+
+    def may_hide_gradients(self, task: Task) -> bool:
+        state = _torch_state(task.problem)
+        if not state or state & _core.TORCH_NO_GRAD:
+            return False
+        values = tuple(task.problem.values.values())
+        return _has_state(values) or getattr(self.basis, "reads_parameters", False)
 
     def trials(self, task: Task, arguments: Sequence[Any] | None) -> Trials:
         with _examining():
@@ -113,9 +165,8 @@ class FunctionDefinition(Definition):
             return trials, result
         try:
             with _examining():
-                if (
-                    trials.written
-                ):  # The caller's were not poisoned, so what was written is unknown.
+                # The caller's outputs were not poisoned, so what was written there is unknown.
+                if trials.written:
                     trials.run_reference()
                 else:
                     values = dict(zip(self.signature.parameters, arguments, strict=True))
@@ -137,7 +188,7 @@ class FunctionDefinition(Definition):
         reference = partial(body.bind, task, body.candidates[0].config, ())
         defaults = [parameter.default for parameter in self.signature.parameters.values()]
         roles = self.mutates, self.written
-        return CopiedTrials(task, values, defaults, reference, *roles, self.tolerance)
+        return CopiedTrials(task, values, defaults, reference, *roles, self.tolerance, self.cases)
 
     def features(self, task: Task) -> tuple[str, Sequence[float]]:
         outline = Outline(task.problem.values)
@@ -271,6 +322,11 @@ def _examining() -> Iterator[None]:
         propagate(error)
         reason = f"the arguments cannot be examined: {type(error).__name__}: {error}"
         raise Untunable(reason) from error
+
+
+def _torch_state(problem: Problem) -> int:
+    """Return what the key has of PyTorch's state: 0 for a call without tensors."""
+    return 0 if problem.key is None else problem.key.torch_state
 
 
 def _has_state(value: Any) -> bool:

@@ -4,19 +4,35 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
 from ... import arrays
 from ...backends import for_device
-from ...model.algorithm import Plan, Runner, Task, Trials, Untunable
-from ...model.errors import PlanError
+from ...model.algorithm import Candidate, Plan, Runner, Task, Trials, Untunable
+from ...model.errors import Decline, PlanError
 from ...model.interrupts import propagate
 from ...tuning import verify
-from ...tuning.verify import EXACT, Leaves, Tolerance
+from ...tuning.leaves import Leaves, leaves, on_host
+from ...tuning.verify import EXACT, Tolerance
+from . import aliases
+from .cases import Cases
 from .copies import arrays_in, copied, sentinels
 from .nesting import with_children
+
+# Candidates whose results something holds on to, and that were seen not to use them again.
+_cleared: WeakSet[Candidate] = WeakSet()
+
+
+class _Run(NamedTuple):
+    """What a trial returns. `fault` takes the result out, to see whether anything else holds it."""
+
+    holder: list[Any]
+    runner: Runner
+    candidate: Candidate
 
 
 class CopiedTrials(Trials):
@@ -31,14 +47,16 @@ class CopiedTrials(Trials):
         mutates: Sequence[str],
         written: Sequence[str],
         tolerance: Tolerance,
+        cases: Cases,
     ) -> None:
         self._task, self._reference, self._tolerance = task, reference, tolerance
-        self._mutates = mutates
+        self._mutates, self._cases = mutates, cases
         self.written = [name for name in written if values[name] is not None]
         self._kept = sentinels(values, defaults)
         # Other threads may change the caller's arrays while the trials go on.
         self._pristine = copied(values, self._kept)
         self._values: dict[str, Any] = {}
+        self._callers: Any = None
 
     def run_reference(self) -> None:
         """Learn from a run of the reference on copies, whose outputs are poisoned."""
@@ -59,29 +77,41 @@ class CopiedTrials(Trials):
     def learn(self, values: Mapping[str, Any], result: Any, *, private: bool) -> None:
         """Take note of what a run of the reference returned, and of what it left in `values`."""
         # What the reference changes is an effect, declared or not: a random generator's state, say.
-        before = {name: verify.leaves(value, name) for name, value in self._pristine.items()}
-        changed = [n for n in values if EXACT.fault(verify.leaves(values[n], n), before[n])]
+        before = {name: leaves(value, name) for name, value in self._pristine.items()}
+        changed = [n for n in values if EXACT.fault(leaves(values[n], n), before[n])]
         self._effects = [n for n in values if n in (*self._mutates, *self.written, *changed)]
-        self._untouched = {n: leaves for n, leaves in before.items() if n not in self._effects}
+        self._untouched = {n: found for n, found in before.items() if n not in self._effects}
         self.stateful = any(name not in self.written for name in self._effects)
         # The result may be a buffer that the next run overwrites, or the caller's to change.
         self._wanted = [
             (where, copy.copy(value) if isinstance(value, np.ndarray | set | bytearray) else value)
             for where, value in self._observed(values, result)
         ]
+        self._sharing = aliases.sharing_of(result, values)
         if self._tolerance.check is not None:
             expected = {"": result, **{name: values[name] for name in self._effects}}
-            self._expected = expected if private else copied(expected, self._kept)
+            try:
+                self._expected = copied(expected, self._kept)
+            except Untunable:
+                if not private:
+                    raise
+                self._expected = expected
+        if not private and type(result) is np.ndarray and result.flags.writeable:
+            self._callers = result
+        reason = None
         if verify.proves_nothing(self._wanted):
             reason = "the expected result is all zeros, which proves nothing"
-            raise Untunable(reason, retry=True, trials=self)
-        if self._mutates and not set(self._mutates) & set(changed):
+        elif self._mutates and not set(self._mutates) & set(changed):
             reason = "the reference changed nothing, which proves nothing"
+        self.conclusive = reason is None
+        self._by_cases = self._cases.give_evidence()
+        if reason and not self._by_cases:
             raise Untunable(reason, retry=True, trials=self)
 
     def prepare(self, plan: Plan, *, tuning: bool = True) -> Callable[[], Any]:
-        runner = with_children(plan.kernel, plan, in_trial=tuning)
-        return lambda: runner(*self._values.values())
+        runner, candidate = with_children(plan.kernel, plan, in_trial=tuning), plan.candidate
+        new = tuple.__new__  # Skips Python code, which would be timed.
+        return lambda: new(_Run, ([runner(*self._values.values())], runner, candidate))
 
     def check(self, plan: Plan) -> tuple[float, str | None]:
         return self._check(plan, self.prepare(plan, tuning=False))
@@ -90,9 +120,48 @@ class CopiedTrials(Trials):
         self._values = {}  # Frees the last copy before making the next.
         self._values = copied(self._pristine, self._kept)
 
-    def fault(self, result: Any) -> str | None:
+    def fault(self, result: _Run) -> str | None:
+        self._restore_callers(result.holder[0])
+        if fault := self._wrong_values(result.holder[0]):
+            return fault
+        if not result.candidate.algorithm.builtin and (fault := self._wrong_memory(result)):
+            return fault
+        if (
+            not self.conclusive
+            and self._by_cases
+            and not self._cases.give_evidence(result.candidate)
+        ):
+            raise Decline("the expected result proves nothing, and nor does any case that it takes")
+        return None
+
+    def _restore_callers(self, result: Any) -> None:
+        """Undo a run's write to a buffer that the reference has returned to the caller."""
+        callers = self._callers
+        if callers is not None and type(result) is np.ndarray and arrays.share(result, callers):
+            callers[...] = self._wanted[1][1]
+
+    def _wrong_memory(self, run: _Run) -> str | None:
+        # An author who lets results differ from the reference's lets them be other arrays.
+        copyable = list(self._untouched) if self._tolerance != Tolerance() else []
+        sharing = aliases.sharing_of(run.holder[0], self._values)
+        if fault := sharing.fault(self._sharing, copyable):
+            return fault
+        if run.candidate in _cleared or aliases.is_released(run.holder, self._values):
+            return None
+
+        def again(runner: Runner) -> Any:
+            self.reset()
+            return runner(*self._values.values())
+
+        where = aliases.reused_part(partial(again, run.runner))
+        if where and not aliases.reused_part(partial(again, self._reference())):
+            return f"{where} is in memory that a later call returns again"
+        _cleared.add(run.candidate)
+        return None
+
+    def _wrong_values(self, result: Any) -> str | None:
         for name, before in self._untouched.items():
-            if change := EXACT.fault(verify.leaves(self._values[name], name), before):
+            if change := EXACT.fault(leaves(self._values[name], name), before):
                 return f"it wrote to {name!r}, which is not in mutates: {change}"
         check = self._tolerance.check
         if check is None:
@@ -103,7 +172,7 @@ class CopiedTrials(Trials):
             # `check` is written for the result. It judges an argument only if that is all there is.
             returned = [name for name, _, expected in pairs if expected is right]
             for name, value, expected in pairs:
-                found, wanted = verify.leaves(value, name), verify.leaves(expected, name)
+                found, wanted = leaves(value, name), leaves(expected, name)
                 if name not in returned and (fault := self._tolerance.fault(found, wanted)):
                     return fault
             pairs = [("the result", result, right), *(p for p in pairs if p[0] in returned)]
@@ -113,13 +182,13 @@ class CopiedTrials(Trials):
                 return f"check= does not accept {name}"
         return None
 
-    def digest(self, result: Any) -> object:
-        untouched = [leaf for n in self._untouched for leaf in verify.leaves(self._values[n], n)]
-        return verify.digest(self._observed(self._values, result) + untouched)
+    def digest(self, result: _Run) -> object:
+        untouched = [leaf for n in self._untouched for leaf in leaves(self._values[n], n)]
+        return verify.digest(self._observed(self._values, result.holder[0]) + untouched)
 
     def _observed(self, values: Mapping[str, Any], result: Any) -> Leaves:
-        effects = [leaf for name in self._effects for leaf in verify.leaves(values[name], name)]
-        return verify.leaves(result, "result") + effects
+        effects = [leaf for name in self._effects for leaf in leaves(values[name], name)]
+        return leaves(result, "result") + effects
 
     def _poison(self, values: Mapping[str, Any], right: Mapping[str, Any] | None = None) -> None:
         """Poison the outputs, but not one that shares memory with an input.
@@ -134,7 +203,7 @@ class CopiedTrials(Trials):
         for output, answer in zip(outputs, answers, strict=False):
             if right and arrays.spec_of(output).dtype != bool:
                 continue
-            host = verify.on_host(output)
+            host = on_host(output)
             if host.flags.writeable and not any(arrays.share(output, other) for other in inputs):
-                wrong = ~verify.on_host(answer) if right else verify.poison(host)
+                wrong = ~on_host(answer) if right else verify.poison(host)
                 for_device(arrays.spec_of(output).device).assign(output, wrong)

@@ -4,16 +4,70 @@ These may come to cover more, which makes stores measure again. Plan files go on
 through `format_1`.
 """
 
+from __future__ import annotations
+
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+from ...model.lazy import lazy
 from . import format_1
 
 
-def version_of(function: Callable[..., Any]) -> str:
-    return format_1.version_of(function)
+class Version(str):
+    """A hash. It is not `complete` if the code depends on something that could not be hashed."""
+
+    complete = True
+    reads_parameters = False  # Tensors that require a gradient.
 
 
-def basis_of(function: Callable[..., Any], *options: Any) -> str:
-    """Hash an operator's body, and the options that say which results are right."""
-    return format_1.basis_of(function, *options)
+class Tracked:
+    """A version that is computed on first use, since helpers may be defined after a decorator."""
+
+    def __init__(self, compute: Callable[[], str]) -> None:
+        self._compute = compute
+        self._doubted = False
+
+    @lazy
+    def value(self) -> str:
+        return self._compute()
+
+    @lazy
+    def holds(self) -> bool:
+        """Whether it stands for all that the code reads now."""
+        complete: bool = getattr(self.value, "complete", True)
+        return complete and not (self._doubted and self._compute() != self.value)
+
+    def doubt(self) -> None:
+        """The value stays, so that timings and plans do. What has changed is checked again."""
+        self._doubted = "value" in vars(self)
+        vars(self).pop("holds", None)
+
+
+def version_of(function: Callable[..., Any], home: str = "") -> str:
+    """`home` is the author's package, if that is installed."""
+    return _hash(function, (), home, 10)
+
+
+def basis_of(function: Callable[..., Any] | str, home: str, *options: Any) -> str:
+    """Hash an operator's body or given version, and what says which results are right."""
+    return _hash(function, options, home, 8)
+
+
+def _hash(function: Any, options: tuple[Any, ...], home: str, length: int) -> Version:
+    from .fingerprint import fingerprint
+
+    text, complete, reads_parameters = fingerprint([function, *options], home)
+    version = Version(f"{maker}~{text[:length]}" if (maker := _maker(function)) else text[:length])
+    version.complete, version.reads_parameters = complete, reads_parameters
+    return version
+
+
+def _maker(function: Any) -> str:
+    """Hash the code that a closure, partial or object shares with its siblings."""
+    body = inspect.unwrap(function)
+    if isinstance(body, str) or (inspect.isfunction(body) and "<locals>" not in body.__qualname__):
+        return ""
+    body = getattr(body, "func", body)
+    code = getattr(body, "__code__", None) or getattr(type(body).__call__, "__code__", None)
+    return format_1.version_of(code)[:4]

@@ -43,13 +43,21 @@ class ContractChecker(Checker):
         self._known = self._known or KnownOutputs(self._task, inputs, scales)
         return self._known.fault(out)
 
-    def excuses(self, out: Array, inputs: Mapping[str, Array], places: Array) -> bool:
-        """A sum may be off by a share of its own terms, however small it is itself."""
+    def excuses(
+        self, out: Array, inputs: Mapping[str, Array], places: Array, *, shipped: bool
+    ) -> bool:
+        """A sum may be off by a share of its own terms, however small it is itself.
+
+        A `shipped` algorithm is held to the contract, which lets the largest input set the scale.
+        """
         task = self._task
         if task.types.quantised or kind_of(task.types.accumulator) not in "fc":
             return False
         strict = task.replace(settings=task.settings.replace(precision="strict"))
-        known, batches = KnownOutputs(strict, inputs, None), -(-len(places) // _samples(task))
+        known, batches = (
+            KnownOutputs(task if shipped else strict, inputs, None),
+            -(-len(places) // _samples(task)),
+        )
         for batch in range(min(batches, _BATCHES)):
             index = np.unravel_index(places[batch::batches], out.shape)
             exact, error = known._exact(index)

@@ -1,0 +1,82 @@
+"""Tells an author's own code from other packages, which count by their versions."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import sysconfig
+from collections.abc import Mapping
+from typing import Any
+
+from ...model.interrupts import suppress
+
+# NumPy's minor version is part of a machine's identity, and plans outlast upgrades of heurcache.
+_UNVERSIONED = frozenset(("numpy", "heurcache", *sys.stdlib_module_names))
+
+
+def registering_package() -> str:
+    """Return the top-level package of the code that has called into heurcache."""
+    frame = sys._getframe()
+    while (name := _top(frame.f_globals.get("__name__"))) == "heurcache" and frame.f_back:
+        frame = frame.f_back
+    return name
+
+
+def is_own(module: object, file: object, home: str) -> bool:
+    """All that is not installed is the author's, and so is `home`, the package that registers."""
+    top = _top(module)
+    if top == "heurcache":
+        return False
+    if not isinstance(file, str):
+        return top not in _UNVERSIONED and (top in (home, "__main__") or top not in sys.modules)
+    return file.endswith((".py", ".pyc")) and (top == home or not _is_installed(file))
+
+
+def is_own_module(members: Mapping[str, Any], home: str) -> bool:
+    return is_own(members.get("__name__"), members.get("__file__"), home)
+
+
+def is_own_class(kind: type, home: str) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return is_own(kind.__module__, getattr(module, "__dict__", {}).get("__file__"), home)
+
+
+def version_of(module: object) -> str:
+    """Return the release of a module's package, whether that has been imported or not."""
+    top = _top(module)
+    return "" if top in _UNVERSIONED else _release(top)
+
+
+def binary_of(module: object) -> str | None:
+    """Return the file of a compiled module that the author has built."""
+    file = getattr(sys.modules.get(str(module)), "__dict__", {}).get("__file__")
+    built = isinstance(file, str) and file.endswith((".so", ".pyd")) and not _is_installed(file)
+    return file if built and _top(module) != "heurcache" else None
+
+
+def _top(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+@functools.cache
+def _is_installed(file: str) -> bool:
+    if not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep)):
+        return True
+    return file.startswith(os.path.dirname(sysconfig.__file__) + os.sep)
+
+
+def _release(top: str) -> str:
+    # Reading the metadata takes milliseconds, so a package that says its version is believed.
+    stated = getattr(sys.modules.get(top), "__dict__", {}).get("__version__")
+    return (stated if isinstance(stated, str) else installed_version(top)).partition("+")[0]
+
+
+@functools.cache
+def installed_version(top: str) -> str:
+    """Return the version of the distribution that is named like a package, if there is one."""
+    from importlib import metadata
+
+    with suppress(metadata.PackageNotFoundError, ValueError):
+        return "" if top in _UNVERSIONED else metadata.version(top).partition("+")[0]
+    return ""

@@ -1,0 +1,156 @@
+"""What a piece of bytecode does with each variable: which parts it reads, writes or hands on."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any, Literal, NamedTuple
+
+_SILENT = ("NOP", "EXTENDED_ARG", "RESUME", "NOT_TAKEN")
+_NO_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RERAISE")
+
+# One name for what the versions of Python spell differently.
+_SYNONYMS = {
+    **dict.fromkeys(("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_DEREF"), "local"),
+    **dict.fromkeys(("LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"), "local"),
+    **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"), "global"),
+    **dict.fromkeys(("STORE_FAST", "STORE_DEREF"), "set local"),
+    **dict.fromkeys(("STORE_GLOBAL", "DELETE_GLOBAL"), "set global"),
+    **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT"), "constant"),
+    **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD"), "attribute"),
+    **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR"), "set attribute"),
+    **dict.fromkeys(("STORE_SUBSCR", "DELETE_SUBSCR"), "set item"),
+    **dict.fromkeys(("PRECALL", "CALL", "CALL_KW"), "call"),
+    "BINARY_SUBSCR": "item",
+}
+
+
+class Step(NamedTuple):
+    """`.key`; or `[key]` with a "constant" key, the value of a variable, or an "unknown"."""
+
+    kind: str
+    key: Any = None
+
+
+class Use(NamedTuple):
+    """One mention of a variable, and the attributes and items that follow it.
+
+    `detail` is the alias's name; for an argument its position or keyword; for a write "update", if
+    the new value comes from the old. The function of a call and its arguments have the same `call`.
+    """
+
+    scope: str  # "local" or "global"
+    name: str
+    path: tuple[Step, ...] = ()
+    action: Literal["read", "write", "alias", "call", "argument"] = "read"
+    detail: int | str | None = None
+    call: int | None = None
+
+
+class Import(NamedTuple):
+    module: str
+    level: int
+    names: tuple[str, ...]
+
+
+class _Operation(NamedTuple):
+    name: str
+    value: Any
+    depth: int  # Of the stack, afterwards.
+    keywords: tuple[str, ...] = ()
+    above: int = 0  # Entries of the stack above a call's last argument.
+
+
+@functools.lru_cache(maxsize=1024)
+def uses_in(code: CodeType) -> tuple[Use | Import, ...]:
+    """Whatever is not recognised counts as a read of the whole value."""
+    operations = list(_operations(code))
+    stores = Counter(o.value for o in operations if o.name == "set local")
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    aliases = {name for name, count in stores.items() if count == 1}
+    aliases -= {*parameters, *code.co_freevars}
+    found: list[Use | Import] = []
+    for place, (name, value, *_) in enumerate(operations):
+        if name in ("local", "global"):
+            found.append(_follow(operations, place, aliases))
+        elif name == "set global" or (name == "set local" and value in code.co_freevars):
+            update = "update" if operations[place - 1].name == "BINARY_OP" else None
+            found.append(Use(name.removeprefix("set "), value, (), "write", update))
+        elif name == "IMPORT_NAME":
+            level, names = (operation.value for operation in operations[place - 2 : place])
+            found.append(Import(value, level, names or ()))
+    return tuple(found)
+
+
+def _follow(operations: Sequence[_Operation], start: int, aliases: set[str]) -> Use:
+    use, last = Use(*operations[start][:2]), start
+    while True:
+        depth = operations[last].depth
+        if operations[last + 1].name == "attribute":
+            last += 1
+            use = use._replace(path=(*use.path, Step("attribute", operations[last].value)))
+            continue
+        # The operation that takes the value is the first to leave nothing above it on the stack.
+        later = range(last + 1, len(operations))
+        place = next((i for i in later if operations[i].depth <= depth), last + 1)
+        taker, previous, first = operations[place], operations[place - 1], operations[last + 1]
+        augmented = previous.name == "SWAP"  # As in `a[i] += b`, whose result lies on top.
+        above = previous.depth - depth - augmented
+        simple = first.depth == depth + 1 and first.name in ("constant", "local", "global")
+        alone = place == last + 2 or (augmented and operations[last + 2].name == "COPY")
+        item = Step(first.name, first.value) if simple and alone else Step("unknown")
+        if taker.name == "item" and above == 1:
+            use, last = use._replace(path=(*use.path, item)), place
+        elif (taker.name, above) in (("set item", 1), ("STORE_SLICE", 2)):
+            return use._replace(
+                path=(*use.path, item), action="write", detail="update" if augmented else None
+            )
+        elif taker.name == "set attribute" and above == 0:
+            path = (*use.path, Step("attribute", taker.value))
+            return use._replace(path=path, action="write", detail="update" if augmented else None)
+        elif taker.name == "set local" and place == last + 1 and taker.value in aliases:
+            return use._replace(action="alias", detail=taker.value)
+        elif taker.name == "call":
+            above -= taker.above
+            if above >= taker.value:
+                return use._replace(action="call", call=place)
+            named = above < len(taker.keywords)
+            detail = taker.keywords[-1 - above] if named else taker.value - 1 - above
+            return use._replace(action="argument", detail=detail, call=place)
+        else:
+            return use
+
+
+def _operations(code: CodeType) -> Iterator[_Operation]:
+    depth, falls, constant = 0, True, None
+    at_target: dict[int, int] = {}
+    keywords: Any = ()
+    for instruction in dis.get_instructions(code):
+        name, value, opcode = instruction.opname, instruction.argval, instruction.opcode
+        depth = depth if falls else at_target.get(instruction.offset, 0)
+        if opcode in dis.hasjrel:
+            at_target[value] = depth + dis.stack_effect(opcode, instruction.arg, jump=True)
+        depth += dis.stack_effect(opcode, instruction.arg, jump=False)
+        falls = name not in _NO_FALL_THROUGH
+        if name == "KW_NAMES":
+            keywords = code.co_consts[instruction.arg or 0]
+        elif name.count("_FAST") == 2:  # Two operations in one.
+            yield _Operation(
+                "local" if name.startswith("LOAD") else "set local", value[0], depth - 1
+            )
+            yield _Operation(
+                "set local" if name.endswith("STORE_FAST") else "local", value[1], depth
+            )
+        elif name == "CALL_KW":
+            yield _Operation("call", value, depth, constant or (), 1)
+        elif _SYNONYMS.get(name) == "call":
+            yield _Operation("call", value, depth, keywords)
+            keywords = ()
+        elif name == "BINARY_OP" and instruction.argrepr == "[]":
+            yield _Operation("item", None, depth)
+        elif name not in _SILENT:
+            yield _Operation(_SYNONYMS.get(name, name), value, depth)
+        constant = value if name == "LOAD_CONST" else constant

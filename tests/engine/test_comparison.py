@@ -1,0 +1,225 @@
+"""A comparison is not fooled by scale, memory or hidden state, and accepts equal results."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import heurcache as hc
+from support import ramp, verdict
+
+RANDOM = np.random.default_rng(0)
+X = ramp(4, 6)
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.97])
+@pytest.mark.parametrize("sentinel", [-1e4, -1e9, 1e30])
+@pytest.mark.parametrize("how", ["replaced", "added", "rounded"])
+def test_a_sentinel_does_not_set_the_scale(dtype, share, sentinel, how):
+    scores, mask = RANDOM.standard_normal(3000).astype(dtype), RANDOM.random(3000) < share
+
+    def masked(values, error):
+        hidden = {"replaced": sentinel, "added": values + sentinel, "rounded": sentinel * error}
+        return np.where(mask, hidden[how], values).astype(dtype)
+
+    error = 1 + 2 * float(np.finfo(dtype).eps)
+    assert verdict(lambda s: masked(s / 4, 1), lambda s: masked(s / 3.9, error), scores)
+    assert not verdict(lambda s: masked(s / 3, 1), lambda s: masked(s * (1 / 3), error), scores)
+
+
+def test_sums_that_an_outlier_spoils_far_away_are_rejected():
+    def by_differences(x):
+        sums = np.cumsum(np.r_[0, x])
+        return sums[5:] - sums[:-5]
+
+    x = RANDOM.random(500)
+    x[100] = 1e17
+    assert verdict(lambda x: np.convolve(x, np.ones(5), "valid"), by_differences, x)
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+@pytest.mark.parametrize("signal", ["half", "impulse", "bright point"])
+def test_a_right_fft_beside_exact_zeros_passes(dtype, signal):
+    x, kernel = np.zeros(1000, dtype), np.ones(9, dtype)
+    x[500:] = RANDOM.random(500) * 1000 * (signal == "half")
+    x[300] = 1e6 if signal == "bright point" else 1
+    if signal == "bright point":
+        kernel = np.exp(-(np.arange(-40, 41, dtype=dtype) ** 2) / 30)
+
+    def by_fft(x):
+        size = len(x) + len(kernel) - 1
+        return np.fft.irfft(np.fft.rfft(x, size) * np.fft.rfft(kernel, size), size).astype(dtype)
+
+    assert verdict(lambda x: np.convolve(x, kernel), by_fft, x) is None
+    assert verdict(by_fft, lambda x: np.convolve(x, kernel), x) is None
+
+
+def reusing(count, view=lambda array: array):
+    buffers = itertools.cycle([np.empty_like(X) for _ in range(count)])
+    return lambda x: view(np.multiply(x, 2, out=next(buffers)))
+
+
+@pytest.mark.parametrize(
+    "candidate", [reusing(1), reusing(5), reusing(1, lambda array: array[:][:])], ids=str
+)
+def test_a_reused_buffer_is_rejected(candidate):
+    assert "later call" in verdict(lambda x: x * 2, candidate, X)
+
+
+def test_a_reused_buffer_is_found_in_a_tuple_a_list_or_a_tensor():
+    inner, kept = reusing(1), []
+    assert "result[1]" in verdict(lambda x: (1, x * 2), lambda x: (1, inner(x)), X)
+    assert verdict(lambda x: [1.0], lambda x: kept.__init__([1.0]) or kept, X)
+    torch = pytest.importorskip("torch")
+    x, buffer = torch.ones(4, 6), torch.empty(4, 6)
+    assert verdict(lambda x: x * 2, lambda x: torch.add(x, x, out=buffer).view(4, 6), x)
+    assert verdict(lambda x: x * 2, lambda x: torch.from_numpy(inner(x.numpy())), x)
+    assert not verdict(lambda x: x * 2, lambda x: torch.from_numpy(x.numpy() * 2), x)
+
+
+def test_a_result_that_is_kept_but_never_reused_passes():
+    log = []
+    assert verdict(lambda x: x * 2, lambda x: log.append(x + x) or log[-1], X) is None
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate", "fault"),
+    [
+        (lambda x: x.copy(), lambda x: x, "shares memory with the argument 'x'"),
+        (lambda x: x.flatten(), lambda x: x.ravel(), "shares memory with the argument 'x'"),
+        (lambda x: {"a": x + 0}, lambda x: {"a": x[:]}, "shares memory with the argument 'x'"),
+        (lambda x: x.ravel(), lambda x: x.flatten(), "is a copy"),
+        (lambda x: x.ravel(), lambda x: x.reshape(-1), None),
+        (lambda x: (x + 1, x + 1), lambda x: (x + 1,) * 2, "result[0] shares memory"),
+        (lambda x: (x + 1, x + 2), lambda x: tuple(np.stack([x + 1, x + 2])), None),
+        (lambda x: np.ones(5), lambda x: np.broadcast_to(1.0, 5), "read-only"),
+    ],
+)
+def test_a_result_shares_memory_as_the_references_does(reference, candidate, fault):
+    rejected = verdict(reference, candidate, X)
+    assert rejected is None if fault is None else fault in rejected
+
+
+class Length(np.ndarray):
+    unit = None
+
+
+def in_units(values, unit):
+    length = np.array(values).view(Length)
+    length.unit = unit
+    return length
+
+
+def test_the_attributes_of_an_array_subclass_count():
+    assert "unit" in verdict(lambda x: in_units(x, "m"), lambda x: in_units(x, "km"), X)
+    assert verdict(lambda x: in_units(x, "m"), lambda x: in_units(x, "m"), X) is None
+    units = pytest.importorskip("astropy.units")
+    assert "km" in verdict(lambda x: x * 2, lambda x: x.value * 2 * units.km, X * units.m)
+    assert verdict(lambda x: x * x, lambda x: x.value**2 * units.m**2, X * units.m) is None
+
+
+def test_sparse_results_are_compared_by_their_values():
+    sparse = pytest.importorskip("scipy.sparse")
+    a = sparse.csr_array(RANDOM.random((30, 30)) * (RANDOM.random((30, 30)) < 0.2))
+    assert verdict(lambda a: a @ a, lambda a: (a @ a).sorted_indices(), a) is None
+    assert verdict(lambda a: a @ a, lambda a: sparse.csr_array(a.toarray() @ a), a) is None
+    assert verdict(lambda a: a.tocoo() * 2, lambda a: a.tocsc().tocoo() * 2, a) is None
+    assert verdict(lambda a: a @ a, lambda a: (a @ a).T.tocsr(), a)
+    assert "csc" in verdict(lambda a: a @ a, lambda a: (a @ a).tocsc(), a)
+    # Putting an argument in order changes nothing of its meaning.
+    assert verdict(lambda a: a * 2, lambda a: a.sort_indices() or a * 2, a @ a) is None
+
+
+def test_sparse_tensors_are_compared_by_their_values():
+    torch = pytest.importorskip("torch")
+
+    def listed(order, scale=1):
+        def make(x):
+            index = torch.tensor([order])
+            return torch.sparse_coo_tensor(index, x[order] * scale, (9,), check_invariants=False)
+
+        return make
+
+    assert verdict(listed([0, 2]), listed([2, 0]), torch.arange(1.0, 4)) is None
+    assert verdict(listed([0, 2]), listed([2, 0], 2), torch.arange(1.0, 4))
+
+
+def test_data_frames_are_compared_by_their_labels_and_values():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"a": ramp(5), "b": ramp(5), "c": list("vwxyz")})
+    frame["d"] = pd.array([1, None, 3, 4, 5], "Int64")
+    frame["e"], frame["f"] = (
+        frame["c"].astype("category"),
+        pd.date_range("2020", periods=5, tz="UTC"),
+    )
+
+    def by_columns(frame):
+        result = pd.DataFrame(index=list(frame.index))
+        for name in frame:
+            result[name] = frame[name] * 2 if name == "a" else frame[name]
+        return result
+
+    def reference(frame):
+        return frame.assign(a=frame["a"] * 2).copy()
+
+    assert verdict(reference, by_columns, frame) is None
+    assert "['a']" in verdict(reference, lambda frame: frame.copy(), frame)
+    assert verdict(reference, lambda f: by_columns(f).set_axis(range(1, 6)), frame)
+    assert verdict(reference, lambda f: by_columns(f).fillna({"d": 0}), frame)
+    assert verdict(lambda frame: frame.copy(), lambda frame: frame, frame)
+
+
+@pytest.fixture
+def product(clock):
+    """A product of tensors for which an algorithm written with NumPy has won."""
+    torch = pytest.importorskip("torch")
+
+    @hc.operator
+    def product(x):
+        clock.spend(0.01)
+        return x @ x * torch.ones(1)
+
+    @product.algorithm
+    def with_numpy(x):
+        values = np.from_dlpack(x._conj() if x.is_conj() else x)  # As its memory has them.
+        return torch.from_numpy(values @ values)
+
+    hc.configure(mode="tune")
+    for dtype in torch.float32, torch.complex64:
+        assert product.tune(torch.ones(3, 3, dtype=dtype)).chosen == "with_numpy"
+    return product
+
+
+def test_the_reference_serves_where_pytorchs_state_changes_the_meaning(product):
+    import torch
+    from torch.autograd import forward_ad
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = torch.ones(3, 3)
+    with torch.autocast("cpu"):
+        assert torch.equal(product(x * 1.001), product.__wrapped__(x * 1.001))
+    with forward_ad.dual_level():
+        assert forward_ad.unpack_dual(product(forward_ad.make_dual(x, x))).tangent[0, 0] == 6
+    assert torch.func.grad(lambda x: product(x).sum())(x)[0, 0] == 6
+    assert torch.vmap(product)(x.expand(2, 3, 3))[1, 0, 0] == 3
+    assert make_fx(lambda x: product(x))(x)(2 * x)[0, 0] == 12
+    assert product((x * (1 + 1j)).conj())[0, 0] == -6j
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert product(x).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    with torch.inference_mode():
+        assert product.explain(x).chosen == "with_numpy"
+
+
+def test_a_pass_without_gradients_does_not_vouch_for_a_captured_parameter(clock):
+    torch = pytest.importorskip("torch")
+    weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
+    op = hc.operator(name="weighted")(lambda x: clock.spend(0.01) or x * weight)
+    op.algorithm(name="detached")(lambda x: x * weight.detach())
+    with torch.no_grad():
+        assert op.tune(x).chosen == "detached"
+    with pytest.warns(hc.HeurcacheWarning, match="gradient"):
+        assert all(op(x).requires_grad for _ in range(3))

@@ -1,0 +1,211 @@
+"""A verdict belongs to the code that earned it, with all that it reads but its state."""
+
+import sys
+import textwrap
+
+import pytest
+
+import heurcache as hc
+from heurcache.dispatch.functions.version import version_of
+from support import python, ramp
+
+PRELUDE = "import collections, functools, dataclasses, itertools, threading, numpy as np\n"
+
+
+def defined(source, value):
+    names = {"__name__": "program"}
+    exec(PRELUDE + textwrap.dedent(source).replace("VALUE", value), names)
+    return names["f"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "f = (lambda p: lambda x: x**p)(VALUE)",
+        "f = (lambda p: lambda x: x**p[1][0])((0, (VALUE,)))",
+        "f = (lambda p: lambda x: [v**p for v in x])(VALUE)",
+        "w = np.zeros(300_000); w[123_456] = VALUE\nf = lambda x: x @ w",
+        "f = lambda x, w=np.full(3, VALUE): x * w",
+        "f = lambda x: helper(x)\ndef helper(x): return inner(x)\ndef inner(x): return x * VALUE",
+        "C = {'p': VALUE, 'n': 0}\ndef f(x):\n C['n'] += 1\n return x ** C['p']",
+        "C = {'a': [VALUE]}\nf = lambda x, k: C[k]",
+        "C = {VALUE, 7}\nf = lambda x: x in C",
+        "g = functools.partial(np.multiply, VALUE)\nf = lambda x: g(x)",
+        "f = functools.partial(lambda x, w: x * w, w=np.array([VALUE]))",
+        "g = functools.cache(lambda n: n * VALUE)\nf = lambda x: g(x)",
+        "g = np.vectorize(lambda n: n * VALUE)\nf = lambda x: g(x)",
+        "g = np.sum if VALUE > 1 else np.max\nf = lambda x: g(x)",
+        "P = VALUE\ndef set_p(p):\n global P\n P = p\nf = lambda x: x * P",
+        """
+        class Power:
+            def __init__(self, p): self.p = p
+            def set(self, p): self.p = p
+            def __call__(self, x): return self.apply(x)
+            def apply(self, x): return x**self.exponent
+            exponent = property(lambda self: self.p)
+        f = Power(VALUE)
+        """,
+        """
+        @dataclasses.dataclass(slots=True)
+        class Options:
+            p: float
+            def set(self, p): self.p = p
+        both = [Options(VALUE)]
+        f = lambda x: [x**o.p for o in both]
+        """,
+        """
+        class Base:
+            def apply(self, x): return x * self.p
+        class Child(Base):
+            p = VALUE
+            def apply(self, x): return super().apply(x)
+        f = Child().apply
+        """,
+        "class K:\n def go(self): return VALUE\nf = lambda x: K().go()",
+        "import types\nC = types.SimpleNamespace(p=VALUE)\nf = lambda x: C.p",
+        "import fractions\nC = fractions.Fraction(VALUE)\nf = lambda x: C",
+    ],
+)
+def test_what_a_function_reads_counts(source):
+    first, again, other = (version_of(defined(source, value)) for value in ("2.0", "2.0", "1.0"))
+    assert first == again != other
+    assert first.complete
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "log = []\ndef f(x):\n log.append(x)\n return len(log)",
+        "runs = collections.Counter()\ndef f(x):\n runs['f'] += 1",
+        "runs = collections.Counter()\ndef f(x):\n runs[x] += 1",
+        "n = [0]\ndef f(x):\n n[0] += 1",
+        "n = 0\ndef f(x):\n global n\n n += 1\n return n",
+        "def make():\n n = 0\n def f(x):\n  nonlocal n\n  n += 1\n return f\nf = make()",
+        "cache = {}\ndef f(x):\n if x not in cache:\n  cache[x] = x\n return cache[x]",
+        "def f(x, cache={}):\n return cache.setdefault(x, x)",
+        "log = collections.defaultdict(list)\ndef f(x):\n log[x].append(x)",
+        "log = []\nnote = log.append\nf = lambda x: note(x)",
+        "log = []\ndef note(x, into): into.append(x)\nf = lambda x: note(x, into=log)",
+        "log = []\ndef f(x):\n mine = log\n mine.append(x)",
+        "buffer = np.zeros(3)\nf = lambda x: np.add(x, 1, out=buffer).sum()",
+        "buffer = np.zeros(3)\ndef f(x):\n buffer[:] = x\n return buffer.sum()",
+        "def f(x):\n f.calls = getattr(f, 'calls', 0) + 1",
+        "g = functools.cache(lambda n: n)\nf = lambda x: g(x)",
+        "c, lock = itertools.count(), threading.Lock()\ndef f(x):\n with lock: next(c)",
+        "from unittest import mock\nspy = mock.Mock()\nf = lambda x: spy(x)",
+        """
+        class Spy:
+            def __init__(self): self.calls, self.seen = 0, []
+            def __call__(self, x):
+                self.calls += 1
+                self.last = x
+                self.seen.append(x)
+        spy = Spy()
+        f = lambda x: spy(x)
+        """,
+    ],
+)
+def test_state_does_not_count(source):
+    f = defined(source, "")
+    before = version_of(f)
+    f(1), f(2)
+    assert version_of(f) == before
+    assert before.complete
+
+
+@pytest.mark.parametrize(
+    "use", ["import own\nf = lambda x: own.g(x)", "def f(x):\n from own import g"]
+)
+def test_the_authors_modules_count_by_their_code_and_others_by_version(tmp_path, monkeypatch, use):
+    def version(folder, factor, release):
+        folder = tmp_path / f"{factor}-{release}" / folder
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "own.py").write_text(f"K = {factor}\ng = lambda x: x * K\n")
+        (folder / "dep.py").write_text(f"__version__ = '{release}'\ng = lambda x: {factor}\n")
+        monkeypatch.syspath_prepend(folder)
+        own = folder.name == "src"
+        try:
+            return version_of(defined(use if own else "import dep\nf = lambda x: dep.g(x)", ""))
+        finally:
+            sys.modules.pop("own" if own else "dep")
+
+    assert version("src", 1, "1") == version("src", 1, "2") != version("src", 2, "1")
+    installed = "site-packages"
+    assert version(installed, 1, "1") == version(installed, 2, "1") != version(installed, 1, "2")
+
+
+@pytest.fixture
+def make(store, clock):
+    """A factory whose algorithm is right only for 2.0. Each product stands for a new process."""
+    hc.configure(mode="tune")
+
+    def make(p, **options):
+        @hc.operator(name="power", **options)
+        def power(x):
+            clock.spend(0.01)
+            return x**p
+
+        power.algorithm(name="square")(lambda x: x * x)
+        return power
+
+    return make
+
+
+def test_each_product_of_a_factory_is_checked_for_itself_and_keeps_its_results(make):
+    assert make(2.0)(ramp(3))[2] == 9
+    with pytest.warns(hc.HeurcacheWarning, match="square is rejected"):
+        assert make(1.0)(ramp(3))[2] == 3
+    for p, chosen in (2.0, "square"), (1.0, "reference"):
+        report = make(p).explain(ramp(3))
+        assert (report.chosen, report.origin) == (chosen, "stored")
+
+
+def test_an_operators_version_stands_for_its_code(make):
+    make(2.0, version=1)(ramp(3))
+    assert make(2, version=1).explain(ramp(3)).origin == "stored"
+    assert make(2.0, version=2).explain(ramp(3)).origin == "heuristic"
+
+
+def test_what_cannot_be_hashed_is_checked_again_in_each_process_and_not_timed_again(store, clock):
+    def make(p):
+        hidden = memoryview(bytes([p]))
+        op = hc.operator(name="power")(lambda x: clock.spend(0.01) or x ** hidden[0])
+        op.algorithm(name="square")(lambda x: x * x)
+        return op
+
+    hc.configure(mode="tune")
+    make(2)(ramp(3))
+    same = make(2)
+    start = clock.now
+    assert [same(ramp(3))[2] for _ in range(3)] == [9] * 3
+    assert (clock.now - start, same.cache_info().tunings) == (pytest.approx(0.01), 0)
+    changed = make(1)
+    with pytest.warns(hc.HeurcacheWarning, match="square is rejected"):
+        assert [changed(ramp(3))[2] for _ in range(3)] == [3] * 3
+    with hc.settings(mode="frozen"):
+        assert make(2).explain(ramp(3)).chosen == "square"
+
+
+def test_a_value_that_has_changed_is_noticed_when_the_cache_is_cleared(store, clock):
+    options = {"p": 2}
+    op = hc.operator(name="power")(lambda x: clock.spend(0.01) or x ** options["p"])
+    op.algorithm(name="square")(lambda x: x * x)
+    assert op.tune(ramp(3)).chosen == "square"
+    options["p"] = 1
+    op.cache_clear()
+    with pytest.warns(hc.HeurcacheWarning, match="square is rejected"):
+        assert [op(ramp(3))[2] for _ in range(2)] == [3, 3]
+
+
+def test_a_version_is_the_same_in_every_process_and_under_any_module_name():
+    code = """
+        import enum, logging, re, sys, numpy as np
+        from heurcache.dispatch.functions.version import version_of
+        __name__ = sys.argv[1]
+        class Kind(enum.Enum): A = 1
+        class Box:
+            def __init__(self): self.items = {"a", "b", ("c", Kind.A)}
+        box, log, pattern = Box(), logging.getLogger(__name__), re.compile("a")
+        print(version_of(lambda x: (box, log, pattern, np.random.default_rng().random(), Kind)))
+    """
+    assert python(code, "__main__", PYTHONHASHSEED=1) == python(code, "app", PYTHONHASHSEED=2)
