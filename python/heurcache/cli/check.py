@@ -1,7 +1,7 @@
 """Fail if a plan file is stale, is not for this machine, or lacks a problem of a workload.
 
 It is stale if an algorithm has been changed, removed or added since it was made. Nothing is
-measured or written.
+measured or written. It also says which checks were on real inputs, and which on generated ones.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -16,6 +16,8 @@ EXAMPLES = """
 heurcache check plan.json work.jsonl --import mykernels
 heurcache check plan.json work.jsonl --import mykernels --any-machine
 """
+
+_MOST_NOTES = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,6 +44,21 @@ def run(options: Namespace) -> int:
     verdict = (
         f"has {common.counted(len(findings), 'fault')}" if findings else f"is current{covered}"
     )
-    data = {"ok": not findings, "findings": [asdict(finding) for finding in findings]}
+    checks = audit.checks_by_inputs(plan_file)
+    if counts := [f"{count} on {inputs} inputs" for inputs, count in checks.items() if count]:
+        lines.append(f"checks: {', '.join(counts)}")
+    unproven = list(audit.chosen_on_generated_inputs(plan_file))
+    lines += [
+        f"note: {name} serves {problem}, and was checked only on generated inputs"
+        for problem, name in unproven[:_MOST_NOTES]
+    ]
+    if len(unproven) > _MOST_NOTES:
+        lines.append(f"note: so it is for {len(unproven) - _MOST_NOTES} more; --json lists them")
+    data = {
+        "ok": not findings,
+        "findings": [asdict(finding) for finding in findings],
+        "checks": checks,
+        "chosen_on_generated_inputs": [{"problem": p, "algorithm": name} for p, name in unproven],
+    }
     common.print_result(options, data, "\n".join([*lines, f"{options.plan} {verdict}"]))
     return common.FAILED if findings else common.OK

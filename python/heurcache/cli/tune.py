@@ -2,7 +2,7 @@
 
 Trials run in a worker process: a candidate that crashes or hangs is rejected, and the rest go on.
 Each result is saved as it comes, so the same command resumes where it was stopped. An existing
-plan file keeps its other machines and problems.
+plan file keeps its other machines and problems. Samples beside a workload give trials real values.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from rich.console import Console
@@ -23,11 +24,11 @@ from ..model.codec import describe
 from ..model.errors import ArgumentError
 from ..model.report import format_seconds
 from ..model.settings import current, parse_settings
-from ..offline import schedule
+from ..offline import real_inputs, schedule
 from ..offline.isolation import Job, Result
 from ..store import guarded_store
 from ..store.plan_file import write_plan
-from ..store.transfer import import_records
+from ..store.transfer import Failures, import_records
 from ..store.workload import Entry, read_workload
 from . import common, records
 
@@ -67,7 +68,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    work = schedule.ranked(_entries(options))
+    entries, costs = zip(*schedule.ranked(_entries(options)), strict=True)
+    sampled = real_inputs.attach(entries, options.workloads, whole=options.scheduler is not None)
+    work = list(zip(sampled, costs, strict=True))
     output = options.output and os.path.abspath(options.output)
     location, journal = current().store, None
     if output and not os.access(os.path.dirname(output), os.W_OK):
@@ -89,8 +92,9 @@ def run(options: Namespace) -> int:
     # With no plan file to write, results that the store cannot take would be lost.
     store, results = guarded_store(location, patient=True) if output else records.the_store(), {}
     assert store
+    failures = Failures(chain(store.records(), records.read_output(output)))
     with closing(_results(options, work, job)) as stream:  # type: ignore[type-var]
-        for result in _with_progress(stream, len(work)):
+        for result in _with_progress(_corrected(stream, failures), len(work)):
             import_records(store, result.records)
             results[result.entry.name] = result
     ordered = [results.get(e.name) or Result(e, "left", (), "the budget ran out") for e, _ in work]
@@ -98,7 +102,7 @@ def run(options: Namespace) -> int:
     found = [record for result in results.values() for record in result.records]
     if output and found:
         # Read again: another machine may have added to it meanwhile.
-        write_plan(output, [*records.read_output(output), *found])
+        write_plan(output, map(failures.applied_to, [*records.read_output(output), *found]))
     if journal:
         with suppress(FileNotFoundError):
             os.remove(journal)
@@ -127,6 +131,13 @@ def _results(options: Namespace, work: Sequence[tuple[Entry, float]], job: Job) 
     from ..offline import cluster
 
     yield from cluster.tune(options.scheduler, jobs, options.budget)
+
+
+def _corrected(results: Iterable[Result], failures: Failures) -> Iterator[Result]:
+    """Bar from each ranking what has failed on real values anywhere in its family."""
+    for result in results:
+        failures.add(result.records)
+        yield replace(result, records=tuple(map(failures.applied_to, result.records)))
 
 
 def _with_progress(results: Iterable[Result], count: int) -> Iterator[Result]:

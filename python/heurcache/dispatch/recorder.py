@@ -30,6 +30,7 @@ from ..model.settings import chosen_settings
 from ..model.text import write_atomically
 from ..planner.tuner import in_trial
 from ..store.workload import MAX_BYTES, MAX_LINE, SETTINGS, Entry, is_cut_short
+from .sampler import Sampler
 
 _PATIENCE = 5.0
 _FOLD_AFTER = 1 << 20
@@ -51,10 +52,13 @@ def recorded(runner: Runner, task: Task) -> Runner:
     settings = chosen_settings(task.settings, SETTINGS)
     tally = _Tally(Entry(problem.operator, problem.to_json(), settings=settings), problem.owner)
     timed = task.backend.name == "cpu"  # A GPU's work goes on after the call.
+    sampler = Sampler(path, task, tally.entry) if task.settings.record_samples else None
 
     def run(*arguments: Any) -> Any:
         if in_trial():
             return runner(*arguments)
+        if sampler:
+            sampler.offer(arguments)
         start = time.perf_counter()
         try:
             return runner(*arguments)

@@ -193,6 +193,9 @@ class Trials(ABC):
     # Whether a run changes what the next one reads, so that each needs a `reset` before it.
     stateful: bool = False
 
+    # Whether the values are "real" or "generated".
+    inputs: str = "real"
+
     # False if the expected result alone proves nothing, as when it is all zeros.
     conclusive: bool = True
 

@@ -29,6 +29,7 @@ class Settings(_core.Snapshot):
     store: str | None
     plan: str | None
     record: str | None
+    record_samples: int
     on_miss: str
     workspace_limit: int | None
     reproducible: bool
@@ -213,6 +214,7 @@ _SETTINGS: dict[str, tuple[Any, _Kind]] = {
     "store": (None, _Kind(_store, "a file path, a redis:// URL or 'none'")),
     "plan": (None, _FILE),
     "record": (None, _FILE),
+    "record_samples": (0, _count(0, 1000)),
     "on_miss": ("predict", _one_of("predict", "error")),
     "workspace_limit": (None, _Kind(_bytes, "bytes, as a number from 0 up or such as '256MiB'")),
     "reproducible": (False, _FLAG),

@@ -17,6 +17,7 @@ from ..planner.due import pending, task_to_measure
 from ..planner.state import rankings_of, walk
 from ..store import Outcome, Record, machines
 from ..store.plan_file import PlanFile
+from ..store.record import GENERATED, INPUTS
 from ..store.workload import Entry
 from .problems import UnknownOperator, entry_of, on_gpu, operator_named, pose, stored_name
 
@@ -94,6 +95,27 @@ def check(
             yield from _unmeasured_here(entry, path, plan_file, whole=False)
         elif machines.is_cpu(record.identity):
             yield from _unmeasured_algorithms(ranked_task(entry_of(record)), record, plan_file)
+
+
+def checks_by_inputs(plan_file: PlanFile) -> dict[str, int]:
+    """Count a plan's checks by what they ran on. Those of release 0.1 do not say."""
+    counts = dict.fromkeys((*INPUTS, "unknown"), 0)
+    for record in plan_file.records():
+        for outcome in record.outcomes:
+            if outcome.name != "reference" and (outcome.passed or outcome.status == "failed"):
+                counts[outcome.inputs or "unknown"] += 1
+    return counts
+
+
+def chosen_on_generated_inputs(plan_file: PlanFile) -> Iterator[tuple[str, str]]:
+    """Yield each problem whose winner is a user's algorithm that no real values have tested."""
+    for record in plan_file.records():
+        winner = next((outcome for outcome in record.outcomes if outcome.passed), None)
+        if winner and winner.inputs == GENERATED:
+            with suppress(UnknownOperator):
+                kernels = operator_named(record.operator)._definition.kernels
+                if not all(a.builtin for a in kernels.named(winner.name.partition("[")[0])):
+                    yield _label(record, plan_file), winner.name
 
 
 def _label(record: Record, plan_file: PlanFile) -> str:

@@ -27,11 +27,16 @@ ADVICE = "give the operator a generator with inputs="
 _NUMBER = 0.75
 
 
-def arguments_for(entry: Entry, problem: Problem) -> tuple[Any, ...]:
-    """Return one argument for each parameter, such that a call with them poses this problem."""
+def arguments_for(
+    entry: Entry, problem: Problem, sample: Mapping[str, Any] | None = None
+) -> tuple[Any, ...]:
+    """Return one argument for each parameter, such that a call with them poses this problem.
+
+    A `sample` has real values for all that the problem does not state.
+    """
     operator, random = operator_named(entry.operator), np.random.default_rng(0)
     definition = problem.owner
-    supplied = _supplied(problem, random)
+    supplied = _supplied(problem, random) if sample is None else sample
     arguments = {}
     for name, parameter in definition.signature.parameters.items():
         value = problem.values[name]
@@ -54,6 +59,7 @@ def arguments_for(entry: Entry, problem: Problem) -> tuple[Any, ...]:
         given = name in supplied or arguments[name] is definition.signature.parameters[name].default
         if not _serves(found := posed.values[name], wanted, any_sizes=given):
             source = "inputs= gave" if name in supplied else f"{ADVICE}: heurcache could make"
+            source = source if sample is None else "it has"
             raise Untunable(f"{source} {value_repr(found)} for {name!r}, not {value_repr(wanted)}")
     return tuple(arguments.values())
 

@@ -11,7 +11,7 @@ from .. import store
 from ..store import Record, Source, Store
 from ..store.base import Verdicts, add_verdicts, verdicts_of
 from ..store.plan_file import PlanFile, read_plan
-from ..store.record import Name
+from ..store.record import GENERATED, Name
 from .isolation import Job
 
 
@@ -20,6 +20,7 @@ class Relay(Store):
 
     def __init__(self, job: Job, learnt: dict[Name, Record], parent: Connection[Any, Any]) -> None:
         self.used: dict[Name, Record] = {}
+        self.generated = False  # Whether the arguments of the present trials are.
         self._learnt, self._parent = learnt, parent
         self._sources: list[Source] = []
         if not job.force:
@@ -39,6 +40,9 @@ class Relay(Store):
     def put(self, records: Iterable[Record]) -> None:
         for record in records:
             name = record.name
+            if self.generated:  # The trials of a user's operator take any arguments for real ones.
+                marked = (replace(o, inputs=o.inputs and GENERATED) for o in record.outcomes)
+                record = replace(record, outcomes=tuple(marked))
             self.used[name] = self._learnt[name] = record.over(self.get(*name))
             self._parent.send(self._learnt[name])
 

@@ -18,6 +18,7 @@ from ..model.algorithm import Candidate, Task
 from ..planner import constraints
 from ..planner.state import rankings_of
 from ..store import Outcome, Record
+from ..store.record import GENERATED
 from .isolation import SETUP_FACTOR
 
 _LONGEST_ALARM = 1e8
@@ -28,6 +29,7 @@ class Watch:
         self._descriptor, self._timeout = descriptor, timeout
         self._parent = os.getppid()
         self._running: list[Record] = []
+        self.inputs = GENERATED  # Of the arguments that users' operators are being run on.
         self.begin()
 
     def begin(self) -> None:
@@ -35,8 +37,11 @@ class Watch:
         self._arm()
 
     @contextmanager
-    def running(self, task: Task, candidate: Candidate) -> Iterator[None]:
-        self._running.append(untimed_record(task, candidate, "failed"))
+    def running(
+        self, task: Task, candidate: Candidate, inputs: str | None = None
+    ) -> Iterator[None]:
+        inputs = inputs or (self.inputs if task.problem.owner.needs_arguments else GENERATED)
+        self._running.append(untimed_record(task, candidate, "failed", None, inputs))
         self._arm()
         try:
             yield
@@ -57,10 +62,16 @@ class Watch:
 
 
 def untimed_record(
-    task: Task, candidate: Candidate, status: Any, reason: str | None = None
+    task: Task,
+    candidate: Candidate,
+    status: Any,
+    reason: str | None = None,
+    inputs: str | None = None,
 ) -> Record:
     """Return a record with one outcome, which has no time."""
     family, sizes = task.problem.owner.features(task)
-    outcome = Outcome(candidate.name, constraints.stamp(task, candidate), status, reason=reason)
+    outcome = Outcome(
+        candidate.name, constraints.stamp(task, candidate), status, reason=reason, inputs=inputs
+    )
     name = rankings_of(task).identity, task.problem.operator, task.problem.text
     return Record(*name, family, tuple(map(float, sizes)), (outcome,), updated=time.time())

@@ -10,6 +10,7 @@ import sys
 import time
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -22,11 +23,13 @@ from ..planner import constraints, tuner
 from ..planner.choose import Chooser, ranking_of
 from ..planner.due import is_due, task_to_measure
 from ..planner.state import rankings_of, tuning_of, walk
+from ..store.record import GENERATED, REAL
 from ..store.workload import Entry
 from . import audit
 from .inputs import ADVICE, arguments_for
 from .isolation import Result
 from .modules import import_modules
+from .real_inputs import RealInputs
 from .relay import Relay
 from .watch import Watch, untimed_record
 
@@ -35,13 +38,21 @@ def _tune(entry: Entry, budget: float, relay: Relay, watch: Watch) -> Result:
     task = audit.ranked_task(entry)
     if task.empty:
         return Result(entry, "known", reason="it has nothing to compute")
-    tuning, due = tuning_of(task), is_due(task)
-    if due and not budget:
+    tuning, start = tuning_of(task), time.monotonic()
+    if not budget and is_due(task):
         return Result(entry, "left", reason="the budget ran out")
     needs_arguments = task.problem.owner.needs_arguments
-    start = time.monotonic()
-    arguments = arguments_for(entry, task.problem) if needs_arguments and due else None
+    # A ranking that is known is checked too, since the samples may be newer.
+    relay.generated = False
+    changes, arguments = RealInputs(entry, task, watch).check()
+    if changes:
+        relay.put([changes])
+    relay.generated = arguments is None or not needs_arguments
+    watch.inputs = GENERATED if relay.generated else REAL
+    arguments, due = arguments if needs_arguments else None, is_due(task)
     if due:
+        if needs_arguments and arguments is None:
+            arguments = arguments_for(entry, task.problem)
         tuner.measure(task, arguments)
     if tuning.obstacle:
         raise Untunable(f"{tuning.obstacle}; {ADVICE}" if needs_arguments else tuning.obstacle)
@@ -53,10 +64,10 @@ def _tune(entry: Entry, budget: float, relay: Relay, watch: Watch) -> Result:
             relay.put([untimed_record(task, candidate, "skipped", reason)])
 
     plan = Chooser().choose(task)
-    if needs_arguments and budget and not due:
+    if needs_arguments and budget and arguments is None:
         with suppress(Untunable):  # It was measured on the arguments of a real call.
             arguments = arguments_for(entry, task.problem)
-    if arguments is not None:
+    if arguments is not None and budget:
         # Running the winner finds the operators that it calls, whether it declares them or not.
         # Generated values may not suit a winner that was measured on real ones.
         with watch.running(task, plan.candidate), suppress(Exception):
@@ -81,7 +92,7 @@ def _serve(parent: Connection[Any, Any], descriptor: int) -> None:
     job, learnt = parent.recv()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     watch = Watch(descriptor, job.timeout)
-    idle = dict.fromkeys(("plan", "record", "on_miss", "max_searches"))
+    idle = dict.fromkeys(("plan", "record", "record_samples", "on_miss", "max_searches"))
     fault = None
     try:
         configure(**idle, mode=None, store="none")
@@ -113,7 +124,7 @@ def _serve(parent: Connection[Any, Any], descriptor: int) -> None:
             plain = isinstance(error, Error | Untunable)
             reason = str(error) if plain else f"{type(error).__name__}: {error}"
             result = Result(entry, "failed", reason=reason)
-        parent.send(result)
+        parent.send(replace(result, entry=replace(entry, samples=())))
 
 
 if __name__ == "__main__":

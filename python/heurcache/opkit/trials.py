@@ -30,6 +30,8 @@ _PERIOD = 16381
 class GeneratedTrials(Trials):
     """Runs write to one `out` of the result's layout, so that it can be poisoned."""
 
+    inputs = "generated"
+
     def __init__(self, definition: BuiltinDefinition[Any], task: TensorTask) -> None:
         self._definition, self._task = definition, task
         self._home = for_device(task.result.device)

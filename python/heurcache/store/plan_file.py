@@ -19,7 +19,7 @@ from ..model.interrupts import propagate
 from ..model.text import Malformed, inside
 from . import machines
 from .base import Source, Verdicts, add_verdicts, verdicts_of
-from .record import MARKS, Name, Outcome, Record, identity_text
+from .record import INPUTS, MARKS, Name, Outcome, Record, identity_text
 
 FORMAT = 1
 MAX_BYTES = 256 << 20
@@ -204,7 +204,7 @@ def _record(identity: str, data: Any) -> Record:
 
 
 _OUTCOME: dict[str, Any] = {
-    **dict.fromkeys(("name", "status", "version", "reason"), text.string),
+    **dict.fromkeys(("name", "status", "version", "reason", "inputs"), text.string),
     **dict.fromkeys(("seconds", "estimate"), text.number),
     **{"workspace": text.integer, "reproducible": text.boolean},
 }
@@ -223,6 +223,8 @@ def _exact_outcome(data: Any) -> Outcome | None:
             or (kind is int and read is text.integer and 0 <= value < 2**63)
         ):
             return None
+    if data.get("inputs", INPUTS[0]) not in INPUTS:
+        return None
     return Outcome(**data) if "name" in data and "version" in data else None
 
 
@@ -238,6 +240,10 @@ def _outcome(data: Any) -> Outcome:
     values["status"] = status = values["status"].lower()
     if status not in ("timed", "failed", "skipped"):
         raise text.wrong(members["status"], "timed, failed or skipped", "status")
+    if "inputs" in values:
+        values["inputs"] = values["inputs"].lower()
+        if values["inputs"] not in INPUTS:
+            raise text.wrong(members["inputs"], "real or generated", "inputs")
     if (status == "timed") != ("seconds" in values):
         raise Malformed('an outcome has "seconds" exactly when its status is "timed"')
     return Outcome(version=values.pop("version", ""), **values)

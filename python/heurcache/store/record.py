@@ -19,6 +19,9 @@ MALFORMED = (ValueError, TypeError, KeyError, OverflowError, RecursionError)
 UNCHECKED = "timed in a real call, without a check"
 CHANGED = "its speed has changed"
 
+REAL, GENERATED = INPUTS = "real", "generated"
+WRONG_RESULT = "wrong result"
+
 # The fields of a record that are written only when they are true.
 MARKS = ("sampled", "contended")
 
@@ -38,6 +41,8 @@ class Outcome:
     It is `timed` if it passed its check, `failed` if it did not, and `skipped` if the search left
     it out. `reason` explains all but an ordinary timing. `estimate` is what the algorithm's cost
     model said, from which prediction learns the model's error.
+
+    `inputs` says whether the check was on `REAL` or `GENERATED` values, if that is known.
     """
 
     name: str
@@ -48,6 +53,19 @@ class Outcome:
     reason: str | None = None
     reproducible: bool = True
     estimate: float | None = None
+    inputs: str | None = None
+
+    @property
+    def failed_on_real_inputs(self) -> bool:
+        return self.status == "failed" and self.inputs == REAL
+
+    def outranks(self, later: Outcome) -> bool:
+        """Return whether this is a failure that a later outcome of the same code cannot undo.
+
+        One on real values stands, though a crash or a hang yields to a pass on real values.
+        """
+        lasting = (self.reason or "").startswith(WRONG_RESULT) or later.inputs != REAL
+        return self.failed_on_real_inputs and lasting and not later.failed_on_real_inputs
 
     @property
     def passed(self) -> bool:
@@ -72,6 +90,7 @@ class Outcome:
             and isinstance(outcome.workspace, int)
             and isinstance(outcome.reason, str | None)
             and isinstance(outcome.reproducible, bool)
+            and outcome.inputs in (None, *INPUTS)
             and outcome.status in ("timed", "failed", "skipped")
             and (outcome.status == "timed") == (seconds is not None)
             and all(t is None or 0 <= t < math.inf for t in (seconds, outcome.estimate))
@@ -118,7 +137,7 @@ class Record:
             return self._beside_sample(older)
         old = self.spares(older)
         keeps_times = any(outcome.seconds is not None for outcome in old)
-        new = list(self.outcomes)
+        new = list(self.with_failures(older.outcomes).outcomes)
         merged: list[Outcome] = []
         while old and new:
             overtakes = _seconds(new[0]) * MARGIN < _seconds(old[0])
@@ -134,8 +153,22 @@ class Record:
         if other and self.sampled != other.sampled:
             return self._beside_sample(other)
         rest = self.spares(other) if other else []
-        ranked = sorted([*self.outcomes, *rest], key=lambda outcome: outcome.seconds is None)
+        own = self.with_failures(other.outcomes).outcomes if other else self.outcomes
+        ranked = sorted([*own, *rest], key=lambda outcome: outcome.seconds is None)
         return replace(self, outcomes=tuple(ranked))
+
+    def with_failures(self, known: Iterable[Outcome]) -> Record:
+        """Return this record, with any `known` failures in the place of what they outrank."""
+        failures = {outcome.who: outcome for outcome in known if outcome.failed_on_real_inputs}
+        outcomes = [
+            failure
+            if (failure := failures.get(outcome.who)) and failure.outranks(outcome)
+            else outcome
+            for outcome in (self.outcomes if failures else ())
+        ]
+        if not outcomes or tuple(outcomes) == self.outcomes:
+            return self
+        return replace(self, outcomes=tuple(sorted(outcomes, key=lambda o: o.seconds is None)))
 
     def spares(self, older: Record) -> list[Outcome]:
         """Return the outcomes of an older record that none of this one's replaces."""

@@ -32,6 +32,7 @@ class Entry:
     """One problem of a workload. `seconds` is the least time that a recorded call took.
 
     `examples` has a real value for some of the arguments that `key=` maps or leaves out.
+    `samples` has the paths of its family's sample files, and for another machine their contents.
     """
 
     operator: str
@@ -41,6 +42,7 @@ class Entry:
     settings: Mapping[str, Any] = field(default_factory=dict)
     where: str = field(default="", compare=False)
     examples: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    samples: tuple[tuple[str, bytes | None], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def name(self) -> str:

@@ -17,7 +17,7 @@ from ..model.algorithm import Candidate, Untunable
 from ..model.errors import Decline, PlanError
 from ..model.interrupts import propagate
 from ..store import Outcome
-from ..store.record import MARGIN
+from ..store.record import MARGIN, WRONG_RESULT
 from . import space
 from .measure import Bench, WrongResult
 
@@ -63,6 +63,7 @@ class Entrant:
     status: str = "skipped"
     reason: str | None = "not tried: outside the part of the space that was searched"
     reproducible: bool = True
+    inputs: str | None = None
 
     @property
     def runs(self) -> int:
@@ -84,6 +85,7 @@ class Entrant:
 
     def run(self, bench: Bench) -> None:
         """Take one more timing, or find why there can be none."""
+        self.inputs = bench.trials.inputs
         try:
             with bench.watch(self.candidate):
                 if self.first is None:
@@ -92,7 +94,7 @@ class Entrant:
                 else:
                     self.samples.append(bench.sample(self.candidate))
         except WrongResult as fault:
-            self.status, self.reason = "failed", f"wrong result: {fault}"
+            self.status, self.reason = "failed", f"{WRONG_RESULT}: {fault}"
         except (Decline, MemoryError) as error:
             self.status, self.reason = "declined", f"declined: {str(error) or 'these values'}"
         except (PlanError, Untunable):
@@ -113,6 +115,7 @@ class Entrant:
             self.reason,
             self.reproducible,
             self.estimate if self.estimate and self.estimate < math.inf else None,
+            self.inputs,
         )
 
 

@@ -25,7 +25,7 @@ _MAX_AT_ONCE = 32
 
 
 class Case:
-    """One set of arguments, and what the reference does with it. Use it under `_unplanned`."""
+    """One set of arguments, and what the reference does with it. Use it under `unplanned`."""
 
     def __init__(self, label: str, task: Task, arguments: Arguments) -> None:
         self.label, self.task = label, task
@@ -97,10 +97,10 @@ class Cases:
 
     @lazy
     def all(self) -> list[Case]:
-        with _unplanned():
+        with unplanned():
             given = self._validated(self._given()) if callable(self._given) else self._given
             bound = [self._bound(case) for case in given]
-            return [_case(f"cases[{i}]", self._definition, case) for i, case in enumerate(bound)]
+            return [case_of(f"cases[{i}]", self._definition, case) for i, case in enumerate(bound)]
 
     def forget(self) -> None:
         vars(self).pop("all", None)
@@ -157,8 +157,7 @@ class Cases:
 def verify(definition: Definition, given: Arguments | None, cases: Sequence[Case]) -> None:
     """Raise `VerificationError` unless each candidate matches the reference wherever it applies."""
     if given is not None:
-        with _unplanned():
-            case = _case("the arguments", definition, given)
+        case = case_of("the arguments", definition, given)
         if case.error is not None:
             raise case.error
         cases = [case, *cases]
@@ -171,9 +170,10 @@ def verify(definition: Definition, given: Arguments | None, cases: Sequence[Case
         raise VerificationError(f"{definition.name}: {count} with the reference{''.join(lines)}")
 
 
-def _case(label: str, definition: Definition, arguments: Arguments) -> Case:
+def case_of(label: str, definition: Definition, arguments: Arguments) -> Case:
     try:
-        return Case(label, definition.pose(arguments), arguments)
+        with unplanned():
+            return Case(label, definition.pose(arguments), arguments)
     except Untunable as reason:
         raise ArgumentError(f"{definition.name}: cannot check {label}: {reason}") from None
 
@@ -184,7 +184,7 @@ def _mismatches(
     for candidate in candidates:
         for case in cases:
             found = []
-            with _unplanned():
+            with unplanned():
                 for plan in case.plans(candidate):
                     try:
                         if fault := case.fault(plan):
@@ -198,7 +198,7 @@ def _mismatches(
 
 
 @contextmanager
-def _unplanned() -> Iterator[None]:
+def unplanned() -> Iterator[None]:
     """Within it, operators run their references: nothing is measured, stored or recorded."""
     plain = {"mode": "off", "record": None, "workspace_limit": None, "pins": ()}
     with Scope(vars(current().replace(**plain))).entered():
