@@ -67,8 +67,30 @@ cdef extern from "abi.h" namespace "heurcache" nogil:
         Options, Planned&)
 
 
+cdef extern from "Python.h":
+    void* raise_interrupt "PyErr_Occurred"() except *
+
+
 cdef extern from "runtime/workspace.h" namespace "heurcache" nogil:
     void* allocate_aligned(int64_t size)
+
+
+cdef extern from "runtime/thread_pool.h" nogil:
+    """
+    // Runs Python's signal handlers. An exception stays set, for the kernel's caller to raise.
+    static bool handler_has_raised() {
+      const PyGILState_STATE state = PyGILState_Ensure();
+      const bool raised = PyErr_Occurred() || PyErr_CheckSignals() < 0;
+      PyGILState_Release(state);
+      return raised;
+    }
+
+    static void watch_signals() { heurcache::set_interrupt_check(handler_has_raised); }
+    """
+    void watch_signals()
+
+
+watch_signals()
 
 
 cdef enum:
@@ -135,6 +157,7 @@ cdef class NativeKernel:
             addresses[i] = address_of(operands[i]) if i < len(operands) else NULL
         with nogil:
             status = function(self.planned.state, addresses)
+        raise_interrupt()
         if status == kOutOfMemory:
             raise MemoryError(f"cannot allocate a workspace of {self.planned.workspace} bytes")
         return status == kDone

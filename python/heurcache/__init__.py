@@ -7,6 +7,10 @@ Most load on first use, so that importing the package costs a few milliseconds.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+# First, so that it covers the rest of this import too.
+from .model import forks as _forks  # noqa: F401
+
+# isort: split
 from . import ops as _ops
 from ._core import KernelKey
 from .model import moved as _moved

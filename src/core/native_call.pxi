@@ -9,6 +9,11 @@ cdef enum:
 
 ctypedef int (*KernelFunction)(const void*, void* const*) noexcept nogil
 
+cdef extern from "Python.h":
+    # A kernel runs signal handlers as it goes. If one raises, it stops early and leaves that
+    # exception set, whatever status it returns. Call this after every kernel.
+    void* raise_interrupt "PyErr_Occurred"() except *
+
 cdef struct Source:
     Py_ssize_t position  # Among the arguments; -1 where `offset` is the whole address.
     intptr_t offset
@@ -91,6 +96,7 @@ cdef class NativeCall(Runner):
                 status = self.function(self.state, pointers)
         else:
             status = self.function(self.state, pointers)
+        raise_interrupt()
         if status == KERNEL_DECLINED:
             raise Decline("the kernel cannot take these values")
         if status != KERNEL_DONE:

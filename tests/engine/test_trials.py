@@ -204,9 +204,10 @@ def test_an_argument_that_cannot_be_copied_is_not_tuned_and_the_report_says_why(
 def test_copies_that_would_not_fit_are_not_made(clock, monkeypatch):
     monkeypatch.setattr(machine, "free_memory", lambda: 100)
     double = Doubler(clock, fast=0.001)
-    assert double.served_by(X) == "reference"
+    x = ramp(1000, 1000)
+    assert double.served_by(x) == "reference"
     assert double.runs == {"reference": 1}
-    assert "of memory" in double.op.explain(X).note
+    assert "of memory" in double.op.explain(x).note
 
 
 def test_an_algorithm_that_raises_is_rejected():

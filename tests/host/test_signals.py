@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 import heurcache as hc
@@ -138,3 +139,87 @@ def test_a_candidate_that_fails_twice_is_rejected(clock, runs):
     doubler = Doubler(clock, flaky=failing_on(runs))
     with pytest.warns(hc.HeurcacheWarning, match="flaky is rejected: raised OSError"):
         doubler.op.tune(X)
+
+
+LONG_CALLS = """
+import signal, sys, time
+import numpy as np, heurcache as hc
+
+def huge(*shape, dtype=np.float32):
+    return np.broadcast_to(np.ones(shape[-1], dtype), shape)
+
+def conv(name):
+    return hc.conv2d.using(f"default/{name}")
+
+hc.configure(mode="heuristic", threads=int(sys.argv[1]))
+calls = [
+    (hc.matmul.using("packed"), huge(500, 10**7), huge(10**7, 500)),
+    (hc.matmul.using("gemv"), huge(10**6, 10**6), huge(10**6)),
+    (conv("filter"), huge(1, 1, 3000, 3000), np.ones((1, 1, 1000, 1000), "f")),
+    (conv("few_channel"), huge(1, 64, 3000, 3000), np.ones((1, 64, 41, 41), "f")),
+    (conv("implicit_gemm"), huge(1, 256, 800, 800), np.ones((32, 256, 31, 31), "f")),
+]
+a = np.ones((64, 64), np.float32)
+
+def handler(*_):
+    assert (hc.matmul.using("packed")(a, a) == 64).all()
+    ticks.append(time.process_time())
+    if len(ticks) == 2:
+        raise KeyboardInterrupt
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+
+signal.signal(signal.SIGALRM, handler)
+for function, *operands in calls:
+    assert function.explain(*operands)
+    ticks, start = [], time.process_time()
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    try:
+        function(*operands)
+    except KeyboardInterrupt:
+        print(time.process_time() - start)
+"""
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_ends_a_native_call_of_minutes_and_other_handlers_run_within_it(threads):
+    seconds = [float(line) for line in python(LONG_CALLS, threads).split()]
+    assert len(seconds) == 5 and max(seconds) < 10
+
+
+@pytest.mark.parametrize(("a", "b"), [((700, 90), (90, 600)), ((3, 1, 300, 9), (5, 9, 40))])
+@pytest.mark.parametrize("dtype", [np.float64, np.int32])
+def test_a_long_product_by_the_blas_is_made_in_pieces(monkeypatch, a, b, dtype):
+    monkeypatch.setattr("heurcache.ops.matmul.cpu.blas._PIECE", 1 << 23)
+    a, b, pieces, matmul = ramp(*a, dtype=dtype) % 7, ramp(*b, dtype=dtype) % 5, [], np.matmul
+    monkeypatch.setattr(np, "matmul", lambda *operands: pieces.append(matmul(*operands)))
+    with hc.settings(threads=1):
+        product = hc.matmul.using("blas" if dtype is np.float64 else "exact_blas")(a, b)
+    np.testing.assert_array_equal(product, a @ b)
+    assert len(pieces) > 4
+
+
+def test_the_blas_gets_its_threads_back_whatever_a_handler_does_and_wherever():
+    code = """
+    import random, signal, threadpoolctl
+    import numpy as np, heurcache as hc
+
+    (library,) = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+    library.set_num_threads(2)
+    hc.configure(threads=1)
+    a, multiply = np.ones((8, 8)), hc.matmul.using("blas")
+    multiply(a, a)
+
+    def handler(*_):
+        assert multiply(a, a)[0, 0] == 8
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGALRM, handler)
+    for turn in range(2000):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-4))
+            while True:
+                multiply(a, a)
+        except KeyboardInterrupt:
+            assert library.num_threads == 2, turn
+    """
+    python(code)

@@ -37,6 +37,19 @@ bool serves_several_callers() {
   return right;
 }
 
+// Every item waits for the interrupt, so a thread that never hears of it would not return.
+bool stops_when_interrupted(int threads) {
+  static std::atomic<int> begun;
+  begun = 0;
+  set_interrupt_check([] { return begun > 0; });
+  parallel_for(threads, 100, [](Index, int) {
+    ++begun;
+    while (!interrupted()) std::this_thread::yield();
+  });
+  set_interrupt_check(nullptr);
+  return begun <= threads && runs_each_item_once(threads, 100);
+}
+
 // Neither ThreadSanitizer nor qemu-user lets the child of a threaded process start threads.
 #if defined(__SANITIZE_THREAD__) || defined(HC_UNDER_EMULATOR)
 constexpr bool kCanFork = false;
@@ -55,7 +68,8 @@ bool works_after_fork() {
 }
 
 bool check_thread_pool() {
-  const bool passed = serves_several_callers() && (!kCanFork || works_after_fork());
+  const bool passed = serves_several_callers() && stops_when_interrupted(1) &&
+                      stops_when_interrupted(3) && (!kCanFork || works_after_fork());
   std::printf("thread pool, with several callers%s: %s\n", kCanFork ? " and after fork" : "",
               passed ? "right" : "wrong");
   return passed;

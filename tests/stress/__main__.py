@@ -5,7 +5,7 @@ import time
 import heurcache as hc
 from heurcache.dispatch.registry import BUILT_INS
 
-from . import kills, memory, threads
+from . import faults, host, kills, memory, threads
 
 
 def numerics(seed, short):
@@ -19,7 +19,14 @@ def numerics(seed, short):
     return f"{len(runs) * problems} problems, {total} runs of {candidates} candidates, all right"
 
 
-PARTS = {"kills": kills.run, "threads": threads.run, "memory": memory.run, "numerics": numerics}
+PARTS = {
+    "kills": kills.run,
+    "threads": threads.run,
+    "memory": memory.run,
+    "host": host.run,
+    "faults": faults.run,
+    "numerics": numerics,
+}
 
 parser = argparse.ArgumentParser(prog="stress")
 parser.add_argument("parts", nargs="*", help=", ".join(PARTS))

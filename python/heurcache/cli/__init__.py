@@ -93,7 +93,7 @@ def _run(options: argparse.Namespace) -> int:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(common.redact(message))
+        super().error(common.printable(common.redact(message)))
 
 
 def _parser() -> argparse.ArgumentParser:

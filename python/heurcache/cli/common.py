@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ..model.errors import Error
+from ..model.errors import printable as printable
 from ..model.settings import parse_seconds
 from ..store import StoreError, label_of
 
@@ -36,11 +37,6 @@ def using_store(location: str | None) -> Iterator[None]:
         yield
     except (StoreError, sqlite3.Error) as error:
         raise Error(f"the store {label_of(location)} has a fault: {error}") from error
-
-
-def printable(text: object) -> str:
-    """Escape what a terminal would act on, or could not encode."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
 
 
 def note(message: str) -> None:

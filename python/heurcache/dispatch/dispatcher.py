@@ -23,6 +23,7 @@ from ..planner.due import is_due, may_be_due, node_to_measure, task_to_measure
 from ..planner.pins import path_of
 from ..planner.sampling import check_call
 from ..planner.state import CacheEntry, Phase, family_of, state_of, tuning_of, walk
+from ..tuning import memory
 from ..tuning.stopwatch import Stopwatch
 from . import routes
 
@@ -122,7 +123,8 @@ class Dispatcher(_core.Dispatcher):
             task = self._definition.analyse(task.problem, settings)
         subject = task_to_measure(task)
         self._last_tuned = tuning_of(subject)  # No plan may hold it yet, and the report needs it.
-        self._tunings += tuner.measure(subject, arguments, everything=True)
+        with memory.on_request():
+            self._tunings += tuner.measure(subject, arguments, everything=True)
         return Chooser(ranked=True).choose(task)
 
     def _entry(self, task: Task) -> CacheEntry:
@@ -204,7 +206,8 @@ class Dispatcher(_core.Dispatcher):
             try:
                 return runner(*arguments)
             except (Decline, MemoryError) as next_error:
-                error = next_error
+                propagate(next_error)
+                error = next_error.with_traceback(None)
 
     # The hooks of a `FunctionRoute`.
 
@@ -372,7 +375,10 @@ class Dispatcher(_core.Dispatcher):
             if not isinstance(error, Decline | MemoryError) and not entry.unproven:
                 raise
             failure = error
-        return self._failed(entry, arguments, failure)
+        try:
+            return self._failed(entry, arguments, failure)
+        finally:
+            del failure  # Its traceback holds this frame, and so the arguments.
 
 
 def _settle(entry: CacheEntry) -> tuple[Phase, int]:

@@ -23,7 +23,7 @@ from typing import (
 
 from .. import _core
 from ..model.algorithm import Algorithm, Definition
-from ..model.errors import ArgumentTypeError, bad_argument, warn
+from ..model.errors import ArgumentTypeError, bad_argument, printable, warn
 from ..model.problem import Problem
 from ..model.report import Rules
 from ..model.settings import current
@@ -183,7 +183,7 @@ class Operator(Dispatcher, Generic[P, R]):
         pickling.deliver(self, carrier)
 
     def __repr__(self) -> str:
-        return f"<operator {self.name}>"
+        return f"<operator {printable(self.name)}>"
 
     def _build(self, recipe: pickling.Recipe) -> None:
         """Initialise a user's operator. It takes no call until it has all its algorithms."""

@@ -7,6 +7,9 @@ import warnings
 class Error(Exception):
     """Base of every exception that heurcache raises."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class ArgumentError(Error, ValueError):
     """An argument or a setting has a value that is not allowed."""
@@ -62,9 +65,16 @@ def brief(value: object) -> str:
     return printer.repr(value)
 
 
+def printable(text: object) -> str:
+    """Escape what a terminal would act on, or could not encode."""
+    if (text := str(text)).isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def warn(message: str) -> None:
     """Issue a warning that points at the first frame outside this package."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "heurcache":
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, HeurcacheWarning, stacklevel=level)
+    warnings.warn(printable(message), HeurcacheWarning, stacklevel=level)

@@ -2,12 +2,25 @@
 
 import math
 import os
+import resource
 from collections.abc import Iterator
+from functools import cache
 
 from .interrupts import propagate
 
 _CGROUP_ROOT = "/sys/fs/cgroup"
 _OWN_CGROUPS = "/proc/self/cgroup"
+
+# What a control group cannot give up on demand, as it can the page cache: in version 2, and in 1.
+_HELD = ("anon", "shmem", "unevictable", "slab_unreclaimable", "kernel_stack", "pagetables", "sock")
+_HELD_1 = ("total_rss", "total_shmem", "total_unevictable")
+
+# Each limit on the address space, with the field of /proc/self/statm that counts against it.
+_LIMITS = ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5))
+
+# Left free under such a limit, for what no trial declares: lazy imports, and for each thread a
+# stack and a buffer of the BLAS. OpenBLAS ends the process if it cannot have that.
+_RESERVE, _RESERVE_PER_CPU = 64 << 20, 40 << 20
 
 
 def read(path: str) -> str:
@@ -34,18 +47,45 @@ def cpu_count() -> int:
 
 
 def free_memory() -> int:
-    """Return the bytes that can be allocated without swapping or passing a container's limit."""
+    """Return the bytes that can be allocated without swapping, throttling or passing a limit."""
     available = read("/proc/meminfo").partition("MemAvailable:")[2].split(maxsplit=1)
     if not available:  # Other systems give only the total.
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    free = int(available[0]) * 1024
+    free = min(int(available[0]) * 1024, _address_space())
     for folder in _cgroups("memory"):
-        limit = (read(f"{folder}/memory.max") or read(f"{folder}/memory.limit_in_bytes")).strip()
-        if limit.isdigit():
-            # The page cache counts as used but is given up on demand, so take anonymous memory.
+        texts = [read(f"{folder}/memory.{n}").strip() for n in ("max", "high", "limit_in_bytes")]
+        if limits := [int(text) for text in texts if text.isdigit()]:
             stats = dict(line.split()[:2] for line in read(f"{folder}/memory.stat").splitlines())
-            free = min(free, int(limit) - int(stats.get("anon") or stats.get("total_rss") or 0))
+            held = sum(int(stats.get(name, 0)) for name in (_HELD if "anon" in stats else _HELD_1))
+            free = min(free, min(limits) - held)
     return max(free, 0)
+
+
+def is_cramped() -> bool:
+    """Return whether a limit on the address space leaves nothing to spare."""
+    return _address_space() <= 0
+
+
+def resident_memory() -> int | None:
+    """Return the bytes of this process that are in memory, where the system says."""
+    return _own_bytes(1)
+
+
+def _address_space() -> int:
+    free = 1 << 62
+    for kind, field in _LIMITS:
+        limit = resource.getrlimit(kind)[0]
+        if limit != resource.RLIM_INFINITY and (used := _own_bytes(field)) is not None:
+            free = min(free, limit - used - _RESERVE - _RESERVE_PER_CPU * _cpus_at_first_limit())
+    return free
+
+
+def _own_bytes(field: int) -> int | None:
+    pages = read("/proc/self/statm").split()
+    return int(pages[field]) * resource.getpagesize() if pages else None
+
+
+_cpus_at_first_limit = cache(cpu_count)
 
 
 def _cgroups(controller: str) -> Iterator[str]:

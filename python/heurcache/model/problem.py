@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .codec import encode, problem_text
+from .errors import printable
 from .lazy import lazy
 from .specs import Opaque, Sized, TensorSpec, type_name
 
@@ -53,7 +54,7 @@ class Problem:
 
     def __repr__(self) -> str:
         shown = (f"{name}={value_repr(value)}" for name, value in self.values.items())
-        return f"{self.operator}({', '.join(shown)})"
+        return printable(f"{self.operator}({', '.join(shown)})")
 
 
 def value_repr(value: Any) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .errors import printable
+
 _HEADER = ("", "algorithm", "time", "workspace", "remark")
 
 
@@ -39,7 +41,7 @@ class Report:
         return next((c.seconds for c in self.candidates if c.name == self.chosen), None)
 
     def __repr__(self) -> str:
-        return "\n".join(self._lines())
+        return printable("\n".join(self._lines()))
 
     def _repr_html_(self) -> str:
         from html import escape
@@ -64,7 +66,7 @@ class Report:
             remark = (candidate.rejected or candidate.note or "").replace("\n", " ")
             mark = "*" if candidate.name == self.chosen else ""
             seconds, size = format_seconds(candidate.seconds), format_bytes(candidate.workspace)
-            yield mark, candidate.name, seconds, size, remark
+            yield mark, printable(candidate.name), seconds, size, printable(remark)
 
     def _lines(self) -> Iterator[str]:
         yield self.problem

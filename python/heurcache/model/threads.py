@@ -5,6 +5,16 @@ import threadpoolctl
 from .settings import limit_threads, process_threads, thread_limit
 
 
+class _Count(int):
+    """threadpoolctl ends a limit by setting the count that it read before. This one remembers the
+    limit under which it was read, so that none is left behind, whatever has changed meanwhile."""
+
+    limit: int | None
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
+
+
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     """The pool has no size of its own: each plan has a thread count, taken from the settings."""
 
@@ -14,12 +24,12 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     check_symbols = ("heurcache_core",)
 
     def get_num_threads(self) -> int:
-        return min(process_threads(), thread_limit() or process_threads())
+        count = _Count(min(process_threads(), thread_limit() or process_threads()))
+        count.limit = thread_limit()
+        return count
 
     def set_num_threads(self, num_threads: int) -> None:
-        # threadpoolctl ends a limit by setting the earlier count, which must leave no cap behind.
-        restoring = num_threads >= process_threads()
-        limit_threads(None if restoring else max(num_threads, 1))
+        limit_threads(num_threads.limit if type(num_threads) is _Count else max(num_threads, 1))
 
     def get_version(self) -> None:
         return None

@@ -9,10 +9,13 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +31,8 @@ from .problems import on_gpu, pose, stored_name
 from .remote import Order, Session
 
 _CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 15
+_CLOSE_SECONDS = 2
 _POLL_SECONDS = 0.25
 _MAX_OTHERS = 5000
 
@@ -54,13 +59,35 @@ def tune(address: str, work: Sequence[tuple[Entry, Job]], seconds: float) -> Ite
     needs = [_need(entry) for entry, _ in work]
     order = _order(work[0][1], _known(work), any(need.gpu is not None for need in needs))
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
+        connect = partial(distributed.Client, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = _within(_CONNECT_SECONDS + _ANSWER_SECONDS, connect, address)
+    except (OSError, ValueError, TypeError, _Stopped) as error:
         raise Error(f"cannot reach a Dask scheduler at {address}: {error}") from None
     # The client logs a traceback for what is told here in one line.
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
-    with client:
+    try:
         yield from _Run(client, order, work, Placement(needs), seconds).results()
+    finally:
+        with suppress(Exception):
+            _within(_CLOSE_SECONDS, client.close)
+
+
+def _within(seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Dask waits for a frozen scheduler for ever, so it is asked from a thread that can be left."""
+    answer: Future[Any] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(function(*arguments))
+        except BaseException as error:
+            answer.set_exception(error)
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not answer.done():
+        raise _Stopped(f"the scheduler did not answer for {seconds:.0f} s")
+    return answer.result()
 
 
 class _Run:
@@ -125,7 +152,9 @@ class _Run:
     def _take_roll(self) -> set[str]:
         """Drop lost workers, start sessions on new ones, and return all that are present."""
         try:
-            present = set(self._client.nthreads())
+            present = set(_within(_ANSWER_SECONDS, self._client.nthreads))
+        except _Stopped:
+            raise
         except Exception as error:  # Its type depends on how far the client has got in closing.
             raise _Stopped(f"the scheduler was lost ({type(error).__name__})") from None
         for worker in self._sessions.keys() - present:
@@ -147,7 +176,9 @@ class _Run:
                 continue
             try:
                 # If the worker dies just now, Dask waits for it to compute the result again.
-                outcome = task.result(timeout=_CONNECT_SECONDS)
+                outcome = _within(_ANSWER_SECONDS, task.result, _CONNECT_SECONDS)
+            except _Stopped:
+                raise
             except Exception as error:
                 self._unfit[worker] = f"{type(error).__name__}: {error}"
                 warn(f"the worker {worker} is left out: {self._unfit[worker]}")
@@ -164,7 +195,7 @@ class _Run:
     def _drop(self, worker: str) -> None:
         futures = [each.pop(worker) for each in (self._tasks, self._sessions) if worker in each]
         with suppress(Exception):
-            self._client.cancel(futures)
+            _within(_CLOSE_SECONDS, self._client.cancel, futures)
         if (place := self._placement.lose(worker)) is not None:
             reason = "each worker that took it was lost"
             self._placement.fail(place, Result(self._work[place][0], "failed", reason=reason))

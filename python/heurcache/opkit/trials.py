@@ -12,6 +12,7 @@ import numpy as np
 from ..backends import for_device
 from ..model.algorithm import Plan, Trials, Untunable
 from ..model.specs import TensorSpec
+from ..tuning import memory
 from . import devices, runner
 from .checking import poison
 from .host import Weights
@@ -37,10 +38,12 @@ class GeneratedTrials(Trials):
         self._home = for_device(task.result.device)
         self._checker = task.checker()
         given = {name: source.given for name, source in task.sources.items()}
-        # As much again is left for the candidates' own memory.
-        needed = 2 * sum(map(footprint, given.values())) + self._checker.memory()
-        if needed > 1 << 24 and needed > min(b.free_memory() for b in {self._home, task.backend}):
-            raise Untunable(f"trials need {needed >> 20} MiB, more memory than is free")
+        needed = sum(map(footprint, given.values())) + self._checker.memory()
+        self._held = needed
+        self._allocated = footprint(task.result) if task.problem.values["out"] is None else 0
+        for backend in {self._home, task.backend}:
+            # A device's candidates are left as much again. On the host, `prepare` asks for each.
+            memory.require(backend, needed * (1 + (backend.name != "cpu")), result=self._allocated)
 
         self._random = np.random.default_rng(0)
         self._inputs = {n: self._generate(n, given[n]) for n in given if n != "out"}
@@ -62,13 +65,14 @@ class GeneratedTrials(Trials):
         definition, algorithm = self._definition, plan.candidate.algorithm
         if getattr(algorithm, "allocates", False) and self._task.problem.values["out"] is None:
             values["out"] = None
+        by_user = not algorithm.builtin
+        self._require_memory(plan.workspace + by_user * self._held, values["out"] is None)
         if self._task.packed:
             weights = Weights(**{name: values.get(name) for name in definition.layer_operands})
             run = runner.build(definition.name, plan, definition.positions, weights)
         else:
             run = plan.runner
         call = partial(run, *map(values.get, definition.positions))
-        by_user = not algorithm.builtin
         if by_user:
             self._set_inputs_apart()
 
@@ -99,6 +103,15 @@ class GeneratedTrials(Trials):
         if out.dtype.char in "gG":  # Extended floats have padding bytes, which mean nothing.
             out = out.astype(np.complex128)
         return zlib.crc32(np.ascontiguousarray(out).reshape(-1).view(np.uint8).data)
+
+    def _require_memory(self, workspace: int, allocates: bool) -> None:
+        """A candidate that does not fit now is left for another time."""
+        if self._task.backend.name == "cpu":
+            needed = workspace + allocates * self._allocated
+            try:
+                memory.require(self._task.backend, needed, held=self._held, result=self._allocated)
+            except Untunable as reason:
+                raise MemoryError(str(reason)) from None
 
     def _on_host(self, result: Any) -> Array:
         return self._home.to_host(values_of(result))
@@ -150,5 +163,12 @@ class GeneratedTrials(Trials):
         array = allocate_exactly(spec)
         part = array[distinct(spec)].transpose(memory_order(spec))
         values = self._checker.values(name, spec, min(part.size, _PERIOD), self._random)
-        part[...] = np.resize(values.astype(spec.dtype), part.shape)
+        values = values.astype(spec.dtype)
+        if part.flags.c_contiguous and values.size:  # With no second array of that size.
+            whole, rest = divmod(part.size, values.size)
+            flat = part.reshape(-1)
+            flat[: part.size - rest].reshape(whole, -1)[...] = values
+            flat[part.size - rest :] = values[:rest]
+        else:
+            part[...] = np.resize(values, part.shape)
         return array

@@ -64,7 +64,7 @@ class Chooser:
                 try:
                     return self.admit(task, candidate, origin)
                 except Refusal as refusal:
-                    refusals[candidate] = refusal
+                    refusals[candidate] = refusal.detached()
         raise _NoAlgorithm(f"no algorithm can solve {task.problem}", refusals)
 
     def eligible(self, task: Task) -> dict[Candidate, Plan]:
@@ -80,7 +80,7 @@ class Chooser:
         try:
             return self.admit(task, candidate, "heuristic")
         except Refusal as refusal:
-            return refusal
+            return refusal.detached()
 
     def admit(
         self, task: Task, candidate: Candidate, origin: str, below: Sequence[str] = ()
@@ -176,7 +176,7 @@ class Chooser:
                     raise Refusal(constraints.mismatch(task, algorithm))
                 return self.admit(task, candidate, "pinned", below)
             except Refusal as refusal:
-                refusals[candidate] = refusal
+                refusals[candidate] = refusal.detached()
         raise _NoAlgorithm(f"{pin!r} cannot solve {task.problem}", refusals)
 
     def _preferences(

@@ -17,6 +17,11 @@ class Refusal(Exception):
         super().__init__(reason)
         self.needs = needs
 
+    def detached(self) -> "Refusal":
+        """Return it for keeping. Its traceback would keep the caller's arguments alive."""
+        self.__traceback__ = self.__context__ = self.__cause__ = None
+        return self
+
 
 def over_limit(needs: int, limit: int) -> Refusal:
     return Refusal(f"needs a workspace_limit of at least {needs} bytes, not {limit}", needs)

@@ -150,6 +150,9 @@ def run_slice(
         if _run(task, progress, arguments, credit):
             return _conclude(task, tuning, progress)
         tuning.paused = progress
+    except MemoryError as error:
+        propagate(error)
+        tuning.obstacle = "trials ran out of memory"
     except Untunable as reason:
         propagate(reason)
         warned = state_of(task.problem.owner).warned

@@ -6,7 +6,6 @@ sent when the store can take them.
 """
 
 import itertools
-import logging
 import os
 import threading
 import time
@@ -16,14 +15,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
+from ..model import machine
 from ..model.errors import warn
 from ..model.interrupts import find, propagate, suppress
+from ..model.log import log
 from ..model.settings import current
 from .background import Background, Request
 from .base import Store, Unavailable, Verdicts
 from .record import Record
 
-_log = logging.getLogger("heurcache")
 _T = TypeVar("_T")
 
 # A store that is out of reach, or slow to fail, is left alone for this many times as long as the
@@ -100,12 +100,13 @@ class GuardedStore(Store):
         self._ask(lambda store: store.delete(records), None)
 
     def lease(self, identity: str, operator: str, problem: str, seconds: float) -> bool:
-        if self._is_behind():
+        if self._is_behind() or machine.is_cramped():
             return True
         return self._ask(lambda store: store.lease(identity, operator, problem, seconds), True)
 
     def release(self, identity: str, operator: str, problem: str) -> None:
-        self._ask(lambda store: store.release(identity, operator, problem), None)
+        if self._store is not None:
+            self._ask(lambda store: store.release(identity, operator, problem), None)
 
     def flush(self) -> None:
         if self._store is None:
@@ -147,6 +148,10 @@ class GuardedStore(Store):
         def action(store: Store) -> Any:
             return getattr(store, method)(*arguments)
 
+        # Then there is no room for a client, or for a winner that needs more than the heuristic's.
+        unaffordable = self._store is None or method != "verdicts"
+        if unaffordable and machine.is_cramped() and current().mode != "frozen":
+            return miss
         if not self._threaded or not self._open():
             return self._ask(action, miss)
         late, key = self._late, (method, *arguments)
@@ -230,7 +235,7 @@ class GuardedStore(Store):
                 message = f"the store {self._label} has a fault: {self._unreported.popleft()}"
             except IndexError:  # Another thread took it.
                 return
-            _log.info("%s", message)
+            log.info("%s", message)
             if next(self._faults) == 0:
                 warn(f"{message}. Calls go on, but may be measured again")
 

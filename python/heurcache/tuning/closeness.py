@@ -39,7 +39,10 @@ def same_bits(a: Array, b: Array) -> bool:
     if a.strides != b.strides or not a.flags.forc:
         return False
     word = np.uint8 if a.nbytes % 4 else np.uint32
-    return bool((a.ravel("K").view(word) == b.ravel("K").view(word)).all())
+    first, second, step = a.ravel("K").view(word), b.ravel("K").view(word), 1 << 20
+    return all(
+        (first[i : i + step] == second[i : i + step]).all() for i in range(0, first.size, step)
+    )
 
 
 def outside(

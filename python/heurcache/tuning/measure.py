@@ -81,10 +81,13 @@ class Bench:
                 raise
             self._raised.add(candidate.name)
             suspect = error if interrupts.may_be_injected(error) else None
-        seconds = self._attempt(self._check, candidate)
-        if suspect is not None:
-            raise Interrupted(interrupts.mark(suspect)) from suspect
-        return seconds
+        try:
+            seconds = self._attempt(self._check, candidate)
+            if suspect is not None:
+                raise Interrupted(interrupts.mark(suspect)) from suspect
+            return seconds
+        finally:
+            del suspect  # Its traceback holds this frame, and so the caller's arguments.
 
     def _check(self, candidate: Candidate) -> float:
         run = self._ready(candidate)

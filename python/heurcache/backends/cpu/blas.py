@@ -8,41 +8,19 @@ from typing import Any, ParamSpec, TypeVar
 
 import threadpoolctl
 
+from ...model import machine
 from ...model.settings import Settings
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_cpu_count = cache(machine.cpu_count)
 
-
-class _Limit:
-    """A BLAS has one thread count for the process, so overlapping calls share one limit."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.earlier: list[tuple[Any, int]] = []
-
-    def enter(self, threads: int) -> None:
-        with self.lock:
-            self.holders += 1
-            for library in _libraries():
-                if (count := library.num_threads) > threads:
-                    self.earlier.append((library, count))
-                    library.set_num_threads(threads)
-
-    def leave(self) -> None:
-        with self.lock:
-            self.holders -= 1
-            while self.holders <= 0 and self.earlier:
-                library, count = self.earlier.pop()
-                library.set_num_threads(count)
-
-    def after_fork(self) -> None:
-        self.lock, self.holders = threading.Lock(), 0
-
-
-_limit = _Limit()
-os.register_at_fork(after_in_child=_limit.after_fork)
+# A BLAS has one thread count for the process, so overlapping calls share the lowest limit. A signal
+# handler may call in at any line, or raise there: so the lock is reentrant, and `_apply` works out
+# what is due from these two tables alone, however far its last run got.
+_lock = threading.RLock()
+_limits: dict[tuple[int, object], int] = {}  # By thread and call.
+_earlier: dict[Any, int] = {}  # By library.
 
 
 @cache
@@ -51,20 +29,50 @@ def _libraries() -> list[Any]:
     return [library for library in found if "numpy" in library.filepath] or list(found)
 
 
+def _apply() -> None:
+    with _lock:
+        limit = min(_limits.copy().values(), default=None)
+        for library in _libraries():
+            if limit is None:
+                if count := _earlier.get(library):
+                    library.set_num_threads(count)
+                    _earlier.pop(library, None)
+            elif (count := library.num_threads) > limit:
+                _earlier.setdefault(library, count)
+                library.set_num_threads(limit)
+
+
 def limited(function: Callable[_P, _R], settings: Settings) -> Callable[_P, _R]:
-    """Return `function`, wrapped if the BLAS has more threads than the settings allow."""
+    """Return `function`, wrapped if the BLAS may have more threads than the settings allow."""
     threads = settings.threads
-    with _limit.lock:
-        counts = [library.num_threads for library in _libraries()]
-        counts += [count for _, count in _limit.earlier]
-    if max(counts, default=1) <= threads:
+    counts = [library.num_threads for library in _libraries()]
+    if max([_cpu_count(), *counts, *_earlier.copy().values()]) <= threads:
         return function
 
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        _limit.enter(threads)
+        holder = threading.get_ident(), object()
         try:
+            _limits[holder] = threads
+            _apply()
             return function(*args, **kwargs)
         finally:
-            _limit.leave()
+            try:
+                del _limits[holder]
+                _apply()
+            except BaseException:
+                _apply()
+                raise
 
     return call
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for holder in [holder for holder in _limits if holder[0] != threading.get_ident()]:
+        del _limits[holder]
+    if _earlier:
+        _apply()
+
+
+os.register_at_fork(after_in_child=_after_fork)

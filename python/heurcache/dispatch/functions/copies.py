@@ -12,11 +12,11 @@ from ... import _core, arrays
 from ...backends import for_device
 from ...model.algorithm import Untunable
 from ...model.interrupts import propagate
-from ...model.report import format_bytes
+from ...tuning import memory
 from ...tuning.leaves import gradient_of, parts
 
-# A pristine copy, the reference's, a candidate's, and room for two results of about their size.
-_COPIES = 5
+# A pristine copy, and the one that a run gets.
+_COPIES = 2
 
 _IMMUTABLE = frozenset((bool, int, float, complex, str, bytes, type(None)))
 
@@ -46,18 +46,35 @@ def sentinels(values: Mapping[str, Any], defaults: Sequence[Any]) -> dict[int, A
 
 def require_memory(values: Mapping[str, Any], *, above: int = 0) -> None:
     """Raise `Untunable` unless the copies fit. Up to `above` bytes, the system is not asked."""
+    for device, size in (_bytes(values) or {"cpu": 0}).items():
+        needed = _COPIES * size
+        memory.require(for_device(device), needed if needed > above else 0)
+
+
+def require_results(values: Mapping[str, Any], result: Any, *, private: bool, kept: int) -> None:
+    """Likewise once the reference has returned, on `private` copies or on the call's arguments.
+
+    Trials go on to hold `kept` copies of its result, beside a candidate's.
+    """
+    arguments = _bytes(values)
+    for device, size in _bytes({"result": result}).items():
+        copy = arguments.get(device, 0)
+        if private:  # A candidate's arguments and result take the place of the reference's.
+            memory.require(for_device(device), kept * size, held=2 * copy + size, result=size)
+        else:
+            memory.require(for_device(device), copy + (kept + 1) * size, held=copy)
+
+
+def _bytes(values: Mapping[str, Any]) -> dict[str, int]:
+    """Return the size of one copy, by device."""
+    sizes = {}
     for device, members in _by_device(values).items():
-        if all(type(a) is np.ndarray and a.flags.forc for a in members) and (
-            _COPIES * sum(array.nbytes for array in members) <= above
-        ):
-            continue
-        spans = sum(stop - start for start, stop, _ in arrays.overlapping(members))
-        needed = _COPIES * max(spans, *(arrays.spec_of(array).nbytes for array in members))
-        if needed > above and needed > (free := for_device(device).free_memory()):
-            raise Untunable(
-                f"copies of the arguments need {format_bytes(needed)} of memory,"
-                f" and {format_bytes(free)} is free"
-            )
+        if all(type(array) is np.ndarray and array.flags.forc for array in members):
+            sizes[device] = sum(array.nbytes for array in members)
+        else:
+            spans = sum(stop - start for start, stop, _ in arrays.overlapping(members))
+            sizes[device] = max(spans, *(arrays.spec_of(array).nbytes for array in members))
+    return sizes
 
 
 def copied(values: Mapping[str, Any], kept: Mapping[int, Any]) -> dict[str, Any]:

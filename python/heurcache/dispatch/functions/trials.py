@@ -20,7 +20,7 @@ from ...tuning.leaves import Leaves, leaves, on_host
 from ...tuning.verify import EXACT, Tolerance
 from . import aliases
 from .cases import Cases
-from .copies import arrays_in, copied, sentinels
+from .copies import arrays_in, copied, require_results, sentinels
 from .nesting import with_children
 
 # Candidates whose results something holds on to, and that were seen not to use them again.
@@ -76,6 +76,8 @@ class CopiedTrials(Trials):
 
     def learn(self, values: Mapping[str, Any], result: Any, *, private: bool) -> None:
         """Take note of what a run of the reference returned, and of what it left in `values`."""
+        kept = 1 + (self._tolerance.check is not None)
+        require_results(values, result, private=private, kept=kept)
         # What the reference changes is an effect, declared or not: a random generator's state, say.
         before = {name: leaves(value, name) for name, value in self._pristine.items()}
         changed = [n for n in values if EXACT.fault(leaves(values[n], n), before[n])]

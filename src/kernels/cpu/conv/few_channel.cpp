@@ -173,7 +173,7 @@ int run(const void* state, void* const* pointers) {
   parallel_for(g.conv.threads, parts, [&](Index part, int slot) {
     float* local = workspace.at<float>() + g.shared_floats + slot * g.slot_floats;
     const Share items(g.items(), parts, part);
-    for (Index item = items.begin; item < items.begin + items.size; ++item) {
+    for (Index item = items.begin; item < items.begin + items.size && !interrupted(); ++item) {
       compute_item(g, operands, workspace.at<Term>(), item, local);
     }
   });

@@ -177,6 +177,7 @@ class Block {
     const Index stretch = g_.pixels_outermost ? 8 * kTileRows : count_;
     for (Index first = 0; first < count_; first += stretch) {
       for (Index panel = panels.begin; panel < panels.begin + panels.size; ++panel) {
+        if (panel > panels.begin && !g_.pixels_outermost && interrupted()) return;
         compute_panel(panel, pixels_ + first, min(stretch, count_ - first));
       }
     }

@@ -130,6 +130,7 @@ int run(const void* state, void* const* operands) {
     for (Index i = 0; i < rows; i += kLanesOf<Sum>) store(y + i, Vector<Sum>{});
     [[maybe_unused]] std::uint32_t sum_of_x = 0;
     for (Index k = 0; k < p.k; k += s.depth) {
+      if (k > 0 && interrupted()) return;
       const Index depth = min(s.depth, p.k - k);
       const View vector = m.b.at(k, 0).transposed();
       const bool in_place =

@@ -116,6 +116,7 @@ struct Worker {
       if (!whole || b.data != packed) pack_b(b, depth, columns, left);
       packed = b.data;
       for (Index i = 0; i < rows; i += kStripRows) {
+        if (i + k > 0 && interrupted()) return;
         const Index count = min(kStripRows, rows - i);
         const View a = m.a.at(top + i, k), out = m.out.at(top + i, left);
         if (s.out_in_place) {

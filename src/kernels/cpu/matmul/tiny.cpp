@@ -184,6 +184,7 @@ const char* plan_tiny(const Products& p, const Options& options, NativeKernel& k
   const double total = cycles * double(p.count) + 60.0 * double(p.count / inner.size);
   s.threads = int(min<Index>(useful_threads(total, options.threads), p.count));
   s.part = s.threads == 1 ? inner.size : min(inner.size, ceil_div(p.count, 4 * s.threads));
+  s.part = min(s.part, Index(1e7 / cycles) + 1);  // Short enough for an interrupt to be noticed.
   if (copies && inner.b) s.part = min(s.part, ceil_div(kCopyBytes, b_bytes));
   s.parts = ceil_div(inner.size, s.part);
   s.slot_bytes = copies ? round_up((inner.b ? s.part : 1) * b_bytes, 64) : 0;

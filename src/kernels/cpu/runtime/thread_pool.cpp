@@ -5,6 +5,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -19,16 +22,55 @@ namespace {
 // network, and too short to slow whatever the process does next.
 constexpr std::chrono::microseconds kSpinTime{100};
 
+// The check takes Python's GIL, for which it may have to wait 5 ms.
+constexpr Index kMillisecondsBetweenChecks = 100;
+
+std::atomic<bool (*)()> interrupt_check{nullptr};
+
+struct Watch {
+  const std::atomic<bool>* callers_verdict;  // Set in a worker, which only follows its caller.
+  Index next_check;
+};
+
+thread_local Watch watch;
+
+Index milliseconds() {
+  timespec now;
+#ifdef CLOCK_MONOTONIC_COARSE
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+#else
+  clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
+  return Index(now.tv_sec) * 1000 + now.tv_nsec / 1'000'000;
+}
+
+bool is_main_thread() {
+#ifdef __APPLE__
+  return pthread_main_np();
+#else
+  return syscall(SYS_gettid) == getpid();
+#endif
+}
+
 struct Job {
   Task task;
   const void* context;
   Index count;
+  std::atomic<bool> abandoned{false};
   alignas(64) std::atomic<Index> next_item{0};
   alignas(64) std::atomic<int> next_slot{1};
   std::atomic<int> finished_workers{0};
 
+  // The caller's verdict reaches the workers through `abandoned`.
+  bool goes_on() {
+    if (interrupted()) abandoned.store(true, std::memory_order_relaxed);
+    return !abandoned.load(std::memory_order_relaxed);
+  }
+
   void work(int slot) {
-    for (Index item; (item = next_item.fetch_add(1, std::memory_order_relaxed)) < count;) {
+    while (goes_on()) {
+      const Index item = next_item.fetch_add(1, std::memory_order_relaxed);
+      if (item >= count) return;
       task(context, item, slot);
     }
   }
@@ -118,6 +160,7 @@ class alignas(64) Worker {
     void* offered = mailbox_.load();
     if (!offered || !mailbox_.compare_exchange_strong(offered, this)) return;
     Job* job = static_cast<Job*>(offered);
+    watch.callers_verdict = &job->abandoned;
     job->work(job->next_slot.fetch_add(1, std::memory_order_relaxed));
     mailbox_.store(nullptr);
     job->finished_workers.fetch_add(1, std::memory_order_release);
@@ -163,10 +206,22 @@ int grow_to(int wanted) {
 
 }  // namespace
 
+bool interrupted() {
+  Watch& own = watch;
+  if (own.callers_verdict) return own.callers_verdict->load(std::memory_order_relaxed);
+  if (milliseconds() < own.next_check) return false;
+  const auto check = interrupt_check.load(std::memory_order_relaxed);
+  const bool stop = check && is_main_thread() && check();
+  own.next_check = stop ? 0 : milliseconds() + kMillisecondsBetweenChecks;
+  return stop;
+}
+
+void set_interrupt_check(bool (*check)()) { interrupt_check.store(check); }
+
 void run_on_pool(int threads, Index count, Task task, const void* context) {
   const int wanted = int(std::min<Index>(std::min(threads, kMaxThreads), count)) - 1;
   if (wanted < 1) {
-    for (Index item = 0; item < count; ++item) task(context, item, 0);
+    for (Index item = 0; item < count && !interrupted(); ++item) task(context, item, 0);
     return;
   }
   Job job{task, context, count};
@@ -185,6 +240,7 @@ void run_on_pool(int threads, Index count, Task task, const void* context) {
   for (int spins = 0; !spin_until(all_finished); ++spins) {
     const timespec nap{0, 50'000};
     if (spins >= 4) nanosleep(&nap, nullptr);
+    if (!job.abandoned.load(std::memory_order_relaxed)) job.goes_on();
   }
 }
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,15 @@ from ....model.specs import TensorSpec
 from ....opkit.algorithm import BuiltinAlgorithm, Kernel
 from ....opkit.contraction import sums
 from ....opkit.task import compact, dense
+from ....opkit.tiling import tile_shape, tiles
+from ....opkit.types import Array
 from ..task import MatmulTask
+
+# Products times their bytes that one thread does in about 0.2 s. A piece is never so narrow that
+# packing its factors again would cost much, and a shallow product is bound by writing its result.
+_PIECE = 1 << 35
+_LEAST_SIDE = 256
+_LEAST_DEPTH = 64
 
 
 class Blas(BuiltinAlgorithm[MatmulTask]):
@@ -37,8 +47,33 @@ class Blas(BuiltinAlgorithm[MatmulTask]):
         if task.settings.batch_invariant:
             rows = blas.limited(sums.by_rows, task.settings)
             return Kernel(lambda a, b, out, scales: rows(a, b, out))
-        multiply = blas.limited(np.matmul, task.settings)
-        return Kernel(lambda a, b, out, scales: multiply(a, b, out), ufunc=multiply)
+        product = multiplier(task)
+        multiply = blas.limited(product, task.settings)
+        ufunc = multiply if product is np.matmul else None
+        return Kernel(lambda a, b, out, scales: multiply(a, b, out), ufunc=ufunc)
+
+
+def multiplier(task: MatmulTask) -> Callable[..., Any]:
+    """Return `np.matmul`, or for a long product one in pieces, between which Ctrl-C is noticed."""
+    dtype = task.a.dtype
+    cost = max(task.k, _LEAST_DEPTH) * dtype.itemsize * (2 if dtype.kind == "c" else 1)
+    outputs = _PIECE * task.settings.threads // cost
+    if task.out.size <= outputs:
+        return np.matmul
+    side, shape = max(math.isqrt(outputs), _LEAST_SIDE), task.out.shape
+    rows = min(task.m, max(side, outputs // task.n))
+    columns = min(task.n, max(side, outputs // rows))
+    batch = tile_shape(
+        shape[:-2], range(len(shape) - 2), lambda s: math.prod(s) * rows * columns <= outputs
+    )
+
+    def in_pieces(a: Array, b: Array, out: Array) -> Array:
+        a, b = (np.broadcast_to(each, (*shape[:-2], *each.shape[-2:])) for each in (a, b))
+        for *some, top, left in tiles(shape, (*batch, rows, columns)):
+            np.matmul(a[*some, top], b[*some, :, left], out[*some, top, left])
+        return out
+
+    return in_pieces
 
 
 def for_blas(spec: TensorSpec) -> TensorSpec:

@@ -16,6 +16,7 @@ from ....opkit.memory import distinct
 from ....opkit.task import compact, footprint
 from ....opkit.types import FLOAT32, FLOAT64, Array, DType
 from ..task import MatmulTask
+from .blas import multiplier
 
 # A float holds every integer up to these.
 _EXACT = {FLOAT32: 2**24, FLOAT64: 2**53}
@@ -46,12 +47,14 @@ class ExactBlas(BuiltinAlgorithm[MatmulTask]):
 
     def bind_kernel(self, task: MatmulTask, config: Config, children: Sequence[Plan]) -> Kernel:
         bounded, once = _bounded(task), (distinct(task.a), distinct(task.b))
+        multiply = multiplier(task)
 
         def run(a: Array, b: Array, out: Array, scales: Any) -> None:
             if not bounded and _size(a[once[0]]) * _size(b[once[1]]) * task.k >= _EXACT[FLOAT64]:
                 raise Decline("the sums might not be exact in float64")
+            products = multiply(a, b, np.empty(out.shape, a.dtype))
             # Going through int64 makes an overflow wrap.
-            np.copyto(out, np.matmul(a, b).astype(np.int64), casting="unsafe")
+            np.copyto(out, products.astype(np.int64), casting="unsafe")
 
         return Kernel(blas.limited(run, task.settings))
 

@@ -125,6 +125,7 @@ void run_item(const State& s, void* const* operands, Index item, char* memory) {
   const bool dense =
       s.shares_rows && p.stride[1] * plane.input.column == 1 && size_of(p.x.dtype) == sizeof(T);
   for (Index y = top, high; y < end; y += high) {
+    if (window.height * window.width > 64 && interrupted()) return;
     high = s.shares_rows && y + kRows <= end ? kRows : 1;
     Index source = y * p.stride[0], place = source % s.ring;
     for (Index i = 0; i < window.height + high - 1; ++i) {

@@ -138,7 +138,7 @@ void run_item(const State& s, void* const* operands, const Word* packed, Index i
             reinterpret_cast<Word*>(memory + s.spare_at), s.columns + kLanes, image};
   const Index pixels = rows * width, block = even_part(pixels, kBlockPixels, kTileRows);
   const Index end = min(s.filters, (part + 1) * s.part_columns);
-  for (Index j = part * s.part_columns; j < end; j += s.columns) {
+  for (Index j = part * s.part_columns; j < end && !interrupted(); j += s.columns) {
     const Word* panels = packed + (group * round_up(s.filters, kWidth) + j) * s.words;
     sums.first_channel = group * s.filters + j, sums.channels = min(s.columns, end - j);
     Band source = band;

@@ -1,0 +1,56 @@
+"""Keeps a fork from catching one of the package's lazy imports half done.
+
+The child has none of the other threads, so it would wait for ever on a module that one of them was
+importing. A fork therefore first lets such imports end, and the child forgets any that had not.
+"""
+
+import importlib._bootstrap as bootstrap
+
+# Loaded now: a module that registers its own fork hooks during ours would have only half run.
+import logging  # noqa: F401
+import os
+import sys
+import time
+from _thread import get_ident
+from types import FrameType
+
+_PATIENCE = 10.0
+# If the forking thread is importing too, the others may be waiting for it.
+_PATIENCE_WHILE_IMPORTING = 1.0
+
+
+def _importers() -> dict[str, int]:
+    """Return the thread that is importing each module."""
+    locks = {name: lock() for name, lock in getattr(bootstrap, "_module_locks", {}).copy().items()}
+    return {name: owner for name, lock in locks.items() if (owner := getattr(lock, "owner", None))}
+
+
+def _is_in_package(frame: FrameType | None) -> bool:
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] != "heurcache":
+        frame = frame.f_back
+    return frame is not None
+
+
+def _await_imports() -> None:
+    patience = _PATIENCE_WHILE_IMPORTING if get_ident() in _importers().values() else _PATIENCE
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline and any(
+        name.startswith("heurcache") or _is_in_package(sys._current_frames().get(thread))
+        for name, thread in _importers().items()
+        if thread != get_ident()
+    ):
+        time.sleep(0.001)
+
+
+def _forget_imports() -> None:
+    """Leave each unfinished import as if it had failed, so that the next one starts again."""
+    locks, importers = getattr(bootstrap, "_module_locks", {}), _importers()
+    for name in list(locks):
+        if importers.get(name) != get_ident():
+            locks.pop(name, None)
+            spec = getattr(sys.modules.get(name), "__spec__", None)
+            if getattr(spec, "_initializing", False):
+                del sys.modules[name]
+
+
+os.register_at_fork(before=_await_imports, after_in_child=_forget_imports)
