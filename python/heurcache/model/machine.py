@@ -33,6 +33,11 @@ def read(path: str) -> str:
         return ""
 
 
+def is_running(thread: int | str) -> bool:
+    """Return whether a thread of this process, given by its native id, has or wants a processor."""
+    return read(f"/proc/self/task/{thread}/stat").rpartition(") ")[2][:1] == "R"
+
+
 def cpu_count() -> int:
     """Return the number of threads that can run at once."""
     has_mask = hasattr(os, "sched_getaffinity")

@@ -6,7 +6,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..model import machine
+
 _IDLE_SECONDS = 0.5
+_SLICE = 0.01
+_LONGEST_WORK = 2.0
 
 
 class Request:
@@ -40,6 +44,7 @@ class Background:
     def __init__(self) -> None:
         self._queue: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self._serving = _thread.allocate_lock()
+        self._thread: int | None = None
 
     def __len__(self) -> int:
         return self._queue.qsize()
@@ -54,12 +59,26 @@ class Background:
                 self._serve(0)
         return request
 
+    def wait(self, request: Request, patience: float) -> float:
+        """Wait until a request ends or the store has taken `patience` seconds; return those taken.
+
+        While this thread works or wants a processor, as on a busy machine, the store is not slow.
+        """
+        taken = worked = 0.0
+        while taken < patience and not request.wait(_SLICE):
+            if worked < _LONGEST_WORK and (not self._thread or machine.is_running(self._thread)):
+                worked += _SLICE
+            else:
+                taken += _SLICE
+        return taken
+
     def _serve(self, idle: float) -> None:
         while not self._queue.empty() and self._serving.acquire(blocking=False):
             try:
+                self._thread = _thread.get_native_id()
                 while True:
                     self._queue.get(timeout=idle).run()
             except queue.Empty:
-                pass
+                self._thread = None
             finally:
                 self._serving.release()

@@ -186,13 +186,12 @@ class GuardedStore(Store):
         return answer
 
     def _answer(self, request: Request, miss: _T) -> _T:
-        start = time.monotonic()
         patience = 0.0 if self._is_behind() else _SHORT_WAIT + self._waits.left()
         settings = current()
         if settings.mode == "frozen" and settings.on_miss == "error":  # A miss would fail the call.
             patience = threading.TIMEOUT_MAX
-        answered = request.wait(patience)
-        self._waits.use(min(time.monotonic() - start, patience, _LONG_WAIT) - _SHORT_WAIT)
+        self._waits.use(min(self._background.wait(request, patience) - _SHORT_WAIT, _LONG_WAIT))
+        answered = request.finished_at is not None
         if not answered and patience:
             self._overdue = request
             if patience >= _LONG_WAIT:

@@ -41,6 +41,4 @@ def _native_threads_running() -> bool:
         return False
     tasks -= {str(thread.native_id) for thread in threading.enumerate()}
     tasks.discard(str(threading.get_native_id()))
-    return any(
-        machine.read(f"{_TASKS}/{task}/stat").rpartition(") ")[2][:1] == "R" for task in tasks
-    )
+    return any(map(machine.is_running, tasks))
