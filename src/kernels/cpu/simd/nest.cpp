@@ -52,7 +52,10 @@ Sharing Sharing::of(Index items, double cycles, const Options& options, NativeKe
   const int threads =
       int(min<Index>(useful_threads(cycles, options.threads, kCyclesPerThread), items));
   kernel.estimate = (100 + cycles / threads) * kCycleSeconds;
-  return {threads, items, threads == 1 ? 1 : min<Index>(items, 4 * threads)};
+  // An interrupt is noticed between parts.
+  constexpr double kMostCyclesInAPart = 1e7;
+  const double parts = max(threads == 1 ? 1.0 : 4.0 * threads, cycles / kMostCyclesInAPart);
+  return {threads, items, Index(min(double(items), parts))};
 }
 
 }  // namespace heurcache::HC_ISA
