@@ -50,6 +50,8 @@ stress: $(VENV)/built $(VENV)/group-test
 	PYTHONPATH=tests $(BIN)/python -m stress $(STRESS)
 
 bench: $(VENV)/built $(VENV)/group-bench
+	@# Its dependencies would bring a telemetry package.
+	$(PIP) install --quiet --no-deps openvino
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 # The wheel is built from the sdist, which proves that too.

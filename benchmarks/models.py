@@ -1,160 +1,222 @@
-"""Whole models at batch 1, with trained weights: `accelerate` against eager PyTorch.
+"""Whole models in float32: `accelerate` against eager PyTorch, ONNX Runtime and OpenVINO.
 
-PyTorch runs in both memory orders, and the bar is set against the faster.
+Each model's bar is set against the fastest of those, with PyTorch in both memory orders. Weights
+are random, but for Whisper's. `--keep FOLDER` saves exported models and tuning for the next run.
 """
 
 import argparse
 import copy
+import json
+import os
+import subprocess
 import sys
 import tempfile
+import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import harness
 import numpy as np
 import torch
-from skimage import data
-from torch import nn
 
 import heurcache as hc
-from heurcache.torch import accelerate
+from heurcache.torch import accelerate, explain
 
-ROOT = Path(__file__).parents[1]
-sys.path += [str(ROOT / "tests"), str(ROOT / "examples")]
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from resnet18 import prepare  # noqa: E402
-
-import resnets  # noqa: E402
-
-BARS = {18: 1.7, 50: 1.3}
+import architectures
+import resnets
 
 
-def onnx_runtime(model, x, threads, folder):
+class WhisperEncoder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        from transformers import WhisperModel
+
+        self.encoder = WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+
+    def forward(self, x):
+        return self.encoder(x).last_hidden_state
+
+
+CLASSIFIERS = {
+    "resnet18": partial(resnets.ResNet, 18),
+    "resnet50": partial(resnets.ResNet, 50),
+    "mobilenet_v2": architectures.mobilenet_v2,
+    "mobilenet_v3": architectures.mobilenet_v3,
+    "efficientnet_b0": architectures.efficientnet_b0,
+    "convnext_tiny": architectures.convnext_tiny,
+    "densenet121": architectures.densenet121,
+    "vit_small": architectures.VisionTransformer,
+}
+MODELS = {**CLASSIFIERS, "unet": architectures.UNet, "whisper": WhisperEncoder}
+INPUTS = {"unet": (3, 256, 256), "whisper": (80, 3000)}
+# For each number of threads and size of batch: the geometric mean, and the least for any model.
+BARS = {(1, 1): (1.2, 0.95), (2, 1): (1.1, None), (1, 8): (1.1, None)}
+PARTS = "speed", "first-call", "memory"
+
+
+def load(name, batch):
+    torch.manual_seed(0)
+    model, shape = MODELS[name](), INPUTS.get(name, (3, 224, 224))
+    if any(isinstance(module, torch.nn.BatchNorm2d) for module in model.modules()):
+        architectures.calibrate(model, torch.randn(1, *shape))
+    return model.eval().requires_grad_(False), torch.randn(batch, *shape)
+
+
+def onnx_runtime(path, x, threads):
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, (x,), folder / "model.onnx", input_names=["x"], dynamo=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, {"x": x.numpy()})[0]
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, {"x": x})[0]
 
 
-def write_for_ncnn(model, folder):
-    """Write a ResNet with the fusions that ncnn's optimiser makes. Return its result's name."""
-    lines, weights, blobs = [], [], ["x"]
+def openvino(path, x, threads):
+    import openvino
 
-    def layer(kind, inputs, parameters="", outputs=1):
-        names = [f"b{len(blobs) + place}" for place in range(outputs)]
-        blobs.extend(names)
-        ends = " ".join([*inputs, *names])
-        lines.append(f"{kind} l{len(lines)} {len(inputs)} {outputs} {ends} {parameters}")
-        return names if outputs > 1 else names[0]
-
-    def keep(module):
-        # Four zero bytes mark the weights as float32.
-        weights.extend([bytes(4), module.weight.detach().numpy(), module.bias.detach().numpy()])
-
-    def conv(x, conv, norm, relu):
-        conv = nn.utils.fuse_conv_bn_eval(conv, norm)
-        keep(conv)
-        sizes = f"0={conv.out_channels} 1={conv.kernel_size[0]} 3={conv.stride[0]}"
-        rest = f"4={conv.padding[0]} 5=1 6={conv.weight.numel()} 9={int(relu)}"
-        return layer("Convolution", [x], f"{sizes} {rest}")
-
-    x = layer("Pooling", [conv("x", model.conv1, model.bn1, True)], "0=0 1=3 2=2 3=1 5=1")
-    for block in (*model.layer1, *model.layer2, *model.layer3, *model.layer4):
-        y, shortcut = layer("Split", [x], outputs=2)
-        depth = 3 if isinstance(block, resnets.Bottleneck) else 2
-        for i in range(1, depth + 1):
-            y = conv(y, getattr(block, f"conv{i}"), getattr(block, f"bn{i}"), i < depth)
-        if block.downsample:
-            shortcut = conv(shortcut, *block.downsample, False)
-        x = layer("ReLU", [layer("BinaryOp", [y, shortcut], "0=0")])
-    x = layer("Pooling", [x], "0=1 4=1")
-    keep(model.fc)
-    x = layer("InnerProduct", [x], f"0={model.fc.out_features} 1=1 2={model.fc.weight.numel()}")
-    header = ["7767517", f"{len(lines) + 1} {len(blobs)}", "Input x 0 1 x"]
-    (folder / "model.param").write_text("\n".join([*header, *lines, ""]))
-    (folder / "model.bin").write_bytes(b"".join(weights))
-    return x
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    options |= {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+    request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
+    return lambda: request.infer([x], share_inputs=True, share_outputs=True)[0]
 
 
-def ncnn_net(model, x, threads, folder):
-    import ncnn
+def compare(name, threads, batch, arguments):
+    """Return the seconds of heurcache, the better eager PyTorch, ONNX Runtime and OpenVINO."""
+    model, x = load(name, batch)
+    path = arguments.keep / f"{name}-{batch}.onnx"
+    if not path.exists():
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(model, (x,), path, input_names=["x"], dynamo=False)
+    calls = {"heurcache": partial(accelerate(model), x), "PyTorch": partial(model, x)}
+    if x.ndim == 4 and not arguments.quick:
+        last = copy.deepcopy(model).to(memory_format=torch.channels_last)
+        calls["channels last"] = partial(last, x.contiguous(memory_format=torch.channels_last))
+    for peer in (onnx_runtime, openvino):
+        calls[peer.__name__] = peer(path, x.numpy(), threads)
+    with torch.inference_mode():
+        results = {peer: np.array(call()) for peer, call in calls.items()}
+        for peer, result in results.items():
+            error = abs(result - results["PyTorch"]).max() / abs(results["PyTorch"]).max()
+            if not error <= 1e-3:
+                raise SystemExit(f"{name}: {peer} is off by {error:.2g} of the largest result")
+        if arguments.quick:
+            del calls["PyTorch"]
+        seconds = harness.interleaved(calls, rounds=arguments.rounds, pause=0.05 * (threads > 1))
+        if arguments.explain:
+            print(explain(calls["heurcache"]))
+    eager = min(seconds.get(peer, np.inf) for peer in ("PyTorch", "channels last"))
+    return seconds["heurcache"], eager, seconds["onnx_runtime"], seconds["openvino"]
 
-    result, net, image = write_for_ncnn(model, folder), ncnn.Net(), x[0].numpy()
-    net.opt.num_threads, net.opt.use_vulkan_compute = threads, False
-    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
-    net.opt.use_bf16_storage = False
-    if net.load_param(str(folder / "model.param")) or net.load_model(str(folder / "model.bin")):
-        raise RuntimeError("ncnn did not load the model")
 
-    def call():
-        with net.create_extractor() as extractor:
-            extractor.input("x", ncnn.Mat(image))
-            return np.array(extractor.extract(result)[1])
-
-    return call
-
-
-def compare(depth, model, x, threads, arguments):
+def speed(threads, batch, arguments):
     torch.set_num_threads(threads)
     hc.configure(threads=threads)
-    fast, last = accelerate(model), copy.deepcopy(model).to(memory_format=torch.channels_last)
-    x_last = x.contiguous(memory_format=torch.channels_last)
-    contenders = {
-        "heurcache": lambda: fast(x),
-        "PyTorch": lambda: model(x),
-        "PyTorch, channels last": lambda: last(x_last),
-    }
-    if arguments.peers:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, load in (("ONNX Runtime", onnx_runtime), ("ncnn", ncnn_net)):
-                try:
-                    contenders[name] = load(model, x, threads, Path(folder))
-                except (ImportError, RuntimeError) as error:
-                    print(f"{name} is left out: {error}")
-
-    with torch.inference_mode():
-        logits = {name: np.ravel(np.asarray(call())) for name, call in contenders.items()}
-        pause = 0.05 * (threads > 1)
-        seconds = harness.interleaved(contenders, rounds=arguments.rounds, pause=pause)
-    errors = {name: float(abs(logits[name] - logits["PyTorch"]).max()) for name in logits}
-    top = {name: list(np.argsort(-values)[:5]) for name, values in logits.items()}
-    same = {name: top[name] == top["PyTorch"] for name in top}
-    eager = min(seconds["PyTorch"], seconds["PyTorch, channels last"])
-
-    label = f"{resnets.PRETRAINED[depth]}, {threads} thread{'s' * (threads > 1)}"
-    print(f"\n{label}")
+    label = f"{threads} thread{'s' * (threads > 1)}, batch {batch}"
+    names = [name for name in arguments.models if name in CLASSIFIERS or threads == batch == 1]
+    times = {name: compare(name, threads, batch, arguments) for name in names}
+    gains = {name: min(peers) / ours for name, (ours, *peers) in times.items()}
+    print(f"\n{label}; milliseconds")
     harness.table(
-        ("", "ms", "speed-up", "largest error", "same top 5"),
-        [(name, t * 1e3, eager / t, errors[name], same[name]) for name, t in seconds.items()],
+        ("", "heurcache", "PyTorch", "ONNX Runtime", "OpenVINO", "speed-up"),
+        [(name, *(1e3 * t for t in times[name]), gains[name]) for name in names],
     )
-    if not same["heurcache"] or not errors["heurcache"] <= 1e-3:
-        raise SystemExit(f"{label}: heurcache's logits differ from PyTorch's")
-    if threads == 1:
-        harness.at_least(f"{label}, times eager PyTorch", eager / seconds["heurcache"], BARS[depth])
+    mean, least = BARS.get((threads, batch), (None, None))
+    if mean and CLASSIFIERS.keys() <= gains.keys():
+        figures = [gains[name] for name in CLASSIFIERS]
+        harness.at_least(f"{label}: times the best peer", harness.geomean(figures), mean)
+        if least:
+            harness.at_least(f"{label}: the worst model", min(figures), least)
+    for name in gains.keys() - CLASSIFIERS.keys():
+        harness.at_least(f"{name}: times the best peer", gains[name], 1)
+
+
+def in_new_process(probe, name, contender):
+    """Nothing is cached there, and the allocator gives freed memory straight back."""
+    with tempfile.TemporaryDirectory() as folder:
+        variables = {"TORCHINDUCTOR_CACHE_DIR": folder, "HEURCACHE_STORE": "none"}
+        variables |= {"MALLOC_MMAP_THRESHOLD_": "65536"} if probe == "memory" else {}
+        command = [sys.executable, __file__, "--probe", probe, name, contender]
+        return json.loads(subprocess.check_output(command, env=os.environ | variables))
+
+
+def probe(kind, name, contender):
+    torch.set_num_threads(1)
+    hc.configure(threads=1)
+    model, x = load(name, 1)
+    start = time.perf_counter()
+    run = {"heurcache": accelerate, "Inductor": torch.compile}.get(contender, lambda m: m)(model)
+    with torch.inference_mode():
+        run(x)
+        print(time.perf_counter() - start if kind == "first-call" else peak_memory(run, x))
+
+
+def peak_memory(run, x):
+    """Return the MiB that a warm call needs, with the arena and the workspace that are kept for it.
+    On a new thread it must take a new workspace."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from heurcache.graph import arena, layer
+
+    def status(field):
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+    def call():
+        with torch.inference_mode():
+            run(x)
+
+    layer.shared("arenas", arena.Arenas).take(0)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        Path("/proc/self/clear_refs").write_text("5")
+        before = status("VmRSS")
+        pool.submit(call).result()
+        return status("VmHWM") - before
+
+
+def against(kind, peer, unit, bar, names):
+    figures = {n: [in_new_process(kind, n, who) for who in ("heurcache", peer)] for n in names}
+    print(f"\n{kind}, {unit}")
+    harness.table(("", "heurcache", peer), [(name, *pair) for name, pair in figures.items()])
+    worst = max(ours / theirs for ours, theirs in figures.values())
+    harness.at_most(f"{kind}: the largest share of {peer}'s", worst, bar)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--depths", type=int, nargs="+", choices=BARS, default=list(BARS))
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--peers", action="store_true", help="also run ONNX Runtime and ncnn")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", type=int, nargs=2, metavar=("THREADS", "BATCH"))
     parser.add_argument("--mode", choices=("tune", "heuristic"), default="tune")
     parser.add_argument("--budget", type=float, default=0.2, help="seconds to tune each layer")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER")
+    parser.add_argument("--quick", action="store_true", help="do not time eager PyTorch")
+    parser.add_argument("--explain", action="store_true", help="print each model's steps")
+    parser.add_argument("--probe", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    if arguments.probe:
+        return probe(*arguments.probe)
 
-    hc.configure(mode=arguments.mode, store="none", budget=arguments.budget)
-    harness.versions("torch", *(("onnxruntime", "ncnn") if arguments.peers else ()))
-    x = torch.from_numpy(prepare(data.chelsea())).permute(0, 3, 1, 2).contiguous()
-    for depth in arguments.depths:
-        model = resnets.load(depth, resnets.download(depth))
-        for threads in arguments.threads:
-            compare(depth, model, x, threads, arguments)
+    harness.versions("torch", "onnxruntime", "openvino")
+    with tempfile.TemporaryDirectory() as folder:
+        arguments.keep = arguments.keep or Path(folder)
+        arguments.keep.mkdir(parents=True, exist_ok=True)
+        store = arguments.keep / "store.db"
+        hc.configure(mode=arguments.mode, store=str(store), budget=arguments.budget)
+        for threads, batch in [arguments.only] if arguments.only else BARS:
+            if "speed" in arguments.parts:
+                speed(threads, batch, arguments)
+    classifiers = [name for name in arguments.models if name in CLASSIFIERS]
+    if "first-call" in arguments.parts:
+        against("first-call", "Inductor", "seconds", 0.25, classifiers)
+    if "memory" in arguments.parts:
+        against("memory", "PyTorch", "MiB", 1, classifiers)
 
 
 if __name__ == "__main__":

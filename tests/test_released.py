@@ -98,6 +98,7 @@ def test_pickled_counts_and_errors_keep_their_types():
 def test_a_saved_accelerated_model_computes_on_heurcache(name, when, tmp_path):
     torch = pytest.importorskip("torch")
     model, x, right = torch.load(FOLDER / f"model-{name}-{when}.pt", weights_only=False)
+    model(x)  # Capturing it calls the operators, on tensors without data.
     with torch.profiler.profile() as profile:
         torch.testing.assert_close(model(x), right, rtol=1e-4, atol=1e-4)
     left_to_pytorch = {event.name for event in profile.events()}

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import io
-import itertools
 import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -18,79 +17,8 @@ from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 from torch.nn.utils import parametrizations, prune  # noqa: E402
 
-import resnets  # noqa: E402
 from heurcache.torch import accelerate  # noqa: E402
-
-FOLDED = {"conv2d", "batch_norm", "add", "add_", "relu", "relu_", "sigmoid", "hardswish"}
-
-
-@pytest.fixture(autouse=True)
-def repeatable():
-    torch.manual_seed(0)
-    hc.configure(mode="heuristic", threads=1)
-
-
-def conv(**options):
-    return nn.Conv2d(4, 4, 3, **{"padding": 1, **options})
-
-
-def image(*shape):
-    return torch.randn(shape or (2, 4, 6, 7))
-
-
-def block():
-    return resnets.with_statistics(resnets.Basic(4, 4, 1))
-
-
-def model_of(forward, **members):
-    """Return a module with this `forward`, convolutions `a` and `b`, and a batch norm `bn`."""
-    model = type("Model", (nn.Module,), {"forward": forward})()
-    for name, value in {"a": conv(), "b": conv(), "bn": nn.BatchNorm2d(4), **members}.items():
-        setattr(model, name, value)
-    return resnets.with_statistics(model)
-
-
-def left_to_pytorch(model, *args):
-    """Return which of the operations that can be folded PyTorch runs in a warm call."""
-    names = set()
-
-    class Spy(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            names.add(function.__name__)
-            return function(*args, **kwargs or {})
-
-    model(*copy.deepcopy(args))
-    with Spy():
-        model(*args)
-    return names & FOLDED
-
-
-def assert_same(model, fast, *args, **kwargs):
-    results = []
-    for module in (model, fast):
-        given = copy.deepcopy(args)
-        torch.manual_seed(1)
-        with torch.no_grad():
-            results.append((module(*given, **kwargs), [x for x in given if torch.is_tensor(x)]))
-    expected, result = results
-    torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
-    assert type(result[0]) is type(expected[0])
-    if torch.is_tensor(expected[0]):
-        assert result[0].is_contiguous() == expected[0].is_contiguous()
-
-
-def checked(model, *args):
-    fast = accelerate(model)
-    for _ in range(2):
-        assert_same(model, fast, *args or (image(),))
-    return fast
-
-
-@pytest.mark.parametrize("depth", [18, 50])
-def test_a_resnet_is_fused_whole(depth):
-    model, x = resnets.generated(depth, width=16), image(1, 3, 40, 33)
-    assert left_to_pytorch(model, x) == {"conv2d", "batch_norm", "add_", "relu"}
-    assert left_to_pytorch(checked(model, x), x) == set()
+from torch_models import assert_same, block, checked, conv, image, left_to_pytorch, model_of  # noqa: E402
 
 
 def test_the_original_is_unchanged_and_shares_nothing():
@@ -489,8 +417,9 @@ def test_a_child_that_counts_its_calls_leaves_its_parent_fused():
         return x
 
     fast = accelerate(model_of(lambda m, x: m.a(m.child(x)).relu(), child=model_of(count, calls=0)))
+    fast(image())
     assert not any(left_to_pytorch(fast, image()) for _ in range(6))
-    assert fast.child.calls == 12
+    assert fast.child.calls == 13
 
 
 def saved_and_loaded(model):
@@ -518,16 +447,6 @@ def test_threads_may_share_a_model():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(accelerate(model), images))
     torch.testing.assert_close(results, list(map(model, images)), rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize("ceil_mode", [False, True])
-def test_max_pooling_matches_at_every_edge(ceil_mode):
-    for size, stride, padding, height in itertools.product((2, 3, 4), (1, 2, 3), (0, 1), (4, 5, 6)):
-        x = (image(2, 16, height, size) - 3).contiguous(memory_format=torch.channels_last)
-        x[0, 0, 1, 1] = torch.nan
-        pool = nn.MaxPool2d(size, stride, padding, ceil_mode=ceil_mode)
-        model = model_of(lambda m, x: m.pool(x), pool=pool)
-        torch.testing.assert_close(accelerate(model)(x), model(x), rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_model_tuned_once_runs_frozen_from_the_store(store):

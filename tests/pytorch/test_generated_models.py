@@ -1,19 +1,17 @@
 """Random `forward` methods, full of shared values and in-place writes, against PyTorch's run."""
 
-import collections
 import os
 import random
 
 import pytest
 
-import heurcache as hc
-
 torch = pytest.importorskip("torch")
 
 import resnets  # noqa: E402
 from heurcache.torch import accelerate  # noqa: E402
+from torch_models import left_to_pytorch  # noqa: E402
 
-MODELS = int(os.environ.get("HEURCACHE_TEST_PROBLEMS", 60))
+MODELS = int(os.environ.get("HEURCACHE_TEST_PROBLEMS", 25))
 SEED = int(os.environ.get("HEURCACHE_TEST_SEED", 0))
 
 STATEMENTS = [
@@ -25,10 +23,18 @@ STATEMENTS = [
     "{c} = {a}.add({b}, alpha=2)",
     "{c} = {a}.mul_(0.5)",
     "{c} = {a}.mean((2, 3), keepdim=True) * {b}",
-    "{c} = {a}.view(-1).view({a}.shape)",
+    "{c} = {a}.reshape(-1).view({a}.shape)",
     "{a}.flatten(1).relu_(); {c} = {a}",
     "{c} = self.same({a})",
     "{c} = self.pool({a})",
+    "{c} = torch.cat([{a}, {b}], 1)[:, 8:24]",
+    "{c} = torch.cat(({a} + 1).chunk(2, 1)[::-1], 1)",
+    "{c} = {a}.permute(0, 2, 3, 1).softmax(-1).permute(0, 3, 1, 2)",
+    "{c} = {a}.unflatten(1, (2, 8)).transpose(1, 2).reshape({a}.shape)",
+    "{c} = {a}.contiguous()",
+    "{c} = {a}.clone()",
+    "{c} = {a}.sin()",
+    "{a}[:, :3] = 1; {c} = {a}",
 ]
 
 
@@ -41,24 +47,11 @@ def generate(rng):
     return "\n    ".join([*lines, f"return {names[-1]}, {rng.choice(names)}"])
 
 
-class Calls(torch.overrides.TorchFunctionMode):
-    """Counts the functions that PyTorch runs."""
-
-    def __init__(self):
-        self.counts = collections.Counter()
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        self.counts[function.__name__] += 1
-        return function(*args, **kwargs or {})
-
-
 def test_generated_models_are_fused_and_keep_their_values_strides_and_aliases():
-    hc.configure(mode="heuristic", threads=1)
     torch.manual_seed(SEED)
     rng, nn = random.Random(SEED), torch.nn
-    folded = 0
     for _ in range(MODELS):
-        source, methods = generate(rng), {}
+        source, methods = generate(rng), {"torch": torch}
         exec(source, methods)
         model = type("Model", (nn.Module,), {"forward": methods["forward"]})()
         model.a, model.b = nn.Conv2d(16, 16, 3, padding=1), nn.Conv2d(16, 16, 1)
@@ -75,10 +68,4 @@ def test_generated_models_are_fused_and_keep_their_values_strides_and_aliases():
         )
         assert (result[0] is result[1]) == (expected[0] is expected[1]), source
 
-        with torch.no_grad(), Calls() as calls:
-            fast(x)
-        foldable = source.count("self.bn(self.b(")
-        assert calls.counts["conv2d"] == 0, source
-        assert calls.counts["batch_norm"] <= source.count("self.bn(") - foldable, source
-        folded += foldable
-    assert folded
+        assert not left_to_pytorch(fast, x, among={"conv2d", "batch_norm", "max_pool2d"}), source

@@ -1,9 +1,10 @@
-"""Runs a PyTorch model's convolutions on heurcache.
+"""Runs PyTorch models on heurcache.
 
-`accelerate` copies the model, changes the class of its convolutions (`_layers`), and gives each
-module above them a `forward` (`_forward`) that traces the original one (`_tracing`) and fuses what
-follows each convolution (`_fusion`). The copy keeps its modules and parameters. All that is derived
-from them is built on first use, and again when they change (`_watch`).
+Dynamo captures a model and calls `_backend`, either for `torch.compile` or for the `forward` that
+`accelerate` gives its copy (`_forward`). `_capture` reads the captured graph once. For each set of
+sizes, `_lowering` splits it into networks and calls that stay PyTorch's, which make a `_program`.
+`_operators`, `_views` and `_attention` say what each of PyTorch's functions is in a network, and
+`_watch` notices when weights change.
 """
 
 from __future__ import annotations
@@ -15,35 +16,33 @@ import torch
 from torch import nn
 
 from ..model.errors import bad_argument
-from ._forward import Forward
-from ._layers import HeurcacheConv2d
+from ._explain import explain
+from ._forward import Call, Forward
 
-__all__ = ["accelerate"]
+__all__ = ["accelerate", "explain"]
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
 
 def accelerate(model: _Model) -> _Model:
-    """Return a copy of `model` for inference, whose convolutions run on heurcache.
+    """Return a copy of `model` for inference, which runs on heurcache.
 
-    Batch norm, a residual add and an activation are folded into each convolution where `forward`
-    can be traced. What heurcache cannot take stays PyTorch's. The original is unchanged.
+    What heurcache cannot take stays PyTorch's. The original is unchanged.
     """
     if not isinstance(model, nn.Module):
         raise bad_argument("accelerate", "model", model, "a torch.nn.Module", wrong_type=True)
-    # Tensors made in inference mode do not count their changes.
+    # Tensors made in inference mode could not be changed outside it.
     with torch.inference_mode(False), torch.no_grad():
         result = copy.deepcopy(model, _computed_tensors(model))
     if getattr(result, "training", False):
         result.eval()
     for parameter in result.parameters():
         parameter.requires_grad, parameter.grad = False, None
-    for module in result.modules():
-        if type(module) is nn.Conv2d:
-            module.__class__ = HeurcacheConv2d
-    for module in result.modules():
-        if _is_worth_tracing(module):
-            module.forward = Forward(module)
+    for module in filter(_can_be_captured, result.modules()):
+        if module is result:
+            vars(module).setdefault("forward", Forward(module))
+        elif next(module.parameters(), None) is not None:
+            Call(module)
     return result
 
 
@@ -57,10 +56,8 @@ def _computed_tensors(model: nn.Module) -> dict[int, Any]:
     }
 
 
-def _is_worth_tracing(module: nn.Module) -> bool:
+def _can_be_captured(module: nn.Module) -> bool:
     return (
-        "forward" not in vars(module)
-        and not isinstance(module, (HeurcacheConv2d, torch.fx.GraphModule, torch.jit.ScriptModule))
+        not isinstance(module, (torch.fx.GraphModule, torch.jit.ScriptModule))
         and type(module).forward is not nn.Module.forward
-        and any(type(inner) is HeurcacheConv2d for inner in module.modules())
     )

@@ -1,41 +1,77 @@
-"""The `forward` of a module that holds convolutions: fused where that gives the same result."""
+"""What `accelerate` sets on modules: each is captured when it is called from outside a capture."""
 
 from __future__ import annotations
 
+import itertools
 import logging
-from dataclasses import dataclass
-from types import MethodType
+from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch import nn
+from torch._dynamo import config, disable
+from torch._dynamo.eval_frame import skip_code
+from torch._dynamo.exc import TorchDynamoException, Unsupported
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as _modules
 
-from ._fusion import fuse
-from ._graph import Program
-from ._layers import is_eager
-from ._tracing import Tracer
-from ._watch import Watch
+from ._backend import compile_graph, is_eager
+from ._program import note
 
 _log = logging.getLogger("heurcache")
 
-# A module that is changed before each of this many calls in a row is not worth tracing.
-_MAX_RETRACES = 8
+# A module that is changed before each of this many calls in a row is not worth capturing.
+_MAX_CAPTURES_IN_A_ROW = 6
+_MAX_CAPTURES = 32
+
+_serials = itertools.count()
+_settings = {"skip_nnmodule_hook_guards": False, "allow_unspec_int_on_nn_module": True}
+_whole = config._make_closure_patcher(**_settings, suppress_errors=False)
+_in_parts = config._make_closure_patcher(**_settings, suppress_errors=True)
 
 
-@dataclass
-class _Trace:
-    watch: Watch
-    program: Program | None
+def _call_forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    return type(module).forward(module, *args, **kwargs)
+
+
+class _Capture:
+    """Dynamo's function for one module. A `whole` one raises before it has run anything, unless
+    `forward` is a single graph."""
+
+    def __init__(self, whole: bool) -> None:
+        self.whole, self.graphs, self.in_a_row = whole, [0], 0
+        graphs = self.graphs
+
+        def backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            graphs[0] += 1
+            return compile_graph(graph, inputs)
+
+        # Dynamo files what it has captured, and which sizes vary, under the function's code.
+        name = f"forward_{next(_serials)}"
+        code = _call_forward.__code__.replace(co_name=name, co_qualname=name)
+        function = FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__})
+        self._function = torch._dynamo.optimize(
+            backend, error_on_graph_break=whole, recompile_limit=_MAX_CAPTURES
+        )(function)
+
+    def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        before, restore = self.graphs[0], (_whole if self.whole else _in_parts)()
+        try:
+            return self._function(module, *args, **kwargs)
+        finally:
+            restore()
+            self.in_a_row = self.in_a_row + 1 if self.graphs[0] > before else 0
 
 
 class Forward:
-    """Set on a module as its `forward`. Copies and pickles hold only the module, and trace anew."""
+    """Set on a module as its `forward`. Copies and pickles hold only the module."""
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
-        self._traces: dict[int, _Trace] = {}
-        self._retraces = 0
+        self._capture: _Capture | None = None
+        # The submodules' hooks that keep it from being captured whole.
+        self._hooks: list[dict[int, Any]] = []
 
     @property
     def __wrapped__(self) -> Any:
@@ -48,35 +84,97 @@ class Forward:
         return self.__wrapped__.__code__
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_eager() and not kwargs and _are_ordinary(args) and (run := self._program(len(args))):
-            return run(*args)
-        return self.__wrapped__(*args, **kwargs)
+        if is_dynamo_compiling():
+            return _call_forward(self._module, *args, **kwargs)
+        return self._run(args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Forward, (None,), {"_module": self._module}
 
-    def _program(self, count: int) -> Program | None:
-        if self._retraces >= _MAX_RETRACES:
-            return None
-        trace = self._traces.get(count)
-        if trace is not None and trace.watch.holds():
-            self._retraces = 0
-            return trace.program
-        self._retraces += 1
-        watch, name = Watch(), type(self._module).__name__
-        nodes = Tracer(watch, _acts_for).trace(self._module, count)
-        _log.debug("accelerate: %s %s", name, "is traced" if nodes else "cannot be traced")
-        trace = self._traces[count] = _Trace(watch, Program(fuse(nodes)) if nodes else None)
-        return trace.program
+    @disable  # type: ignore[untyped-decorator]
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        module, capture = self._module, self._capture
+        if reason := _obstacle((*args, *kwargs.values())):
+            return self._as_written(reason, args, kwargs)
+        if capture is None or (self._hooks and not any(self._hooks)):
+            capture, self._hooks = _Capture(whole=True), []
+            self._capture = capture
+        if capture.in_a_row >= _MAX_CAPTURES_IN_A_ROW:
+            return self._as_written("it changes before every call", args, kwargs)
+        try:
+            return capture(module, args, kwargs)
+        except TorchDynamoException as error:
+            if not capture.whole:
+                raise
+            reason, breaks = str(error).partition("\n")[0], isinstance(error, Unsupported)
+        # After any other error the input may be at fault, and then this raises PyTorch's own.
+        result = None if breaks else self._as_written(reason, args, kwargs)
+        _log.debug("accelerate: %s is captured in parts: %s", type(module).__name__, reason)
+        hooks = [own for child in list(module.modules())[1:] for own in _hooks_of(child) if own]
+        self._capture, self._hooks = _Capture(whole=False), hooks
+        return self._run(args, kwargs) if breaks else result
+
+    def _as_written(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        note(type(self._module).__name__, reason)
+        return _call_forward(self._module, *args, **kwargs)
 
 
-def _acts_for(forward: Any, module: nn.Module) -> bool:
-    return type(forward) is Forward and forward._module is module
+class Call:
+    """Takes the calls of a submodule, by the attribute that `nn.Module.compile` sets. Dynamo does
+    not look there unless the submodule has hooks, so a parent's capture has nothing more to check.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self.__setstate__({"_module": module})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_module": self._module}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._module: nn.Module = state["_module"]
+        self._forward = Forward(self._module)
+        # PyTorch leaves the first out of copies and pickles. The second puts it back.
+        vars(self._module).update(_compiled_call_impl=self, _heurcache_call=self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        module = self._module
+        if is_dynamo_compiling() and not (module._forward_hooks or module._forward_pre_hooks):
+            return module._call_impl(*args, **kwargs)
+        return self._run(args, kwargs)
+
+    @disable  # type: ignore[untyped-decorator]
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Hooks run as written: one that keeps what it sees would make each call a new capture."""
+        module = self._module
+        if any(_hooks_of(module)):
+            vars(module).setdefault("forward", self._forward)
+        if "forward" in vars(module) or _obstacle((*args, *kwargs.values())):
+            return module._call_impl(*args, **kwargs)
+        return self._forward._run(args, kwargs)
 
 
-def _are_ordinary(args: tuple[Any, ...]) -> bool:
-    """Return whether these are all CPU tensors, in a call that no global hook wants to see."""
-    return not (_modules._global_forward_hooks or _modules._global_forward_pre_hooks) and all(
-        type(x) is torch.Tensor and x.is_cpu and not (x.requires_grad and torch.is_grad_enabled())
-        for x in args
-    )
+# Between the parts of a capture, Dynamo would take these for the model's code.
+skip_code(Forward.__call__.__code__)
+skip_code(Call.__call__.__code__)
+
+
+def _hooks_of(module: nn.Module) -> tuple[dict[int, Any], ...]:
+    backward = module._backward_hooks, module._backward_pre_hooks
+    return module._forward_hooks, module._forward_pre_hooks, *backward
+
+
+def _obstacle(arguments: tuple[Any, ...]) -> str | None:
+    """Return why a call is not worth capturing, else None."""
+    if not is_eager():
+        return "PyTorch is tracing or transforming the call"
+    if torch.is_autocast_enabled("cpu"):
+        return "autocast is on"
+    if _modules._has_any_global_hook():
+        return "a global hook must see every module"
+    for x in arguments:
+        if isinstance(x, torch.Tensor):
+            if type(x) not in (torch.Tensor, nn.Parameter) or not x.is_cpu or x.is_nested:
+                return "an argument is not a plain tensor on the CPU"
+            if x.requires_grad and torch.is_grad_enabled():
+                return "it needs a gradient"
+    return None

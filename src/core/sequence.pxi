@@ -1,0 +1,107 @@
+# The runner of a network: the native kernels of many cache entries, in one call without the GIL.
+
+cdef struct Address:
+    Py_ssize_t block  # -1 where `offset` is the whole address.
+    intptr_t offset
+
+cdef struct SequenceStep:
+    KernelFunction function  # NULL for a step that needs Python.
+    const void* state
+    long* countdown
+    int count
+    Address addresses[MAX_OPERANDS]
+
+
+@cython.final
+cdef class KernelSequence:
+    """Has a step for each of `entries`, which is a CacheEntry or None. `arguments[i]` says where
+    the arguments of that step's call are: each starts with a block's index and an offset in bytes.
+
+    The caller vouches that the arguments there match the entry's key, and that no result shares an
+    element with an input. It never changes, so any number of threads may run it.
+    """
+
+    cdef list held
+    cdef SequenceStep* steps
+    cdef Py_ssize_t block_count
+
+    def __cinit__(self, entries, arguments):
+        self.held = list(entries)
+        self.steps = <SequenceStep*>malloc((len(self.held) + 1) * sizeof(SequenceStep))
+        if self.steps == NULL:
+            raise MemoryError()
+        for i, entry in enumerate(self.held):
+            self.steps[i].function = NULL
+            if entry is not None and type(entry.runner) is NativeCall:
+                self.fill(&self.steps[i], entry, entry.runner, arguments[i])
+
+    def __dealloc__(self):
+        free(self.steps)
+
+    cdef int fill(self, SequenceStep* step, CacheEntry entry, NativeCall call, arguments) except -1:
+        cdef Address* address
+        if call.quantisation is not None:
+            return 0
+        step.count = call.input_count + 1
+        for i in range(step.count):
+            address = &step.addresses[i]
+            address.block, address.offset = -1, call.sources[i].offset
+            if call.sources[i].position >= 0:
+                address.block, offset = arguments[call.sources[i].position][:2]
+                address.offset += offset
+                self.block_count = max(self.block_count, address.block + 1)
+        step.function, step.state, step.countdown = call.function, call.state, &entry.countdown
+        return 0
+
+    @property
+    def entries(self):
+        return self.held.copy()
+
+    def run(self, tuple blocks not None, Py_ssize_t start, Py_ssize_t stop):
+        """Run steps on NumPy arrays, and return the index of the first that is left undone: it
+        needs Python, its entry is due for review, or its kernel declined or had no memory."""
+        cdef Py_ssize_t i
+        if not 0 <= start <= stop <= len(self.held) or len(blocks) < self.block_count:
+            raise ValueError("the steps or the blocks are out of range")
+        cdef char** bases = <char**>malloc((self.block_count + 1) * sizeof(char*))
+        if bases == NULL:
+            raise MemoryError()
+        try:
+            for i in range(self.block_count):
+                bases[i] = <char*>cnp.PyArray_DATA(<cnp.ndarray?>blocks[i])
+            with nogil:
+                while start < stop and run_step(&self.steps[start], bases):
+                    start += 1
+        finally:
+            free(bases)
+        return start
+
+
+cdef inline bint run_step(SequenceStep* step, char** bases) noexcept nogil:
+    cdef void* pointers[MAX_OPERANDS + 1]
+    cdef int i
+    if step.function == NULL:
+        return False
+    cdef long countdown = step.countdown[0]
+    if countdown == 0:
+        return False
+    if countdown > 0:
+        step.countdown[0] = countdown - 1
+    for i in range(step.count):
+        pointers[i] = <void*>step.addresses[i].offset
+        if step.addresses[i].block >= 0:
+            pointers[i] = bases[step.addresses[i].block] + step.addresses[i].offset
+    pointers[step.count] = NULL
+    return step.function(step.state, pointers) == KERNEL_DONE
+
+
+def bytes_of(cnp.ndarray array not None):
+    """Return the bytes from the first element of an array to its last. No stride is negative."""
+    cdef cnp.npy_intp layout[2]
+    layout[0], layout[1] = array.itemsize if array.size else 0, 1
+    for i in range(array.ndim if array.size else 0):
+        layout[0] += (array.shape[i] - 1) * max(array.strides[i], 0)
+    dtype = np.dtype(np.uint8)
+    view = new_array(<PyObject*>dtype, 1, layout, array.data, cnp.PyArray_ISWRITEABLE(array))
+    cnp.set_array_base(view, array)
+    return view
