@@ -6,7 +6,7 @@ from pathlib import Path
 
 SCRIPTS = [
     *("dispatch", "chooser", "resnet18_layers", "conv_layers", "filters", "matmul", "int8_conv"),
-    *("scaling", "models", "stores"),
+    *("conv_ranks", "scaling", "models", "stores"),
 ]
 
 if __name__ == "__main__":

@@ -38,6 +38,13 @@ if _TYPE_CHECKING:
     from .opkit.quantised import Quantized, QuantType
     from .ops.conv.layer import Conv2d
     from .ops.conv.operator import conv2d, conv_bias
+    from .ops.conv_nd.operator import (
+        conv1d,
+        conv3d,
+        conv_transpose1d,
+        conv_transpose2d,
+        conv_transpose3d,
+    )
     from .ops.matmul.operator import matmul
 
 __version__ = "0.1.0"
@@ -63,8 +70,13 @@ __all__ = [
     "VerificationError",
     "cache_clear",
     "configure",
+    "conv1d",
     "conv2d",
+    "conv3d",
     "conv_bias",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "make_key",
     "matmul",
     "operator",

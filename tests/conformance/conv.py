@@ -11,17 +11,18 @@ from .cases import TYPES, Case, centred, result_type
 
 
 def correlate(x, w, stride, padding, dilation, groups):
-    """One shifted copy of the padded NCHW input for each tap."""
+    """One shifted copy of the padded channels-first input for each tap."""
     x = np.pad(x, ((0, 0), (0, 0), *padding))
     batch, (filters, depth, *kernel) = len(x), w.shape
-    size = [(x.shape[2 + i] - (kernel[i] - 1) * dilation[i] - 1) // stride[i] + 1 for i in (0, 1)]
+    size = (x.shape[2:] - (np.array(kernel) - 1) * dilation - 1) // stride + 1
     x = x.reshape(batch, groups, depth, *x.shape[2:])
     w = w.reshape(groups, filters // groups, depth, *kernel)
     out = np.zeros((batch, groups, filters // groups, *size), np.result_type(x, w))
     with np.errstate(invalid="ignore"):
-        for i, j in np.ndindex(*kernel):
-            shifted = x[..., i * dilation[0] :: stride[0], j * dilation[1] :: stride[1]]
-            out += np.einsum("ngchw,gfc->ngfhw", shifted[..., : size[0], : size[1]], w[..., i, j])
+        for tap in np.ndindex(*kernel):
+            start = np.multiply(tap, dilation)
+            shifted = x[..., *map(slice, start, start + size * stride, stride)]
+            out += np.einsum("ngc...,gfc->ngf...", shifted, w[..., *tap])
     return out.reshape(batch, filters, *size)
 
 

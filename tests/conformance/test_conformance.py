@@ -8,7 +8,7 @@ from heurcache.dispatch.registry import BUILT_INS
 @pytest.mark.parametrize("isa", instruction_sets())
 @pytest.mark.parametrize("operator", BUILT_INS)
 def test_every_algorithm_meets_the_contract(operator, isa):
-    # Private operators take few types and have few algorithms.
-    problems = PROBLEMS // 5 if operator.startswith("heurcache.") else PROBLEMS
+    # The others have few algorithms, or share them.
+    problems = PROBLEMS if operator in ("conv2d", "conv_bias", "matmul") else PROBLEMS // 5
     with hc.settings(isa=isa):
         assert check_operator(operator, problems=problems)

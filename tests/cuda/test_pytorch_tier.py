@@ -91,7 +91,9 @@ def get(tensor):
 A = np.arange(36, dtype="f4").reshape(6, 6)
 
 
-@pytest.mark.parametrize("operator", ["conv_bias", "matmul"])
+@pytest.mark.parametrize(
+    "operator", ["conv_bias", "conv1d", "conv3d", "conv_transpose1d", "conv_transpose3d", "matmul"]
+)
 def test_pytorchs_operators_meet_the_contract(operator):
     types = ["float32", "float64"]
     runs = check_operator(

@@ -41,4 +41,6 @@ def test_a_new_private_built_in_is_recorded_tuned_frozen_and_reported(shell):
     assert "multiply-adds" in page
 
     shell.run("bench unknown --import private", code=2)
-    assert "known: conv2d, conv_bias, matmul)" in shell.err
+    known = shell.err.partition("known: ")[2]
+    assert "matmul" in known
+    assert "heurcache." not in known

@@ -73,8 +73,8 @@ def _quantised(task: ContractionTask, values: Mapping[str, Any], scales: Any) ->
     wrapped = {"out_dtype": scales.result} if task.types.requantised else {}
     for name in task.operands:
         if qtype := qtypes[name]:
-            leading = name == "w" or getattr(task, name).ndim == 1
-            axis = 0 if leading else task.channel_axis % task.out.ndim
+            axis = 0 if getattr(task, name).ndim == 1 else task.channel_axis % task.out.ndim
+            axis = task.weight_channel_axis if name == "w" else axis
             wrapped[name] = Quantized._unchecked(
                 values[name], qtype, axis if qtype._channels else None
             )

@@ -12,7 +12,8 @@ from .arguments import is_integer
 
 LARGEST = 2**31 - 1
 
-_NAMES = ("depth", "height", "width")
+# For each rank.
+NAMES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
 
 
 class Axis(NamedTuple):
@@ -55,7 +56,7 @@ def per_axis(
     integers = all(map(is_integer, items))
     if integers and len(items) == rank and least <= min(items) and max(items) <= LARGEST:
         return tuple(map(int, items))
-    several = "a pair" if rank == 2 else rank
+    several = {1: "a sequence of one", 2: "a pair"}.get(rank, rank)
     allowed = allowed or f"an int from {least} to {LARGEST}, or {several} of them"
     shown = visible(value if whole is None else whole)
     raise bad_argument(operator, name, shown, allowed, wrong_type=not integers)
@@ -63,7 +64,7 @@ def per_axis(
 
 def check_fit(operator: str, axes: Sequence[Axis]) -> None:
     """Raise unless a window fits the padded input on every axis."""
-    for name, axis in zip(_NAMES[-len(axes) :], axes, strict=True):
+    for name, axis in zip(NAMES[len(axes)], axes, strict=True):
         if axis.outputs < 1:
             padding = axis.before, axis.after
             allowed = f"at least {axis.reach - sum(padding)}: the kernel spans {axis.reach}"

@@ -10,6 +10,11 @@ from ..model.catalogue import BUILT_INS
 MODULES = {
     "conv2d": "conv.operator",
     "conv_bias": "conv.operator",
+    "conv1d": "conv_nd.operator",
+    "conv3d": "conv_nd.operator",
+    "conv_transpose1d": "conv_nd.operator",
+    "conv_transpose2d": "conv_nd.operator",
+    "conv_transpose3d": "conv_nd.operator",
     "matmul": "matmul.operator",
     "heurcache.max_pool2d": "pool.operator",
     "heurcache.avg_pool2d": "pool.ranges",

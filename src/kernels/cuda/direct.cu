@@ -2,6 +2,13 @@
 // no workspace. A and B are the factors' types, and T is the type that they promote to.
 #include "epilogue.cuh"
 
+// The input that an output reads with a tap, which is given as its distance less the padding. For a
+// transposed convolution it is -1 if the tap falls between two inputs.
+__device__ __forceinline__ int input_of(int output, int tap, int stride, bool transposed) {
+  if (!transposed) return output * stride + tap;
+  return (output - tap) % stride ? -1 : (output - tap) / stride;
+}
+
 template <class T, class A, class B>
 __device__ __forceinline__ void direct(const Buffers& buffers, const Work& work) {
   using Sum = SumOf<T>;
@@ -10,7 +17,7 @@ __device__ __forceinline__ void direct(const Buffers& buffers, const Work& work)
   const Position position(work, own.batch, own.row);
   const Window& window = work.window;
   const int count = min(work.cols - own.col, kRun);
-  const char* image = buffers.a + position.batch_offset(work.a) + position.image * work.a.row[0];
+  const char* image = buffers.a + position.batch_offset(work.a);
   const char* filters = buffers.b + position.batch_offset(work.b) + own.col * work.b.col;
 
   Sum x_zero = 0, weight_zero[kRun] = {};
@@ -23,23 +30,38 @@ __device__ __forceinline__ void direct(const Buffers& buffers, const Work& work)
   }
 
   Sum run[kRun] = {};
-  for (int ky = 0; ky < window.kernel_height; ++ky) {
-    const int y = position.y * window.stride_y - window.top + ky * window.dilation_y;
-    for (int kx = 0; kx < window.kernel_width; ++kx) {
-      const int x = position.x * window.stride_x - window.left + kx * window.dilation_x;
-      const bool inside = within(y, window.height) && within(x, window.width);
-      const char* pixel = image + y * work.a.row[1] + x * work.a.row[2];
-      const char* tap = filters + ky * work.b.row[1] + kx * work.b.row[2];
+  // Padding is multiplied like any other 0, so that a non-finite weight shows. A transposed
+  // convolution has none.
+  const auto add = [&](bool inside, const char* pixel, const char* tap) {
 #pragma unroll 2
-      for (int k = 0; k < work.depth; ++k) {
-        // Padding is multiplied like any other 0, so that a non-finite weight shows.
-        const Sum value = inside ? Sum(at<A>(pixel + k * work.a.col)) - x_zero : 0;
-        Sum weights[kRun];
-        read_run<B>(weights, tap + k * work.b.row[0], work.b, count);
+    for (int k = 0; k < work.depth; ++k) {
+      const Sum value = inside ? Sum(at<A>(pixel + k * work.a.col)) - x_zero : 0;
+      Sum weights[kRun];
+      read_run<B>(weights, tap + k * work.b.row[0], work.b, count);
 #pragma unroll
-        for (int i = 0; i < kRun; ++i) {
-          run[i] = multiply_add(value, weights[i] - weight_zero[i], run[i]);
-        }
+      for (int i = 0; i < kRun; ++i) {
+        run[i] = multiply_add(value, weights[i] - weight_zero[i], run[i]);
+      }
+    }
+  };
+  const bool transposed = window.transposed;
+  for (int kz = 0; kz < window.kernel_frames; ++kz) {
+    const int z = input_of(position.image, kz * window.dilation_z - window.front, window.stride_z,
+                           transposed);
+    const bool in_volume = within(z, window.frames);
+    if (transposed && !in_volume) continue;
+    for (int ky = 0; ky < window.kernel_height; ++ky) {
+      const int y =
+          input_of(position.y, ky * window.dilation_y - window.top, window.stride_y, transposed);
+      const bool in_frame = in_volume && within(y, window.height);
+      if (transposed && !in_frame) continue;
+      for (int kx = 0; kx < window.kernel_width; ++kx) {
+        const int x =
+            input_of(position.x, kx * window.dilation_x - window.left, window.stride_x, transposed);
+        const bool inside = in_frame && within(x, window.width);
+        if (transposed && !inside) continue;
+        add(inside, image + z * work.a.row[0] + y * work.a.row[1] + x * work.a.row[2],
+            filters + kz * work.frame_bytes + ky * work.b.row[1] + kx * work.b.row[2]);
       }
     }
   }

@@ -6,6 +6,7 @@
 //                 batch          row                          col
 //   matmul        (outer, inner) (-, -, m)                    n
 //   convolution   (-, group)     (image, output y, output x)  filter within the group
+//   in 3-D        (image, group) (output z, y, x)             the same
 //
 // No file here includes a toolkit header: that keeps compiling quick, and NVRTC needs no others.
 #pragma once
@@ -53,6 +54,9 @@ struct View {
 struct Window {
   int height, width, kernel_height, kernel_width;
   int stride_y, stride_x, dilation_y, dilation_x, top, left;
+  // Only `direct` reads the rest. A third axis of the window runs along the first of the rows.
+  int frames, kernel_frames, stride_z, dilation_z, front;
+  int transposed;
 };
 
 // In the order of ../cpu/activations.def.
@@ -78,7 +82,8 @@ struct Work {
   View a, b, out, bias, z;
   // Bytes between the partial results of a sum that is split.
   i64 split_bytes;
-  double slope;  // Of a leaky ReLU.
+  i64 frame_bytes;  // The stride of b along the window's third axis.
+  double slope;     // Of a leaky ReLU.
   Window window;
   int batches, rows, cols;
   // The columns of a, and how many parts their sum is split into.

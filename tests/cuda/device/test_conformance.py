@@ -8,8 +8,12 @@ from cuda_support.gpu import get, put
 TYPES = set(cases.TYPES) - {"complex64", "complex128", "int16", "uint64", "bool"}
 
 
-@pytest.mark.parametrize("operator", ["conv_bias", "matmul"])
+OTHER_RANKS = ["conv1d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
+
+
+@pytest.mark.parametrize("operator", ["conv_bias", "matmul", *OTHER_RANKS])
 def test_every_algorithm_meets_the_contract(operator):
+    problems = 24 if operator in OTHER_RANKS else 150
     runs = check_operator(
         operator,
         put=put,
@@ -17,7 +21,7 @@ def test_every_algorithm_meets_the_contract(operator):
         dtypes=sorted(TYPES),
         backends=("cuda", "cuda_vendor"),
         awkward=True,
-        problems=150,
+        problems=problems,
         exempt=("torch",),
     )
-    assert runs["cuda_direct"] > 75
+    assert runs["cuda_direct"] > problems / 2

@@ -46,6 +46,9 @@ NULL, QUANT, WORKSPACE, RESIDENT = range(-4, 0)
 
 _KEEP, _REQUANTISE, _DEQUANTISE = range(3)
 
+# A `Window`'s third axis where it has none: one tap, which is inside at every image.
+ONE_FRAME = 2**31 - 1, 1, 1, 1, 0
+
 
 class Operand(NamedTuple):
     """Memory `offset` bytes past one of a call's addresses. An axis of length 1 has stride 0."""
@@ -108,10 +111,16 @@ class Window(NamedTuple):
     dilation_x: int = 1
     top: int = 0
     left: int = 0
+    frames: int = ONE_FRAME[0]
+    kernel_frames: int = 1
+    stride_z: int = 1
+    dilation_z: int = 1
+    front: int = 0
+    transposed: int = 0
 
     @property
     def taps(self) -> int:
-        return self.kernel_height * self.kernel_width
+        return self.kernel_frames * self.kernel_height * self.kernel_width
 
 
 class Epilogue(NamedTuple):
@@ -163,6 +172,7 @@ class Product:
     epilogue: Epilogue = Epilogue()  # noqa: RUF009
     splits: int = 1
     split_bytes: int = 0
+    frame_bytes: int = 0
 
     @property
     def factors(self) -> tuple[Operand, Operand]:
@@ -197,6 +207,7 @@ class Product:
         work = _Work(
             tuple(map(_view, operands)),
             self.split_bytes,
+            self.frame_bytes,
             activations.slope(epilogue.activation),
             tuple(self.window),
             (self.batch_count, self.row_count, self.cols, self.depth, self.splits),
@@ -219,8 +230,9 @@ class _Work(Structure):
     _fields_ = (
         ("views", _View * 5),
         ("split_bytes", c_int64),
+        ("frame_bytes", c_int64),
         ("slope", c_double),
-        ("window", c_int * 10),
+        ("window", c_int * 16),
         ("sizes", c_int * 5),
         ("divisors", c_uint * 3 * 5),
         ("rows_fastest", c_int),

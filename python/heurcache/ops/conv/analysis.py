@@ -17,11 +17,6 @@ from ...opkit.task import Source, view
 from ...opkit.tiling import ceil_div
 from .task import ConvTask
 
-_PADDINGS = (
-    f"an int from 0 to {geometry.LARGEST}, a pair, "
-    "((top, bottom), (left, right)), 'valid' or 'same'"
-)
-
 # For each layout and rank, the caller's axis for batch, channels, height and width.
 _AXES: dict[tuple[str, int], tuple[int | None, ...]] = {
     ("NCHW", 4): (0, 1, 2, 3),
@@ -52,22 +47,27 @@ def parameters(operator: str, values: Mapping[str, Any]) -> Parameters:
     if w.ndim not in (2, 4) or 0 in w.shape[-2:]:
         allowed = "(out, in/groups, kh, kw) or (kh, kw), with kh and kw from 1 up"
         raise bad_argument(operator, "w.shape", w.shape, allowed)
-    groups = values["groups"]
-    if not is_integer(groups) or groups < 1:
-        allowed, wrong_type = "an int from 1 up", not is_integer(groups)
-        raise bad_argument(operator, "groups", visible(groups), allowed, wrong_type=wrong_type)
-    if w.ndim == 4 and w.shape[0] % groups:
-        raise bad_argument(operator, "groups", groups, f"a divisor of w's {w.shape[0]} filters")
+    groups = read_groups(operator, values["groups"], w.shape[0] if w.ndim == 4 else 0, "filters")
     return Parameters(
         w,
         per_axis(operator, "stride", values["stride"], 2),
-        _padding(operator, values["padding"]),
+        read_padding(operator, values["padding"], 2),
         per_axis(operator, "dilation", values["dilation"], 2),
-        int(groups),
+        groups,
         arguments.one_of(operator, "layout", values["layout"], ("NCHW", "NHWC")),
         arguments.flag(operator, "flip", values["flip"]),
         activations.read(operator, "activation", values.get("activation")),
     )
+
+
+def read_groups(operator: str, groups: Any, count: int, noun: str) -> int:
+    """Read the number of groups, which must divide the `count` that `w` has of `noun`."""
+    if not is_integer(groups) or groups < 1:
+        allowed, wrong_type = "an int from 1 up", not is_integer(groups)
+        raise bad_argument(operator, "groups", visible(groups), allowed, wrong_type=wrong_type)
+    if count % groups:
+        raise bad_argument(operator, "groups", groups, f"a divisor of w's {count} {noun}")
+    return int(groups)
 
 
 def check_layer(operator: str, values: Mapping[str, Any]) -> None:
@@ -90,11 +90,11 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> ConvTask:
     if given_x.ndim not in (2, 3, 4):
         allowed = f"{given.layout} with 4 axes, 3 without a batch, or a 2-D image"
         raise bad_argument(operator, "x.shape", given_x.shape, allowed)
-    x = _normal(given_x, _AXES[given.layout, given_x.ndim])
+    x = normal_view(given_x, _AXES[given.layout, given_x.ndim])
     batch, channels, *image = x.shape
     w, w_offset, groups = _filters(operator, given, given_x, channels)
-    windows = _axes(operator, given, image)
-    derived = _types(operator, given_x, given, bias, z, values["out_dtype"])
+    windows = read_axes(operator, given, image)
+    derived = read_types(operator, given_x, given, bias, z, values["out_dtype"])
 
     sizes = (batch, w.shape[0], *(axis.outputs for axis in windows))
     axes = _AXES[given.layout, max(given_x.ndim, 3 if given.w.ndim == 4 else 2)]
@@ -120,9 +120,9 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> ConvTask:
         sources=sources,
         x=x,
         w=w,
-        bias=bias and _bias(operator, bias, shape, axes, sizes[1]),
-        z=z and _normal(z, axes),
-        out=_normal(result, axes),
+        bias=bias and read_bias(operator, bias, shape, axes, sizes[1]),
+        z=z and normal_view(z, axes),
+        out=normal_view(result, axes),
         activation=given.activation,
         terms=math.prod(w.shape[1:]),
         weight_channel_axis=0,
@@ -133,8 +133,8 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> ConvTask:
     )
 
 
-def _normal(spec: TensorSpec, axes: Sequence[int | None]) -> TensorSpec:
-    """Return the NCHW view. An axis that the caller left out has length 1."""
+def normal_view(spec: TensorSpec, axes: Sequence[int | None]) -> TensorSpec:
+    """Return the view as (batch, channels, ...). An axis that the caller left out has length 1."""
     if axes == (0, 1, 2, 3):
         return spec
     shape = tuple(1 if axis is None else spec.shape[axis] for axis in axes)
@@ -166,7 +166,7 @@ def _filters(
     return view(w, shape, strides, offset), offset, groups
 
 
-def _axes(operator: str, given: Parameters, image: Sequence[int]) -> tuple[Axis, ...]:
+def read_axes(operator: str, given: Parameters, image: Sequence[int]) -> tuple[Axis, ...]:
     kernel = given.w.shape[-len(image) :]
     rows = zip(image, kernel, given.stride, given.dilation, strict=True)
     if given.padding is None:
@@ -184,7 +184,7 @@ def _same(axis: Axis, flip: bool) -> Axis:
     return axis._replace(before=before, after=total - before)
 
 
-def _types(
+def read_types(
     operator: str,
     x: TensorSpec,
     given: Parameters,
@@ -204,32 +204,36 @@ def _types(
     return derived
 
 
-def _bias(
+def read_bias(
     operator: str, bias: TensorSpec, shape: tuple[int, ...], axes: Sequence[Any], filters: int
 ) -> TensorSpec:
-    """Return the bias as one value for each filter if it is that, else as the NCHW view."""
+    """Return the bias as one value for each filter if it is that, else as its normal view."""
     per_channel = tuple(filters if axis == axes[1] else 1 for axis in range(len(shape)))
     if bias.shape in ((), (1,)):
         return view(bias, (filters,), (0 if filters > 1 else bias.dtype.itemsize,))
     if bias.shape == (filters,):
         return bias
-    if bias.shape == per_channel or (len(shape) == 4 and bias.shape == per_channel[1:]):
+    if bias.shape == per_channel or (axes[0] is not None and bias.shape == per_channel[1:]):
         step = bias.strides[bias.shape.index(filters)]
         return view(bias, (filters,), (step if filters > 1 else bias.dtype.itemsize,))
     if bias.shape == shape:
-        return _normal(bias, axes)
+        return normal_view(bias, axes)
     allowed = f"({filters},), one for each output channel, or the result's shape {shape}"
     raise bad_argument(operator, "bias.shape", bias.shape, allowed)
 
 
-def _padding(operator: str, value: Any) -> tuple[tuple[int, ...], ...] | None:
+def read_padding(operator: str, value: Any, rank: int) -> tuple[tuple[int, ...], ...] | None:
+    """Return the zeros before and after each axis, or None for "same"."""
+    each = "a pair, ((top, bottom), (left, right))"
+    each = each if rank == 2 else "one of those or a pair (before, after) for each axis"
+    allowed = f"an int from 0 to {geometry.LARGEST}, {each}, 'valid' or 'same'"
     if isinstance(value, str):
         if value not in ("valid", "same"):
-            raise bad_argument(operator, "padding", value, _PADDINGS)
-        return None if value == "same" else ((0, 0), (0, 0))
-    axes = value if isinstance(value, tuple | list) else (value, value)
-    if len(axes) != 2:
-        raise bad_argument(operator, "padding", visible(value), _PADDINGS)
+            raise bad_argument(operator, "padding", value, allowed)
+        return None if value == "same" else ((0, 0),) * rank
+    axes = value if isinstance(value, tuple | list) else (value,) * rank
+    if len(axes) != rank:
+        raise bad_argument(operator, "padding", visible(value), allowed)
     return tuple(
-        per_axis(operator, "padding", sides, 2, 0, whole=value, allowed=_PADDINGS) for sides in axes
+        per_axis(operator, "padding", sides, 2, 0, whole=value, allowed=allowed) for sides in axes
     )

@@ -48,10 +48,10 @@ class ConvDefinition(BuiltinDefinition[ConvTask]):
         grouping = "depthwise" if task.depthwise else "grouped" if task.groups > 1 else "dense"
         # Small kernels have algorithms of their own; large ones share one family.
         kernel = task.kernel if max(task.kernel) <= 7 else "large"
-        order = "channels_last" if task.x.strides[1] < task.x.strides[3] else "channels_first"
-        traits = grouping, kernel, task.stride, task.dilation != (1, 1), order, task.packed
+        order = "channels_last" if task.x.strides[1] < task.x.strides[-1] else "channels_first"
+        traits = grouping, kernel, task.stride, max(task.dilation) > 1, order, task.packed
         depths = task.channels // task.groups, task.filters // task.groups
-        sizes = task.batch, task.groups, *depths, task.out_height, task.out_width, *task.kernel
+        sizes = task.batch, task.groups, *depths, *task.positions, *task.kernel
         return self.family(task, *traits), sizes
 
     def size_names(self, task: ConvTask) -> Sequence[str]:
@@ -59,12 +59,12 @@ class ConvDefinition(BuiltinDefinition[ConvTask]):
         return "batch", "groups", "channels a group", "filters a group", *planes
 
     def without_batch(self, task: ConvTask) -> ConvTask:
-        if task.result.ndim < 4:
+        if task.result.ndim < task.out.ndim:
             return task
         single = {
             name: replace(spec, shape=(1, *spec.shape[1:]), alignment=MAX_ALIGNMENT)
             for name in ("x", "bias", "z", "out")
-            if (spec := task.problem.values.get(name)) and spec.ndim == 4
+            if (spec := task.problem.values.get(name)) and spec.ndim == task.out.ndim
         }
         return self.analyse(task.problem.with_values(**single), task.settings)
 

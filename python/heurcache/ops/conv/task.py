@@ -24,7 +24,7 @@ CHANNELS_LAST = (0, 2, 3, 1)
 class ConvTask(ContractionTask):
     """out = activation(correlate(x, w) + bias + z), whatever the caller's layout, rank and `flip`.
 
-    x     (batch, channels, height, width)
+    x     (batch, channels, height, width), or with one or three axes after the channels
     w     (filters, channels / groups, *kernel); a flip shows as negative strides
     bias  (filters,), or the shape of `out` (which only the reference and users' algorithms see)
     z     the shape of `out`
@@ -43,6 +43,7 @@ class ConvTask(ContractionTask):
     }
     native_operator: ClassVar[str] = "conv"
     channel_axis: ClassVar[int] = 1
+    transposed: ClassVar[bool] = False
 
     x: TensorSpec
     w: TensorSpec
@@ -76,6 +77,11 @@ class ConvTask(ContractionTask):
     @property
     def out_width(self) -> int:
         return self.out.shape[-1]
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        """How many places the kernel takes along each axis."""
+        return (self.x if self.transposed else self.out).shape[2:]
 
     @property
     def kernel(self) -> tuple[int, ...]:
@@ -115,9 +121,9 @@ class ConvTask(ContractionTask):
         return geometry.native_attributes(self.axes) | own
 
     def with_large_batch(self) -> Self:
-        batch = 1 << 16
+        batch, kept = 1 << 16, self.x.ndim - 1
         specs = {"x": self.x, "bias": self.bias, "z": self.z, "out": self.out}
-        changes = {name: stacked(s, batch, 3) for name, s in specs.items() if s and s.ndim == 4}
+        changes = {name: stacked(s, batch, kept) for name, s in specs.items() if s and s.ndim > 1}
         return self.replace(**changes)
 
     def terms_at(

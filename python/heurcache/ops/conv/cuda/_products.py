@@ -3,42 +3,53 @@
 from __future__ import annotations
 
 from ....opkit.cuda.program import INDEX_LIMIT
-from ....opkit.cuda.work import Epilogue, Operand, Product, Window, strides_of
+from ....opkit.cuda.work import ONE_FRAME, Epilogue, Operand, Product, Window, strides_of
+from ....opkit.geometry import Axis
 from ..task import ConvTask
 
 
 def geometry_refusal(task: ConvTask) -> str | None:
-    sides = zip((task.height, task.width), task.padding, strict=True)
-    if max(side + sum(padding) for side, padding in sides) > INDEX_LIMIT:
+    padded = (max(a.length, a.outputs) + a.before + abs(a.after) for a in task.axes)
+    if max(padded) > INDEX_LIMIT:
         return "too large for 32-bit indices"
     return None
 
 
 def is_pointwise(task: ConvTask) -> bool:
-    return task.kernel == (1, 1) and task.stride == (1, 1) and not task.padded
+    return max(*task.kernel, *task.stride) == 1 and not task.padded
 
 
 def product(task: ConvTask, groups: int) -> Product:
-    """Return the task with an inner batch for each of `groups`, which is 1 for depthwise."""
-    filters, depth = task.filters // groups, task.w.shape[1]
+    """Return the task with an inner batch for each of `groups`, which is 1 for depthwise.
+
+    Rows have three axes. So the images of a 3-D task are the outer batch, and not the first axis.
+    """
+    filters, depth = task.filters // groups, task.channels // task.groups
+    missing = 3 - len(task.axes)
 
     def image(name: str, channels: int) -> Operand:
         strides = strides_of(task, name)
-        n, c, y, x = strides if len(strides) == 4 else (0, strides[0], 0, 0)
-        return Operand.of(task, name, (0, c * channels * (groups > 1), n, y, x, c))
+        n, c, *steps = strides if len(strides) > 1 else (0, *strides, *(0 for _ in task.axes))
+        outer, *rows = (0, n, *[0] * (missing - 1), *steps) if missing else (n, *steps)
+        return Operand.of(task, name, (outer, c * channels * (groups > 1), *rows, c))
 
-    o, c, y, x = strides_of(task, "w")
-    weights = Operand.of(task, "w", (0, o * filters * (groups > 1), c, y, x, o))
+    first, second, *taps = strides_of(task, "w")
+    o, c = (second, first) if task.transposed else (first, second)
+    group = first * (task.w.shape[0] // groups) * (groups > 1)
+    frame, y, x = *[0] * missing, *taps
     bias, z = (image(name, filters) if getattr(task, name) else None for name in ("bias", "z"))
-    y_x = [(axis.length, axis.taps, axis.stride, axis.dilation, axis.before) for axis in task.axes]
+    lengths = (task.batch, 1)[:missing]
+    frames, rows, columns = [Axis(length, 1, 1, 1, 0, 0) for length in lengths] + [*task.axes]
+    plane = (number for pair in zip(rows[:5], columns[:5], strict=True) for number in pair)
     return Product(
         image("x", depth),
-        weights,
+        Operand.of(task, "w", (0, group, c, y, x, o)),
         image("out", filters),
-        batch=(1, groups),
-        rows=(task.batch, task.out_height, task.out_width),
+        batch=(1 if missing else task.batch, groups),
+        rows=(frames.outputs, rows.outputs, columns.outputs),
         cols=filters,
         depth=depth,
-        window=Window(*(number for pair in zip(*y_x, strict=True) for number in pair)),
+        window=Window._make((*plane, *(frames[:5] if not missing else ONE_FRAME), task.transposed)),
         epilogue=Epilogue.of(task, bias, z, filters),
+        frame_bytes=frame,
     )

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from operator import sub
 from typing import Any
 
 from ....backends.cuda.base import plain_memory_errors
@@ -36,14 +37,15 @@ class Pytorch(TorchAlgorithm[ConvTask]):
         functional = torch.nn.functional
         view_x, view_w, view_bias, view_z, view_out = (viewer(task, name) for name in task.operands)
         activate = _in_place(torch, task.activation)
-        (top, bottom), (left, right) = task.padding
-        even = top == bottom and left == right
+        before, after = zip(*task.padding, strict=True)
+        even, zeros = task.transposed or before == after, (0,) * len(before)
+        sides = [side for pair in reversed(task.padding) for side in pair]
         geometry = (
             task.stride,
-            (top, left) if even else (0, 0),
+            before if even else zeros,
             task.dilation,
-            False,
-            (0, 0),
+            task.transposed,
+            tuple(map(sub, before, after)) if task.transposed else zeros,
             task.groups,
         )
         per_channel = bool(task.bias and task.bias.ndim == 1)
@@ -55,7 +57,7 @@ class Pytorch(TorchAlgorithm[ConvTask]):
         def convolve(x: Any, w: Any, bias: Any) -> Any:
             cudnn = torch.backends.cudnn
             benchmark = (tuning or cudnn.benchmark) and not torch.cuda.is_current_stream_capturing()
-            x = x if even else functional.pad(x, (left, right, top, bottom))
+            x = x if even else functional.pad(x, sides)
             with (
                 torch.autocast("cuda", enabled=False)
                 if torch.is_autocast_enabled()

@@ -1,0 +1,1 @@
+"""Convolution over one or three axes, and transposed convolution. It builds on `ops/conv`."""

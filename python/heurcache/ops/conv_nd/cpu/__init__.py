@@ -1,0 +1,1 @@
+"""CPU algorithms of the convolutions of any rank."""

@@ -1,0 +1,1 @@
+"""GPU algorithms of the convolutions of any rank."""

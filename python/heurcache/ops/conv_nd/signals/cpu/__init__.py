@@ -1,0 +1,1 @@
+"""CPU algorithms of `conv1d`."""

@@ -1,0 +1,1 @@
+"""GPU algorithms of `conv1d`."""
