@@ -69,6 +69,26 @@ cdef object add_spec(Words* words, list held, spec):
     return spec
 
 
+cdef dict unit_kinds = {}
+
+
+cdef str kind_with_unit(array, TypeInfo info):
+    """An algorithm that is right for metres may be wrong for kilometres, so a unit counts."""
+    if type(array) is <object>cnp.ndarray:
+        return info.name
+    unit = getattr(array, "unit", None)
+    if unit is None:
+        unit = getattr(array, "units", None)
+    if unit is None or type(unit).__hash__ in (None, object.__hash__):
+        return info.name
+    kind = unit_kinds.get((info, unit))
+    if kind is None:
+        if len(unit_kinds) >= 256:
+            unit_kinds.clear()
+        kind = unit_kinds[info, unit] = f"{info.name}[{unit}]"
+    return kind
+
+
 cdef object add_ndarray(Words* words, list held, cnp.ndarray array, str kind, quant):
     cdef int i, ndim = cnp.PyArray_NDIM(array)
     cdef uint64_t alignment = alignment_of(<uintptr_t>cnp.PyArray_DATA(array))

@@ -131,10 +131,10 @@ cdef object add_value(Words* words, list held, value, Counting counting, int dep
         add_token(words, held, str(value.dtype))
         return add_value(words, held, value.tolist(), ALL_BY_VALUE, depth + 1)
     elif category == NDARRAY:
-        return add_ndarray(words, held, value, info.name, None)
+        return add_ndarray(words, held, value, kind_with_unit(value, info), None)
     elif category == FOREIGN_ARRAY:
-        if info.tracks_gradients and words.torch_state >= 0:
-            add_torch_state(words, value)
+        if info.tracks_gradients and words.torch_state >= 0 and is_tensor(<PyObject*>value):
+            return add_tensor_with_state(words, held, value, info)
         return add_foreign_array(words, held, value, info, None)
     elif category == HASHABLE or by_value:
         add_token(words, held, (kind, value))

@@ -84,20 +84,22 @@ cpdef int torch_state() except -1:
     return state
 
 
-cdef int add_torch_state(Words* words, value) except -1:
-    """Before a tensor that a user's function receives, add a word for any state but the usual.
+cdef object add_tensor_with_state(Words* words, list held, value, TypeInfo info):
+    """Add a tensor that a user's function receives, and a word for any state but the usual.
 
-    It is in the key, and not in the problem's name. The thread's state is read once for a key.
+    That is in the key, and not in the problem's name. The thread's state is read once for a key.
     """
-    if not is_tensor(<PyObject*>value):
-        return 0
+    cdef Py_ssize_t start = words.count
+    described = add_foreign_array(words, held, value, info, None)
+    cdef uint64_t header = words.data[start]
+    cdef bint real = header & 0xFF == ARRAY_TAG and 0 < (header >> 32 & 0xFF) <= cnp.NPY_CFLOAT
     if words.torch_state == 0:
         words.torch_state = torch_state()
-    if is_true(is_neg, <PyObject*>value) or is_true(is_conj, <PyObject*>value):
+    if is_true(is_neg, <PyObject*>value) or (not real and is_true(is_conj, <PyObject*>value)):
         words.torch_state |= UNUSUAL
     if words.torch_state != HAS_TENSORS:
         words_add(words, NONE_TAG | words.torch_state << 8)
-    return 0
+    return described
 
 
 cdef int add_plain_tensor(

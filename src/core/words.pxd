@@ -14,7 +14,7 @@ cdef struct Words:
     uint64_t* data
     Py_ssize_t count
     Py_ssize_t capacity
-    int torch_state  # See add_torch_state.
+    int torch_state  # See add_tensor_with_state.
     uint64_t stack[STACK_WORDS]
 
 

@@ -119,6 +119,13 @@ def test_the_attributes_of_an_array_subclass_count():
     assert verdict(lambda x: x * x, lambda x: x.value**2 * units.m**2, X * units.m) is None
 
 
+def test_a_pass_in_one_unit_does_not_vouch_for_another(clock):
+    op = hc.operator(name="units")(lambda x: clock.spend(0.01) or in_units(x, x.unit))
+    op.algorithm(name="metres")(lambda x: in_units(x, "m"))
+    assert op.tune(in_units(X, "m")).chosen == "metres"
+    assert op(in_units(X, "km")).unit == "km"
+
+
 def test_sparse_results_are_compared_by_their_values():
     sparse = pytest.importorskip("scipy.sparse")
     a = sparse.csr_array(RANDOM.random((30, 30)) * (RANDOM.random((30, 30)) < 0.2))

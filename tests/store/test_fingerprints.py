@@ -134,6 +134,13 @@ def test_the_authors_modules_count_by_their_code_and_others_by_version(tmp_path,
     assert version(installed, 1, "1") == version(installed, 2, "1") != version(installed, 1, "2")
 
 
+def test_an_object_that_holds_addresses_gives_a_steady_but_incomplete_version():
+    f = defined("import ctypes\nlibrary = ctypes.CDLL(None)\nf = lambda x: library.abs(x)", "")
+    before = version_of(f)
+    f(1)
+    assert (version_of(f), before.complete) == (before, False)
+
+
 @pytest.fixture
 def make(store, clock):
     """A factory whose algorithm is right only for 2.0. Each product stands for a new process."""

@@ -94,6 +94,7 @@ class FunctionDefinition(Definition):
             raise bad_argument(name, "check", check, "a function of (result, expected)")
         self.tolerance = Tolerance(rtol, atol or 0.0, check)
         self.function = function
+        self._deferred = deferred.explanation(function)
         self._churn = ChurnDetector(self)
         self.hints = options["hints"]
         self._set_rule(options["heuristic"])
@@ -178,8 +179,8 @@ class FunctionDefinition(Definition):
         return trials, result
 
     def _copies(self, task: Task, arguments: Sequence[Any] | None, free: int) -> CopiedTrials:
-        if reason := deferred.explanation(self.function):
-            raise Untunable(reason)
+        if self._deferred:
+            raise Untunable(self._deferred)
         if arguments is None or TensorSpec in map(type, arguments):
             raise Untunable("trials need real arguments, not specs", retry=True)
         values = dict(zip(self.signature.parameters, arguments, strict=True))

@@ -6,6 +6,8 @@ repeated until it finds no more state, since a write may be found after a read o
 
 from __future__ import annotations
 
+import array
+import collections
 import enum
 import functools
 import hashlib
@@ -288,7 +290,7 @@ class _Walk:
             self._package(kind.__module__)
         if _core.is_array(value) and not leaves.is_sparse(value):
             self._array(value)
-        elif own and all(base is object or self._is_own_class(base) for base in kind.__mro__):
+        elif own and all(map(self._is_transparent, kind.__mro__)):
             slots = [n for n, _ in inspect.getmembers_static(kind, inspect.ismemberdescriptor)]
             held = {name: getattr(value, name, None) for name in slots if name != "__dict__"}
             self._members(held | leaves.attributes_of(value), id(value))
@@ -302,11 +304,17 @@ class _Walk:
             self.value(value.__reduce__() if isinstance(value, _QUANTISED) else None)
         elif kind is bytearray:
             self._array(np.frombuffer(value, np.uint8))
-        elif (children := leaves.children_of(value)) is None:
+        elif not _is_data(value) or (children := leaves.children_of(value)) is None:
+            # Its state may hold addresses or caches, which would give each process its own hash.
             self.complete = False
+            self.has_gradients |= hasattr(kind, "parameters")
         else:
             for _, child in children:
                 self.value(child)
+
+    def _is_transparent(self, kind: type) -> bool:
+        """Return whether a class keeps all that it adds to an instance in attributes."""
+        return kind is object or kind.__module__ in ("abc", "typing") or self._is_own_class(kind)
 
     def _routine(self, routine: Any) -> None:
         """Add a function or class of another package, or one that is compiled."""
@@ -323,11 +331,8 @@ class _Walk:
             self.complete = False  # The function inside cannot be reached.
 
     def _package(self, module: object) -> None:
-        if binary := packages.binary_of(module):
-            with open(binary, "rb") as file:
-                self.words.append(hashlib.file_digest(file, "sha256").hexdigest())
-        else:
-            self.words.append(packages.version_of(module or "builtins"))
+        self.complete &= not packages.is_own_binary(module)
+        self.words.append(packages.version_of(module or "builtins"))
 
     def _class(self, kind: type, instance: Any) -> None:
         for base in kind.__mro__[:-1]:
@@ -382,6 +387,12 @@ class _Walk:
                     digest.update(_piece(host, start, 1 << 18).view(np.uint8).data)
                 self._contents[id(value)] = value, digest.hexdigest()
             self.words.append(self._contents[id(value)][1])
+
+
+def _is_data(value: Any) -> bool:
+    containers = list, dict, set, slice, collections.deque, array.array
+    known = isinstance(value, containers) or leaves.is_sparse(value) or leaves.is_table(value)
+    return known or leaves.is_value(value)
 
 
 def _text(value: Any) -> str | None:

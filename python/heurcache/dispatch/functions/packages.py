@@ -48,11 +48,11 @@ def version_of(module: object) -> str:
     return "" if top in _UNVERSIONED else _release(top)
 
 
-def binary_of(module: object) -> str | None:
-    """Return the file of a compiled module that the author has built."""
+def is_own_binary(module: object) -> bool:
+    """Return whether a module is compiled, and has no release that stands for its code."""
     file = getattr(sys.modules.get(str(module)), "__dict__", {}).get("__file__")
     built = isinstance(file, str) and file.endswith((".so", ".pyd")) and not _is_installed(file)
-    return file if built and _top(module) != "heurcache" else None
+    return built and _top(module) != "heurcache"
 
 
 def _top(module: object) -> str:
