@@ -1,6 +1,7 @@
 """matmul against NumPy and PyTorch. Every contender writes into an array that already exists."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import ml_dtypes
@@ -15,6 +16,7 @@ rng = np.random.default_rng(0)
 
 # (count, m, k, n)
 TINY = [(5000, n, n, n) for n in range(3, 10)] + [(2000, 3, 6, 9), (20000, 4, 4, 3)]
+RANDOM = [(2000, *map(int, sizes)) for sizes in np.random.default_rng(0).integers(1, 13, (20, 3))]
 
 # (label, shape of a, shape of b, whether b is stored transposed)
 OTHERS = [
@@ -83,12 +85,14 @@ def main(threads: int) -> None:
         at_least(title, show(title, results), bar)
         everything.extend(results)
 
-    for dtype in ("float32", "float64"):
+    for (title, shapes, bar), dtype in product(
+        (("tiny", TINY, 4), ("random tiny", RANDOM, 5)), ("float32", "float64")
+    ):
         tiny = [
             run("", values((count, m, k), dtype), values((count, k, n), dtype), threads)
-            for count, m, k, n in TINY
+            for count, m, k, n in shapes
         ]
-        judge(f"tiny {dtype} matrices, against the better peer", tiny, 4)
+        judge(f"{title} {dtype} matrices, against the better peer", tiny, bar)
 
     others = []
     for position, (label, left, right, transposed) in enumerate(OTHERS):

@@ -62,6 +62,7 @@ cdef extern from "abi.h" namespace "heurcache" nogil:
 
     const char* instruction_set(int index)
     const char* feature(int index)
+    const char* unavailable_kernel(const char* isa, int index)
     const char* native_plan "heurcache::plan" (
         const char* operator_name, const char* kernel_name, const char* isa, const Problem&,
         Options, Planned&)
@@ -274,3 +275,12 @@ def instruction_sets():
 def features():
     """Return the names of this processor's optional features, which some kernels require."""
     return list_names(feature)
+
+
+def unavailable_kernels(str isa not None):
+    """Return the names of the kernels that need a feature which `isa` or this processor lacks."""
+    cdef bytes encoded = isa.encode()
+    names = []
+    while unavailable_kernel(encoded, len(names)) != NULL:
+        names.append(unavailable_kernel(encoded, len(names)).decode())
+    return frozenset(names)

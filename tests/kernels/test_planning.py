@@ -85,6 +85,7 @@ def test_cuda_kernels_number_the_activations_as_the_cpu_kernels_do():
 
 @pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux")
 def test_features_are_those_that_the_operating_system_reports():
-    flags = Path("/proc/cpuinfo").read_text().replace("asimddp", "dotprod").split()
-    known = {"avx_vnni", "avx512_vnni", "avx512_bf16", "dotprod"}
+    flags = Path("/proc/cpuinfo").read_text()
+    flags = flags.replace("asimddp", "dotprod").replace("amx_tile", "amx").split()
+    known = {"avx_vnni", "avx512_vnni", "avx512_bf16", "dotprod", "amx"}
     assert set(_cpu.features()) == known.intersection(flags)

@@ -84,10 +84,10 @@ def test_bits_depend_on_neither_batch_nor_threads(name, m, k, n):
     ("shape", "dtype", "expected"),
     [
         ((3000, 6, 6), np.float64, "tiny"),
-        ((200, 200), np.int8, "packed"),
+        ((200, 200), np.int8, "packed int8_dot int8_amx"),
         ((200, 200), "e", "packed"),
     ],
 )
 def test_heuristic_leaves_numpy_where_it_is_slow(shape, dtype, expected):
     a = np.ones(shape, dtype)
-    assert hc.matmul.explain(a, a).chosen.partition("[")[0] == expected
+    assert hc.matmul.explain(a, a).chosen.partition("[")[0] in expected.split()

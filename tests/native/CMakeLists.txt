@@ -3,7 +3,6 @@ cmake_minimum_required(VERSION 3.21)
 project(heurcache_native_tests LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)
-set(HEURCACHE_EXTRA_KERNELS ${CMAKE_CURRENT_SOURCE_DIR}/probe)
 add_subdirectory(../../src/kernels/cpu kernels)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)

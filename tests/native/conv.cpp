@@ -146,8 +146,9 @@ void check_convolution(const Shape& s, DType dtype) {
 void check_convolutions() {
   const auto upto = [](Index high) { return random_between(1, high); };
   const auto seldom = [&](Index high) { return one_in(3) ? upto(high) : 1; };
-  for (int i = 0; i < 36; ++i) {
-    const DType dtype = i % 3 ? DType::kFloat32 : DType::kInt32;
+  for (int i = 0; i < 48; ++i) {
+    const DType halves = i % 12 == 3 ? DType::kFloat16 : DType::kBFloat16;
+    const DType dtype = i % 4 == 3 ? halves : i % 4 ? DType::kFloat32 : DType::kInt32;
     const Index odd = pick<Index>({3, 5, 7}), few = pick<Index>({2, 4, 8});
     const Shape layers[] = {
         {seldom(2), 1, upto(70), upto(70), upto(10), upto(12), 1, 1, seldom(2)},
@@ -168,7 +169,8 @@ void check_convolutions() {
                       dtype);
   }
   // Large enough for several blocks, bands and tiles, and for threads.
-  for (DType dtype : {DType::kFloat32, DType::kInt32, DType::kFloat32, DType::kInt32}) {
+  for (DType dtype :
+       {DType::kFloat32, DType::kInt32, DType::kFloat32, DType::kInt32, DType::kBFloat16}) {
     check_convolution({1, 1, 130 + upto(9), 70 + upto(9), 5, 6, 3, 3}, dtype);
     check_convolution({1, 1, 24, 20, 26 + upto(9), 30, 3, 3}, dtype);
     check_convolution({1, 1, 5, 18, 5, 130 + upto(9), 3, 3}, dtype);

@@ -13,11 +13,13 @@ struct Types {
 Types random_types() {
   const auto byte = [] { return pick({DType::kInt8, DType::kUInt8}); };
   const auto narrow = [] { return pick({DType::kFloat32, DType::kFloat16, DType::kBFloat16}); };
-  switch (random_between(0, 5)) {
+  switch (random_between(0, 6)) {
     case 0:
       return {byte(), byte(), one_in(2) ? byte() : DType::kInt32};
     case 1:
       return {narrow(), narrow(), narrow()};
+    case 4:
+      return {DType::kBFloat16, DType::kBFloat16, narrow()};
     case 2:
     case 3:
       return {DType::kFloat64, DType::kFloat64, DType::kFloat64};

@@ -4,7 +4,7 @@
 #   tests/native/run.sh [neon] [wide] [host] [asan] [tsan]      (default: neon wide)
 #
 #   neon  cross-compiled for AArch64 and run under qemu-user (Debian: g++-aarch64-linux-gnu qemu-user)
-#   wide  the 512-bit kernels, built from this machine's narrower instructions
+#   wide  the 512-bit kernels and x86's features, built from narrower instructions (libsimde-dev)
 #   host  every instruction set that this machine has
 #   asan  this machine's best instruction set under AddressSanitizer and UndefinedBehaviorSanitizer
 #   tsan  the baseline under ThreadSanitizer
@@ -52,10 +52,10 @@ check() {
         need qemu-aarch64 qemu-user
         options+=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
                   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS=-static)
-        launcher=(qemu-aarch64)
+        launcher=(qemu-aarch64 -cpu max)
       fi
       ;;
-    wide) options=(-DHEURCACHE_ISAS=avx512 -DHEURCACHE_EMULATE_AVX512=ON) ;;
+    wide) options=(-DHEURCACHE_ISAS="avx2;avx512" -DHEURCACHE_EMULATE_AVX512=ON) ;;
     host) ;;
     asan)
       options=(-DHEURCACHE_ISAS="$(best_isa)"

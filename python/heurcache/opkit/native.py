@@ -8,7 +8,7 @@ from typing import Any
 from .. import _cpu
 from ..backends.cpu import CPU
 from ..model.algorithm import Config, Plan
-from ..model.specs import dtype_name
+from ..model.specs import TensorSpec, dtype_name
 from .algorithm import BuiltinAlgorithm, Kernel, T
 from .contraction.task import C
 from .task import TensorTask, cast
@@ -68,6 +68,10 @@ def _description(task: TensorTask) -> tuple[list[Any], Mapping[str, Any]]:
     return operands, task.native_attributes()
 
 
+def is_16_bit_float(spec: TensorSpec) -> bool:
+    return kind_of(spec.dtype) == "f" and spec.dtype.itemsize == 2
+
+
 def with_16_bit_floats(task: T, names: Iterable[str]) -> T:
     """Return `task.plain()`, but for the named operands that are 16-bit floats: they stay so, for a
     kernel that converts them as it goes."""
@@ -77,7 +81,7 @@ def with_16_bit_floats(task: T, names: Iterable[str]) -> T:
     changes = {}
     for name in names:
         spec = getattr(task, name)
-        if spec and kind_of(spec.dtype) == "f" and spec.dtype.itemsize == 2:
+        if spec and is_16_bit_float(spec):
             changes[name] = cast(spec, native(spec.dtype))
     return staged.replace(**changes)
 

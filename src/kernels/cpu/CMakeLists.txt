@@ -15,7 +15,7 @@ else()
   set(all_isas baseline)
 endif()
 set(HEURCACHE_ISAS "${all_isas}" CACHE STRING "Instruction sets to build; fewer build faster")
-option(HEURCACHE_EMULATE_AVX512 "Build the 512-bit kernels from narrow instructions, for tests" OFF)
+option(HEURCACHE_EMULATE_AVX512 "Emulate 512-bit vectors and x86 features, for tests" OFF)
 
 set(bytes_baseline 16)
 set(bytes_neon 16)
@@ -28,12 +28,9 @@ endif()
 
 find_package(Threads REQUIRED)
 
-# Folders are found by their files, so a new operator needs no edit here. The native tests add a
-# folder of their own through HEURCACHE_EXTRA_KERNELS.
+# Folders are found by their files, so a new operator needs no edit here.
 function(find_files result pattern)
-  set(patterns ${CMAKE_CURRENT_SOURCE_DIR} ${HEURCACHE_EXTRA_KERNELS})
-  list(TRANSFORM patterns APPEND /${pattern})
-  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${patterns})
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${pattern})
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
@@ -50,12 +47,13 @@ endfunction()
 
 # For a folder's flags.cmake: compiles `source` with further flags in the instruction set `isa`.
 function(heurcache_source_flags source isa)
-  if(NOT (isa STREQUAL "avx512" AND HEURCACHE_EMULATE_AVX512))
-    foreach(flag IN LISTS ARGN)
-      set_property(SOURCE ${CMAKE_CURRENT_LIST_DIR}/${source} APPEND PROPERTY COMPILE_OPTIONS
-                   "$<$<STREQUAL:$<TARGET_PROPERTY:NAME>,heurcache_${isa}>:${flag}>")
-    endforeach()
+  if(HEURCACHE_EMULATE_AVX512)
+    set(ARGN -DHC_EMULATE_FEATURES)
   endif()
+  foreach(flag IN LISTS ARGN)
+    set_property(SOURCE ${CMAKE_CURRENT_LIST_DIR}/${source} APPEND PROPERTY COMPILE_OPTIONS
+                 "$<$<STREQUAL:$<TARGET_PROPERTY:NAME>,heurcache_${isa}>:${flag}>")
+  endforeach()
 endfunction()
 
 include_all(all_problems.h problem.h)

@@ -145,6 +145,10 @@ const char* plan(const char* operator_name, const char* kernel_name, const char*
 // The name of the index-th instruction set that this machine can run, best first; then null.
 const char* instruction_set(int index);
 
+// The name of the index-th kernel that needs a feature which `isa` or this processor lacks; then
+// null.
+const char* unavailable_kernel(const char* isa, int index);
+
 // The name of the index-th optional feature that this processor has; then null.
 const char* feature(int index);
 

@@ -178,7 +178,7 @@ void split_work(State& s, Index panel) {
 template <class Word>
 const char* plan_packed(const Products& p, const Options& options, NativeKernel& kernel) {
   constexpr Index kWord = sizeof(Word), kWidth = kPanelOf<Word>;
-  const Index cache = options.get("cache_kib", 256);
+  const Index cache = options.get("cache_kib", cache_bytes() >> 10);
   if (cache < 1 || cache > 1 << 20) return "cache_kib must be from 1 to 1048576";
   const Matrices& m = p.layout;
   State& s = kernel.emplace<State>();
@@ -217,9 +217,9 @@ const char* plan_packed(const Products& p, const Options& options, NativeKernel&
   s.slot_bytes = arena.size;
 
   // Operands that do not fit in the caches cause some stalls.
-  const bool large = double(p.m + p.n) * double(p.k) * kWord > 2 << 20;
+  const bool large = double(p.m + p.n) * double(p.k) * kWord > 4.0 * double(cache_bytes());
   double cycles = arithmetic * (large ? 1.1 : 1) + (packing + 250) * double(s.row_blocks);
-  if (words * s.columns * kWord > 256 << 10) cycles += 0.1 * arithmetic;
+  if (words * s.columns * kWord > cache_bytes()) cycles += 0.1 * arithmetic;
   if (!s.a_in_place)
     cycles += double(p.m * p.k) * double(s.column_blocks) * move_cycles(m.a, p.m, p.k);
   if (!s.out_in_place) cycles += double(p.m * p.n) * move_cycles(m.out, p.m, p.n);

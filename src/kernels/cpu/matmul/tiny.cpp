@@ -1,6 +1,6 @@
 // Products so small that packing would cost more than it saves. The loop over the batch is inside
 // the kernel, and there are no partial blocks: a last block of rows or columns moves back to
-// overlap the one before.
+// overlap the one before. With AVX-512, a row shorter than a vector goes through a mask instead.
 #include "matmul/products.h"
 #include "runtime/thread_pool.h"
 #include "runtime/workspace.h"
@@ -9,6 +9,7 @@ namespace heurcache::HC_ISA {
 namespace {
 
 constexpr int kMaxRows = 4;
+[[maybe_unused]] constexpr int kMaskedRows = 6;
 constexpr int kMaxVectors = 3;
 // Beyond this `b` leaves the second-level cache, and walking down its columns is slow.
 constexpr Index kMaxBytesOfB = 256 << 10;
@@ -81,6 +82,62 @@ void multiply(const Run& run) {
 
 using Multiply = void (*)(const Run&);
 
+#if defined(__AVX512VL__) && HC_VECTOR_BYTES == 64
+// The mask has a bit for each 32 bits.
+template <class Value>
+HC_INLINE Value load_masked(const void* source, __mmask16 mask) {
+  if constexpr (sizeof(Value) == 16) return Value(_mm_maskz_loadu_ps(__mmask8(mask), source));
+  if constexpr (sizeof(Value) == 32) return Value(_mm256_maskz_loadu_ps(__mmask8(mask), source));
+  if constexpr (sizeof(Value) == 64) return Value(_mm512_maskz_loadu_ps(mask, source));
+}
+
+template <class Value>
+HC_INLINE void store_masked(void* target, __mmask16 mask, Value value) {
+  if constexpr (sizeof(Value) == 16) _mm_mask_storeu_ps(target, __mmask8(mask), __m128(value));
+  if constexpr (sizeof(Value) == 32) _mm256_mask_storeu_ps(target, __mmask8(mask), __m256(value));
+  if constexpr (sizeof(Value) == 64) _mm512_mask_storeu_ps(target, mask, __m512(value));
+}
+
+template <class T, int kBytes, int kRows>
+void multiply_masked(const Run& run) {
+  using Value = Vector<T, kBytes / sizeof(T)>;
+  const T* a = static_cast<const T*>(run.first.a.data);
+  const T* b = static_cast<const T*>(run.first.b.data);
+  T* out = static_cast<T*>(run.first.out.data);
+  const Index a_row = run.first.a.row, a_column = run.first.a.column;
+  const Index b_row = run.first.b.row, out_row = run.first.out.row, depth = run.k;
+  const Index last_row = run.m - kRows;
+  const BatchAxis step = run.step;
+  const auto mask = __mmask16((1u << run.n * sizeof(T) / 4) - 1);
+  for (Index left = run.count; left; --left, a += step.a, b += step.b, out += step.out) {
+    for (Index i = 0;; i = min(i + kRows, last_row)) {
+      Value sums[kRows] = {};
+      const T *x = a + i * a_row, *y = b;
+      Index steps = depth;
+      do {
+        const Value row = load_masked<Value>(y, mask);
+        HC_UNROLL
+        for (int r = 0; r < kRows; ++r) sums[r] += x[r * a_row] * row;
+        x += a_column, y += b_row;
+      } while (--steps);
+      T* target = out + i * out_row;
+      HC_UNROLL
+      for (int r = 0; r < kRows; ++r, target += out_row) store_masked(target, mask, sums[r]);
+      if (i == last_row) break;
+    }
+  }
+}
+
+template <class T, int kRows = kMaskedRows>
+Multiply masked(Index n, int rows) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return masked<T, kRows - 1>(n, rows);
+  }
+  if (n * sizeof(T) <= 16) return multiply_masked<T, 16, kRows>;
+  return n * sizeof(T) <= 32 ? multiply_masked<T, 32, kRows> : multiply_masked<T, 64, kRows>;
+}
+#endif
+
 template <class T, int kWidth, int kVectors, bool kSingle = true>
 Multiply with_rows(int rows) {
   if (rows == 1) return multiply<T, kWidth, 1, kVectors, kSingle>;
@@ -92,29 +149,40 @@ Multiply with_rows(int rows) {
 struct Shape {
   Multiply multiply;
   Index vectors, blocks;
+  int rows;
 };
 
 // Takes the widest vectors that fit in a row of n elements.
 template <class T, int kWidth = kLanesOf<T>>
-Shape shape_for(Index n, int rows) {
+Shape shape_for(Index m, Index n) {
   constexpr bool kWidest = kWidth == kLanesOf<T>;
-  if constexpr (kWidth > 1) {
-    if (n < kWidth) return shape_for<T, kWidth * sizeof(T) == 16 ? 1 : kWidth / 2>(n, rows);
+#if defined(__AVX512VL__) && HC_VECTOR_BYTES == 64
+  if (n < kWidth) {
+    const int rows = int(even_part(m, kMaskedRows, 1));
+    return {masked<T>(n, rows), 1, 1, rows};
   }
+#else
+  if constexpr (kWidth > 1) {
+    if (n < kWidth) return shape_for<T, kWidth * sizeof(T) == 16 ? 1 : kWidth / 2>(m, n);
+  }
+#endif
+  const int rows = m > 9 ? kMaxRows : int(even_part(m, kMaxRows, 1));
   const Index vectors = ceil_div(n, kWidth);
-  if (vectors == 1) return {with_rows<T, kWidth, 1>(rows), 1, 1};
+  if (vectors == 1) return {with_rows<T, kWidth, 1>(rows), 1, 1, rows};
   if constexpr (kWidest || kWidth == 1) {
-    if (vectors == kMaxVectors) return {with_rows<T, kWidth, kMaxVectors>(rows), kMaxVectors, 1};
+    if (vectors == kMaxVectors)
+      return {with_rows<T, kWidth, kMaxVectors>(rows), kMaxVectors, 1, rows};
   }
   if constexpr (kWidest) {
     if (vectors > kMaxVectors) {
       const Index pairs = ceil_div(vectors, 2), triples = ceil_div(vectors, kMaxVectors);
       // Eight sums hide the latency of an addition a little less well than twelve.
-      if (pairs * 2 * 9 < triples * 3 * 8) return {with_rows<T, kWidth, 2, false>(rows), 2, pairs};
-      return {with_rows<T, kWidth, kMaxVectors, false>(rows), kMaxVectors, triples};
+      if (pairs * 2 * 9 < triples * 3 * 8)
+        return {with_rows<T, kWidth, 2, false>(rows), 2, pairs, rows};
+      return {with_rows<T, kWidth, kMaxVectors, false>(rows), kMaxVectors, triples, rows};
     }
   }
-  return {with_rows<T, kWidth, 2>(rows), 2, 1};
+  return {with_rows<T, kWidth, 2>(rows), 2, 1, rows};
 }
 
 struct State {
@@ -157,8 +225,8 @@ template <class T>
 const char* plan_tiny(const Products& p, const Options& options, NativeKernel& kernel) {
   const Index b_bytes = p.k * p.n * Index(sizeof(T));
   if (b_bytes > kMaxBytesOfB) return "the matrices are too large";
-  const int rows = p.m > 9 ? kMaxRows : int(even_part(p.m, kMaxRows, 1));
-  const Shape shape = shape_for<T>(p.n, rows);
+  const Shape shape = shape_for<T>(p.m, p.n);
+  const int rows = shape.rows;
   const BatchAxis& inner = p.batch[p.axes - 1];
   const bool copies = p.layout.b.column != 1;
 
@@ -166,9 +234,10 @@ const char* plan_tiny(const Products& p, const Options& options, NativeKernel& k
   const double step = max(0.52 * sums + 0.2, p.k > 16 ? 4.0 : 2.2);
   double cycles = double(ceil_div(p.m, rows) * shape.blocks) * (double(p.k) * step + sums + 3);
   // The compiler pairs up single lanes.
-  if (p.n * sizeof(T) < 16 && p.n > 1 && p.k <= 32) cycles *= 0.65;
+  if (p.n * sizeof(T) < 16 && shape.vectors > 1 && p.k <= 32) cycles *= 0.65;
   // Once `b` outgrows the first-level cache, or a column of `a` is spread over many lines.
-  if (b_bytes > 24 << 10) cycles *= b_bytes > 96 << 10 ? 1.35 : 1.12;
+  const Index room = processor().first_cache * 3 / 4;
+  if (b_bytes > room) cycles *= b_bytes > 4 * room ? 1.35 : 1.12;
   if (p.layout.a.column != 1 && p.m * p.k > 4096) cycles *= 1.3;
   // Rows of `out` that lie whole pages apart evict each other before their lines are full.
   if (p.m > 8 && p.layout.out.row * sizeof(T) % 4096 == 0) {

@@ -5,6 +5,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -51,6 +53,7 @@ unsigned detect_features() {
   unsigned eax, ebx, ecx, edx;
   if (!has_avx2() || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx)) return 0;
   if (has_avx512() && (ecx >> 11 & 1)) found |= kAvx512Vnni;
+  if (has_avx512() && (edx >> 22 & 0b1101) == 0b1101) found |= kAmx;
   if (eax < 1 || !__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx)) return found;
   if (eax >> 4 & 1) found |= kAvxVnni;
   if (has_avx512() && (eax >> 5 & 1)) found |= kAvx512Bf16;
@@ -60,9 +63,21 @@ unsigned detect_features() {
   return found;
 }
 
+// Linux lets a process use the tiles only once it has asked. That raises the least size of a signal
+// stack, so it waits until a kernel needs them.
+bool may_use_amx() {
+#if defined(__x86_64__) && defined(__linux__)
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  static const bool granted = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return granted;
+#else
+  return false;
+#endif
+}
+
 bool has_feature(Feature feature) {
   static const unsigned found = detect_features();
-  return found & feature;
+  return (found & feature) && (feature != kAmx || may_use_amx());
 }
 
 struct NamedFeature {
@@ -76,6 +91,7 @@ constexpr NamedFeature kFeatures[] = {
     HC_FEATURE(kAvx512Vnni, "avx512_vnni"),
     HC_FEATURE(kAvx512Bf16, "avx512_bf16"),
     HC_FEATURE(kDotProduct, "dotprod"),
+    HC_FEATURE(kAmx, "amx"),
 };
 
 struct InstructionSet {
@@ -88,11 +104,13 @@ struct InstructionSet {
 
 constexpr InstructionSet kSets[] = {
 #if defined(HC_BUILT_avx512) && defined(HC_EMULATE_AVX512)
-    {"avx512", always, avx512::kTable, kAvx512Vnni | kAvx512Bf16, true},
+    {"avx512", always, avx512::kTable, kAvx512Vnni | kAvx512Bf16 | kAmx, true},
 #elif defined(HC_BUILT_avx512)
-    {"avx512", has_avx512, avx512::kTable, kAvx512Vnni | kAvx512Bf16},
+    {"avx512", has_avx512, avx512::kTable, kAvx512Vnni | kAvx512Bf16 | kAmx},
 #endif
-#if defined(HC_BUILT_avx2)
+#if defined(HC_BUILT_avx2) && defined(HC_EMULATE_AVX512)
+    {"avx2", has_avx2, avx2::kTable, kAvxVnni, true},
+#elif defined(HC_BUILT_avx2)
     {"avx2", has_avx2, avx2::kTable, kAvxVnni},
 #endif
 #if defined(HC_BUILT_neon)

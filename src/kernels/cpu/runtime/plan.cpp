@@ -30,6 +30,13 @@ Index Options::get(const char* name, Index otherwise) const {
   return otherwise;
 }
 
+const char* unavailable_kernel(const char* isa, int index) {
+  for (const TableEntry* entry = find_table(isa); entry && entry->operator_name; ++entry) {
+    if (check_features(isa, entry->features) && index-- == 0) return entry->kernel_name;
+  }
+  return nullptr;
+}
+
 const char* plan(const char* operator_name, const char* kernel_name, const char* isa,
                  const Problem& problem, Options options, NativeKernel& kernel) {
   const TableEntry* entry = find_table(isa);

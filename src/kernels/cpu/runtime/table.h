@@ -11,6 +11,7 @@ enum Feature : unsigned {
   kAvx512Vnni = 1 << 1,  // Of avx512.
   kAvx512Bf16 = 1 << 2,  // Of avx512.
   kDotProduct = 1 << 3,  // Of neon.
+  kAmx = 1 << 4,         // Of avx512: the tiles, for bytes and for bfloat16.
 };
 
 struct TableEntry {

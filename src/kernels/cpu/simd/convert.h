@@ -31,8 +31,16 @@ template <class T>
 HC_INLINE Ints extend(const T* source) {
   Vector<T, kLanes> narrow;
   __builtin_memcpy(&narrow, source, sizeof narrow);
-#if defined(__AVX2__) && HC_VECTOR_BYTES == 32
   // GCC converts the two halves of a vector separately.
+#if defined(__AVX512F__) && HC_VECTOR_BYTES == 64
+  if constexpr (sizeof(T) == 2) {
+    return Ints(std::is_signed_v<T> ? _mm512_maskz_cvtepi16_epi32(0xffff, __m256i(narrow))
+                                    : _mm512_maskz_cvtepu16_epi32(0xffff, __m256i(narrow)));
+  } else {
+    return Ints(std::is_signed_v<T> ? _mm512_maskz_cvtepi8_epi32(0xffff, __m128i(narrow))
+                                    : _mm512_maskz_cvtepu8_epi32(0xffff, __m128i(narrow)));
+  }
+#elif defined(__AVX2__) && HC_VECTOR_BYTES == 32
   if constexpr (sizeof(T) == 2) {
     const __m128i words = __m128i(narrow);
     return Ints(std::is_signed_v<T> ? _mm256_cvtepi16_epi32(words) : _mm256_cvtepu16_epi32(words));
@@ -50,7 +58,15 @@ HC_INLINE Ints extend(const T* source) {
 // Stores the low bits of each lane.
 template <class T>
 HC_INLINE void truncate(T* target, Ints value) {
-#if defined(__AVX2__) && HC_VECTOR_BYTES == 32
+#if defined(__AVX512F__) && HC_VECTOR_BYTES == 64
+  if constexpr (sizeof(T) == 2) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(target),
+                        _mm512_maskz_cvtepi32_epi16(0xffff, __m512i(value)));
+  } else {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(target),
+                     _mm512_maskz_cvtepi32_epi8(0xffff, __m512i(value)));
+  }
+#elif defined(__AVX2__) && HC_VECTOR_BYTES == 32
   if constexpr (sizeof(T) == 2) {
     const __m256i low = _mm256_shuffle_epi8(__m256i(value), _mm256_set1_epi64x(0x0d0c090805040100));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(target),

@@ -2,6 +2,7 @@
 // kernels, so they count cycles of a typical core, which starts two vector multiply-adds in each.
 #pragma once
 
+#include "runtime/processor.h"
 #include "simd/simd.h"
 
 namespace heurcache::HC_ISA {
@@ -15,6 +16,9 @@ constexpr double kMultiplyCycles = 0.75;
 #endif
 
 // What a kernel may fill of a core's second-level cache.
+HC_INLINE Index cache_bytes() { return processor().second_cache / 2; }
+
+// The same for the float32 convolutions, whose cost models were fitted to blocks of this size.
 constexpr Index kCacheBytes = 256 << 10;
 
 // Cycles to add one product to each of `sums` vectors. A multiply-add has a latency of four cycles,

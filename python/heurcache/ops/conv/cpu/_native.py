@@ -36,7 +36,7 @@ class PlaneFilter(NativeAlgorithm[ConvTask]):
 class IntegerConv(NativeAlgorithm[ConvTask]):
     """A kernel for 8-bit integers, quantised or not."""
 
-    accumulators = (INT32,)
+    accumulators: Sequence[DType] = (INT32,)
     batch_invariant = True
     subtracts_zero_points = True
     requantises = True

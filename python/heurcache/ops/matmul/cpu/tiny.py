@@ -8,6 +8,7 @@ from ._native import NativeMatmul, order_matters, with_dense_rows
 
 class Tiny(NativeMatmul):
     name = "tiny"
+    version = "2"
     accumulators = (FLOAT32, FLOAT64)
 
     def stage(self, task: MatmulTask, config: Config) -> MatmulTask:

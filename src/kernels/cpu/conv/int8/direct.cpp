@@ -11,9 +11,6 @@ using Word = std::int32_t;
 
 constexpr Index kWidth = kPanelOf<Word>;
 constexpr Index kBlockPixels = 72;
-// A band and a block of filters share the second-level cache.
-constexpr Index kBandBytes = 224 << 10;
-constexpr Index kFilterBytes = 128 << 10;
 constexpr Index kPackChannels = 32;
 
 struct State : IntegerConv {
@@ -165,7 +162,9 @@ void drop_skipped_pixels(ConvProblem& p) {
 void split_work(State& s) {
   const ConvProblem& p = s.p;
   const Index height = p.out.shape[2], row_bytes = s.padded_width * s.pitch * 2;
-  const Index fitting = (kBandBytes / row_bytes - input_rows(p, 1)) / p.stride[0] + 1;
+  // A band and a block of filters share the second-level cache.
+  const Index band_bytes = cache_bytes() * 7 / 8, filter_bytes = cache_bytes() / 2;
+  const Index fitting = (band_bytes / row_bytes - input_rows(p, 1)) / p.stride[0] + 1;
   // Every band reads all the filters, so it must not have too few pixels.
   const Index rows = max(fitting, ceil_div(48, p.out.shape[3]));
   const Index planes = p.x.shape[0] * s.groups;
@@ -181,7 +180,7 @@ void split_work(State& s) {
   s.band_rows = ceil_div(height, s.bands), s.bands = ceil_div(height, s.band_rows);
   s.part_columns = round_up(ceil_div(s.filters, s.parts), kWidth);
   s.parts = ceil_div(s.filters, s.part_columns);
-  s.columns = even_part(s.part_columns, min<Index>(kFilterBytes / (s.words * 4), 64), kWidth);
+  s.columns = even_part(s.part_columns, min<Index>(filter_bytes / (s.words * 4), 64), kWidth);
   s.items = planes * s.bands * s.parts;
   s.threads = int(min<Index>(s.threads, s.items));
 }

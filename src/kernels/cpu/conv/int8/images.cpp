@@ -93,20 +93,23 @@ void write_sums(const ConvProblem& p, void* const* operands, const IntegerEpilog
   });
 }
 
+const char* check_channel_bias(const ConvProblem& p) {
+  for (int axis = 0; p.bias.present() && axis < 4; ++axis) {
+    if (axis != 1 && p.bias.shape[axis] > 1 && p.bias.strides[axis]) {
+      return "needs a bias that is the same all over a channel";
+    }
+  }
+  return nullptr;
+}
+
 const char* check_integer_conv(const ConvProblem& p, const Options& options,
                                IntegerEpilogue& epilogue) {
   if (!is_8_bit(p.x.dtype) || !is_8_bit(p.w.dtype)) return "needs 8-bit integers";
   if (sum_type(p.out.dtype) != DType::kInt32) return "writes only int32 or 8-bit integers";
   if (p.z.present() && sum_type(p.z.dtype) != DType::kInt32) return "needs an integer z";
   if (p.activation > Activation::kRelu) return "its only activation is ReLU";
-  if (p.bias.present()) {
-    if (p.bias.dtype != DType::kInt32) return "needs an int32 bias";
-    for (int axis = 0; axis < 4; ++axis) {
-      if (axis != 1 && p.bias.shape[axis] > 1 && p.bias.strides[axis]) {
-        return "needs a bias that is the same all over a channel";
-      }
-    }
-  }
+  if (p.bias.present() && p.bias.dtype != DType::kInt32) return "needs an int32 bias";
+  if (const char* refusal = check_channel_bias(p)) return refusal;
   epilogue = integer_epilogue(p.out.dtype, options);
   epilogue.relu = p.activation == Activation::kRelu;
   epilogue.narrow_z = is_8_bit(p.z.dtype);

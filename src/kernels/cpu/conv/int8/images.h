@@ -38,6 +38,9 @@ struct Sums {
 void write_sums(const ConvProblem& p, void* const* operands, const IntegerEpilogue& epilogue,
                 const Sums& sums);
 
+// Returns a refusal if the bias varies within a channel.
+const char* check_channel_bias(const ConvProblem& p);
+
 // Returns a refusal, or fills `epilogue`.
 const char* check_integer_conv(const ConvProblem& p, const Options& options,
                                IntegerEpilogue& epilogue);

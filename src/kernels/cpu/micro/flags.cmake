@@ -1,0 +1,5 @@
+heurcache_source_flags(byte_dots.cpp avx2 -mavxvnni)
+heurcache_source_flags(byte_dots.cpp avx512 -mavx512vnni)
+heurcache_source_flags(byte_dots.cpp neon -march=armv8.2-a+dotprod)
+heurcache_source_flags(bfloat_dots.cpp avx512 -mavx512bf16)
+heurcache_source_flags(amx.cpp avx512 -mamx-tile -mamx-int8 -mamx-bf16)

@@ -1,0 +1,63 @@
+// One interface for the tiles that multiply 8-bit integers and 16-bit floats. Each processor
+// feature has a variant, and narrow/ drives them all.
+//
+// A word is 32 bits: four bytes, two bfloat16s or one float, adjacent along the sum. A panel has
+// `NarrowTile::panel` words for each step of the sum, one for each of its columns.
+#pragma once
+
+#include "simd/convert.h"
+
+namespace heurcache::HC_ISA {
+
+// x86 multiplies unsigned bytes of the input by signed weights. On Arm both are signed.
+#if defined(__aarch64__)
+using InputByte = std::int8_t;
+#else
+using InputByte = std::uint8_t;
+#endif
+
+// Windows of consecutive pixels, times consecutive panels. Distances in the input count bytes.
+struct TileBlock {
+  const char* line;  // The window of the first pixel of a line.
+  Index x, rows;     // The first pixel's place in that line, and how many pixels there are.
+  Index width, across, down;
+  const Index* offsets;  // From a window's start to each run of adjacent words.
+  Index runs, length;
+  Index step;  // Words in one AMX instruction, or bytes between the taps of a depthwise run.
+  const std::int32_t* panels;
+  Index panel, panel_words;
+  Index columns;
+  // A tile may write up to whole vectors, and up to a multiple of `NarrowTile::rows` and 8 more.
+  std::int32_t* sums;
+  Index pitch;
+};
+
+struct NarrowTile {
+  using Multiply = void (*)(const TileBlock&);
+
+  enum Kind {
+    kVectors,
+    kMatrices,   // All pixels are `across` apart, and it reads up to 15 past the last.
+    kDepthwise,  // A column reads its own channel, and weights are floats. It reads up to 7 past.
+  };
+
+  Kind kind;
+  DType input;  // Either 8-bit type stands for InputByte.
+  Index panel;
+  Index rows, columns;  // The best size of a block.
+  double cycles;        // For one row, one vector of columns and one step.
+  Multiply multiply;
+  // bfloat16 instructions take subnormals for zeros. This one reads the same panels, and does not.
+  Multiply multiply_subnormals = nullptr;
+  // If given, they bracket a thread's calls of `multiply`.
+  void (*begin)(Index step) = nullptr;
+  void (*end)() = nullptr;
+};
+
+// Those that need a feature are empty in the sets that it does not extend.
+extern const NarrowTile kFloatTile, kByteDotTile, kBFloatDotTile, kByteAmxTile, kBFloatAmxTile;
+extern const NarrowTile kByteDepthwiseTile, kHalfDepthwiseTile, kBFloatDepthwiseTile;
+
+void multiply_bfloats_as_floats(const TileBlock& block);
+
+}  // namespace heurcache::HC_ISA
