@@ -6,6 +6,7 @@ from pathlib import Path
 
 SCRIPTS = [
     *("dispatch", "chooser", "resnet18_layers", "conv_layers", "filters", "matmul", "int8_conv"),
+    *("narrow_types", "vendor"),
     *("conv_ranks", "scaling", "models", "stores"),
 ]
 

@@ -9,8 +9,10 @@ import numpy as np
 
 import heurcache as hc
 from heurcache import _cpu
+from heurcache.backends.cpu import CPU
 from heurcache.dispatch.registry import BUILT_INS, lookup
 from heurcache.model.settings import current
+from heurcache.opkit.vendor import TorchOnCpu
 
 from . import cases
 
@@ -64,23 +66,27 @@ def check_operator(
     awkward=None,
     problems=PROBLEMS,
     exempt=(),
+    vendor=False,
 ):
     """Check those algorithms of a built-in operator that have one of `backends`.
 
     `put` takes a NumPy array to the device under test, and `get` a result back. `dtypes` names some
     of `cases.TYPES`. `awkward` adds strided, unaligned and byte-swapped arrays (default: without
-    `put`). Every algorithm that is not `exempt` must solve several, and decline few. The counts
-    of solved problems are returned.
+    `put`). Every algorithm must solve several and decline few, unless it is `exempt` or needs a
+    feature that the processor or the `isa` setting lacks. The counts of solved problems are
+    returned. With `vendor` it checks PyTorch's CPU operators, which take only tensors.
     """
     operator, generate = lookup(name), generator_of(name)
     candidates = {
         candidate.name: candidate.algorithm.name
         for algorithm in itertools.chain(*hc.registry.kernels(name).values())
         if algorithm.builtin and algorithm.backend in backends
+        if isinstance(algorithm, TorchOnCpu) == vendor
         for candidate in algorithm.candidates
     }
     assert candidates, f"{name} has no algorithm for {backends}"
     runs, declines = Counter(), Counter()
+    exempt = {*exempt, *_cpu.unavailable_kernels(CPU.isa(current()))}
 
     def unproven():
         return [

@@ -37,7 +37,7 @@ def empty(spec: TensorSpec) -> Any:
     low, high = spec.extent
     memory = aligned_bytes(high - low, spec.alignment % MAX_ALIGNMENT + low)
     array = np.ndarray(spec.shape, spec.dtype, memory, -low, spec.strides)
-    return _as_torch(array) if spec.kind.startswith("torch.") else array
+    return as_torch(array) if spec.kind.startswith("torch.") else array
 
 
 def clone(arrays: Sequence[Any]) -> list[Any]:
@@ -98,7 +98,7 @@ def _like(original: Any, copy: npt.NDArray[Any]) -> Any:
                 _copy_attributes(original, copy)
         return copy
     if _is_torch(original):
-        tensor = _as_torch(copy)
+        tensor = as_torch(copy)
         if type(original) is not type(tensor):
             tensor = tensor.as_subclass(type(original))
             _copy_attributes(original, tensor)
@@ -133,7 +133,7 @@ def _is_torch(array: Any) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
-def _as_torch(array: npt.NDArray[Any]) -> Any:
+def as_torch(array: npt.NDArray[Any]) -> Any:
     import torch
 
     if array.dtype.kind in "biufc" and array.dtype.isbuiltin != 2:

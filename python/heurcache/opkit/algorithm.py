@@ -7,7 +7,7 @@ An algorithm is one file in an operator's `cpu/` or `cuda/` folder. Every class 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,7 +22,7 @@ T = TypeVar("T", bound=TensorTask)
 
 @dataclass(frozen=True)
 class Kernel:
-    """Fills `out`. Give `run` or `native`.
+    """Fills `out`. Give `run` or `native`, unless `whole` is given.
 
     Both take the task's `operands` in order and then `quant`: (x, w, bias, z, out, quant) for
     convolution and (a, b, out, quant) for matmul. Each is exactly as the staged task describes it,
@@ -35,6 +35,9 @@ class Kernel:
     run: Callable[..., Any] | None = None
     # An object with the integers `function` and `state`, as `_core.NativeCall` takes it.
     native: Any = None
+    # For a library that makes its own results. Given a layer's arguments, if any, it returns a
+    # function like `run`, of the caller's arrays as they are. That returns `out`, or a new result.
+    whole: Callable[[Mapping[str, Any]], Callable[..., Any]] | None = None
     # For a `packed` task: takes the staged weights and their int32 zero points for each
     # channel (None unless quantised). The kernel gets the result in that operand's place. Native
     # kernels that have the same `packed_format` share it.

@@ -28,6 +28,9 @@ def build(
     if task.backend.name != "cpu":
         return _unwrapping(task, devices.call(plan), positions, fixed, quantisation)
 
+    if whole := plan.kernel.kernel.whole:
+        return _unwrapping(task, whole(fixed), positions, fixed, None)
+
     host = HostCall(operator, task, plan.kernel, weights)
     task.forget()
     plan.kernel.task.forget()

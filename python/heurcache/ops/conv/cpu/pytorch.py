@@ -1,0 +1,106 @@
+"""PyTorch's convolution, so that no convolution of tensors is much slower than it is in PyTorch."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ....backends.cpu import openmp
+from ....model.algorithm import Config, Plan
+from ....model.errors import Decline
+from ....model.specs import TensorSpec
+from ....opkit.algorithm import Kernel
+from ....opkit.task import memory_order
+from ....opkit.vendor import TorchOnCpu, as_tensor
+from ..task import ConvTask
+
+_CEILINGS = {"relu": None, "relu6": 6}
+
+
+class Pytorch(TorchOnCpu[ConvTask]):
+    name = "torch_cpu"
+    switch = "conv"
+    # It cannot write to `out`, so a trial that passed one would time a copy as well.
+    allocates = True
+
+    def kernel_refusal(self, task: ConvTask, config: Config) -> str | None:
+        if refusal := super().kernel_refusal(task, config):
+            return refusal
+        if not task.fused or (task.activation and task.activation not in _CEILINGS):
+            return "takes a bias for each channel, and relu or relu6"
+        if task.z and task.out.dtype.itemsize == 2:
+            return "it would round the sums before adding z"
+        if any(axis.before != axis.after for axis in task.axes):
+            return "needs the same padding on both sides"
+        return None
+
+    def bind_kernel(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> Kernel:
+        return Kernel(whole=lambda fixed: self._function(task, fixed))
+
+    def _function(self, task: ConvTask, fixed: Mapping[str, Any]) -> Callable[..., Any]:
+        torch, guard, result = sys.modules["torch"], self.guard(task), task.result
+        view_x, view_w, view_bias, view_z, view_out = (_viewer(task, n) for n in task.operands)
+        padding, rank = [axis.before for axis in task.axes], len(task.axes)
+        geometry = task.stride, padding, task.dilation, False, [0] * rank, task.groups
+        strides, wanted = _steps(result), _steps(task.out)
+        long_axes = [axis for axis, size in enumerate(task.out.shape) if size > 1]
+        # Native layers usually follow, and PyTorch's threads would spin through them.
+        stop = openmp.stopper() if task.packed and task.settings.threads > 1 else None
+
+        def check_weights(w: Any) -> Any:
+            # PyTorch skips the padding, whose product with such a weight is NaN.
+            if task.padded and not math.isfinite(w.sum()):
+                raise Decline("a weight may not be finite")
+            return w
+
+        own_w = own_bias = None
+        if fixed:
+            own_w, own_bias = view_w(as_tensor(fixed["w"])), view_bias(as_tensor(fixed["bias"]))
+            if rank == 2 and memory_order(task.out)[-1] == 1:
+                own_w = own_w.contiguous(memory_format=torch.channels_last)
+        checked = own_w is not None and math.isfinite(own_w.sum())
+        given_w = as_tensor(fixed.get("w"))
+
+        def convolve(x: Any, w: Any, bias: Any, z: Any, out: Any, scales: None) -> Any:
+            if torch.is_autocast_enabled("cpu"):
+                with torch.autocast("cpu", enabled=False):
+                    return convolve(x, w, bias, z, out, None)
+            x, w = as_tensor(x), given_w if fixed else as_tensor(w)
+            guard(x, w)
+            w, bias = (own_w, own_bias) if fixed else (view_w(w), view_bias(as_tensor(bias)))
+            bias = bias if bias is None else bias.contiguous()
+            y = torch.convolution(view_x(x), w if checked else check_weights(w), bias, *geometry)
+            if z is not None:
+                y.add_(view_z(as_tensor(z)))
+            if task.activation:
+                y.clamp_(0, _CEILINGS[task.activation])
+            found = y.stride()
+            if out is None and all(found[axis] == wanted[axis] for axis in long_axes):
+                same = found == strides and y.shape == result.shape
+                out = y if same else y.as_strided(result.shape, strides)
+            else:
+                out = y.new_empty_strided(result.shape, strides) if out is None else out
+                view_out(as_tensor(out)).copy_(y)
+            if stop:
+                stop()
+            return out
+
+        return convolve
+
+
+def _steps(spec: TensorSpec) -> tuple[int, ...]:
+    return tuple(stride // spec.dtype.itemsize for stride in spec.strides)
+
+
+def _viewer(task: ConvTask, name: str) -> Callable[[Any], Any]:
+    """Return a function from a tensor to the task's view of it, which starts where it does."""
+    spec = getattr(task, name)
+    if not spec or (spec.shape, spec.strides) == (
+        task.sources[name].given.shape,
+        task.sources[name].given.strides,
+    ):
+        return lambda tensor: tensor
+    shape, steps = spec.shape, _steps(spec)
+    return lambda tensor: tensor.as_strided(shape, steps)

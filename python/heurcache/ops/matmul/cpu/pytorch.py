@@ -1,0 +1,49 @@
+"""`torch.matmul`, so that no product of tensors is much slower than it is in PyTorch."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ....model.algorithm import Config, Plan
+from ....opkit.algorithm import Kernel
+from ....opkit.vendor import TorchOnCpu, as_tensor
+from ..task import MatmulTask
+
+
+class Pytorch(TorchOnCpu[MatmulTask]):
+    name = "torch_cpu"
+    switch = "matmul"
+
+    def bind_kernel(self, task: MatmulTask, config: Config, children: Sequence[Plan]) -> Kernel:
+        torch, guard, result = sys.modules["torch"], self.guard(task), task.result
+        given = [task.sources[name].given for name in "ab"]
+        turn_a, turn_b = (
+            task.problem.values[f"transpose_{name}"] and spec.ndim > 1
+            for name, spec in zip("ab", given, strict=True)
+        )
+        a_bytes, b_bytes, out_bytes = (spec.extent[1] for spec in (*given, result))
+        # With `out`, PyTorch would resize the result of a vector times a matrix.
+        takes_out = given[0].ndim > 1
+
+        def multiply(a: Any, b: Any, out: Any, scales: None) -> Any:
+            a, b, target = as_tensor(a), as_tensor(b), as_tensor(out)
+            guard(a, b)
+            if torch.is_autocast_enabled("cpu"):
+                with torch.autocast("cpu", enabled=False):
+                    return multiply(a, b, out, None)
+            factors = a.mT if turn_a else a, b.mT if turn_b else b
+            if out is None:
+                return torch.matmul(*factors).contiguous()
+            start = target.data_ptr()
+            overlaps = -a_bytes < a.data_ptr() - start < out_bytes or (
+                -b_bytes < b.data_ptr() - start < out_bytes
+            )
+            if takes_out and not overlaps:
+                torch.matmul(*factors, out=target)
+            else:
+                target.copy_(torch.matmul(*factors))
+            return out
+
+        return Kernel(whole=lambda fixed: multiply)

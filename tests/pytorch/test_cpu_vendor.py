@@ -1,0 +1,147 @@
+"""PyTorch's own operators as candidates for tensors on the CPU."""
+
+import multiprocessing
+import os
+
+import numpy as np
+import pytest
+
+import heurcache as hc
+from conformance.suite import check_operator, forced
+from heurcache.arrays import host
+
+torch = pytest.importorskip("torch")
+NAME = "torch_cpu"
+
+
+@pytest.fixture(autouse=True)
+def as_many_threads_as_pytorch():
+    with hc.settings(threads=torch.get_num_threads()):
+        yield
+
+
+@pytest.mark.parametrize("operator", ["conv_bias", "matmul"])
+def test_it_meets_the_contract(operator):
+    def put(array):
+        return host.as_torch(array.copy("K"))
+
+    dtypes = ["float32", "float64", "float16", "bfloat16"]
+    assert check_operator(
+        operator, put=put, get=host.view, dtypes=dtypes, problems=100, vendor=True
+    )
+
+
+def test_it_is_a_candidate_only_for_tensors_and_under_vendor():
+    a = torch.randn(40, 40)
+    assert NAME in hc.matmul.algorithms(a, a)
+    assert NAME not in hc.matmul.algorithms(a.numpy(), a.numpy())
+    for setting in (
+        {"vendor": False},
+        {"reproducible": True},
+        {"batch_invariant": True},
+        {"precision": "strict"},
+        {"workspace_limit": "1GiB"},
+    ):
+        with hc.settings(**setting):
+            assert NAME not in hc.matmul.algorithms(a, a)
+
+
+def test_the_heuristic_does_not_choose_it_and_tuning_measures_it():
+    x, w = torch.randn(1, 8, 12, 12), torch.randn(8, 8, 3, 3)
+    with hc.settings(mode="heuristic"):
+        assert hc.conv_bias.explain(x, w).chosen != NAME
+    for report in (hc.conv_bias.tune(x, w), hc.Conv2d(w).tune(x), hc.matmul.tune(x, x)):
+        assert next(c for c in report.candidates if c.name == NAME).seconds
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "options"),
+    [
+        ((3, 5, 7), (7, 4), {}),
+        ((7,), (2, 7, 4), {}),
+        ((5, 7), (7,), {"transpose_b": True}),
+        ((2, 1, 7, 5), (3, 4, 7), {"transpose_a": True, "transpose_b": True}),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
+def test_products_equal_the_reference(left, right, options, dtype):
+    a, b = (torch.randint(-9, 9, shape).to(dtype) for shape in (left, right))
+    expected = hc.matmul.using("reference")(a, b, **options)
+    torch.testing.assert_close(
+        forced(hc.matmul, NAME, a, b, **options), expected, check_stride=True
+    )
+    out = torch.empty_like(expected)
+    assert forced(hc.matmul, NAME, a, b, out=out, **options) is out
+    assert torch.equal(out, expected)
+
+
+def test_a_product_may_overwrite_its_factor():
+    a = torch.randn(300, 300)
+    expected = a @ a
+    torch.testing.assert_close(forced(hc.matmul, NAME, a, a, out=a), expected)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+def test_convolutions_equal_the_reference(layout, dtype, order):
+    x, w, bias = (torch.randint(-9, 9, s).to(dtype) for s in ((2, 6, 6, 6), (4, 3, 3, 3), (4,)))
+    x = x.contiguous(memory_format=order)
+    options = {"stride": (2, 1), "padding": 1, "groups": 2, "activation": "relu", "layout": layout}
+    expected = hc.conv_bias.using("reference")(x, w, bias, **options)
+    out = torch.empty_like(expected)
+    for result in (
+        forced(hc.conv_bias, NAME, x, w, bias, **options),
+        forced(hc.conv_bias, NAME, x, w, bias, out=out, **options),
+        forced(hc.Conv2d(w, bias, **options), NAME, x),
+    ):
+        torch.testing.assert_close(result, expected, rtol=0, atol=0, check_stride=True)
+
+
+def test_autocast_does_not_change_its_types():
+    x = torch.randn(1, 8, 8, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        results = forced(hc.conv_bias, NAME, x, x), forced(hc.matmul, NAME, x, x)
+    torch.testing.assert_close(results, (torch.conv2d(x, x), x @ x))
+
+
+def test_it_declines_what_would_break_the_contract():
+    ones = torch.ones(1, 4, 64, 64)
+    with pytest.raises(hc.Decline, match="subnormals"):
+        forced(hc.matmul, NAME, (ones * 2.0**-130).bfloat16(), (ones * 2.0**100).bfloat16())
+    with pytest.raises(hc.Decline, match="finite"):
+        forced(hc.conv_bias, NAME, ones, torch.full((1, 4, 3, 3), np.inf), padding=1)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with pytest.raises(hc.Decline, match="round"):
+            forced(hc.matmul, NAME, ones, ones)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux")
+def test_a_layer_leaves_none_of_its_threads_spinning():
+    x, layer = torch.randn(2, 32, 40, 40), hc.Conv2d(torch.randn(32, 32, 3, 3))
+    x.add_(1)
+    before = set(os.listdir("/proc/self/task"))
+    forced(layer, NAME, x)
+    stopped = set(os.listdir("/proc/self/task"))
+    x.add_(1)
+    started = set(os.listdir("/proc/self/task")) - stopped - before
+    assert len(started) == torch.get_num_threads() - 1
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux")
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_forked_child_does_not_wait_for_its_threads():
+    a, multiply = torch.ones(400, 400), hc.matmul.using(NAME)
+    multiply(a, a)
+
+    def child():
+        os._exit(int(multiply(a, a).numpy()[0, 0] != 400))
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(30)
+    process.kill()
+    assert process.exitcode == 0
