@@ -30,8 +30,8 @@ int multiply(const void* state, void* const* operands) {
     Matrices m = s.products.at(operands, item / layer.parts);
     const Operands own{{layer.x.pixels.on(m.a.data)}, {}, {m.out}, quant, 0, panels, addends};
     Region block = layer.region(item % layer.parts);
-    for (const Index end = block.first_filter + block.filters; block.first_filter < end;
-         block.first_filter += block.filters) {
+    for (const Index end = block.first_filter + block.filters;
+         block.first_filter < end && !interrupted(); block.first_filter += block.filters) {
       block.filters = min(layer.block_filters, end - block.first_filter);
       pack(layer, {m.b.at(0, block.first_filter)}, block.filters, quant, block.first_filter, panels,
            memory);

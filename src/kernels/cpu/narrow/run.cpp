@@ -1,5 +1,6 @@
 // The loops over a region: bands, blocks of filters that stay in cache, and blocks of sums.
 #include "narrow/layer.h"
+#include "runtime/thread_pool.h"
 
 namespace heurcache::HC_ISA::narrow_types {
 namespace {
@@ -88,7 +89,7 @@ void run_band(const Layer& s, const Operands& operands, const Region& band, bool
   const auto adjoin = [&](const Image& image) { return image.down == b.width * image.pixels.row; };
   const bool one_line = b.width == band.columns && adjoin(s.out) && adjoin(s.z);
   std::uint32_t totals[kMostRows];
-  for (Index first = 0; first < band.filters; first += s.block_filters) {
+  for (Index first = 0; first < band.filters && !interrupted(); first += s.block_filters) {
     const Index end = min(band.filters, first + s.block_filters);
     for (Index i = 0; i < pixels; i += b.rows) {
       const Index y = i / b.width;
@@ -123,9 +124,9 @@ void run(const Layer& s, const Operands& operands, const Region& region, char* m
   const bool weight_zeros = has_weight_zeros(s, operands, region);
   if (s.tile->begin) s.tile->begin(s.step);
   Region band = region;
-  for (Index y = 0; y < region.rows; y += s.band_rows) {
+  for (Index y = 0; y < region.rows && !interrupted(); y += s.band_rows) {
     band.top = region.top + y, band.rows = min(s.band_rows, region.rows - y);
-    for (Index x = 0; x < region.columns; x += s.band_columns) {
+    for (Index x = 0; x < region.columns && !interrupted(); x += s.band_columns) {
       band.left = region.left + x, band.columns = min(s.band_columns, region.columns - x);
       run_band(s, operands, band, weight_zeros, memory);
     }
