@@ -16,7 +16,7 @@ from ....opkit.task import memory_order
 from ....opkit.vendor import TorchOnCpu, as_tensor
 from ..task import ConvTask
 
-_CEILINGS = {"relu": None, "relu6": 6}
+_CEILINGS: dict[object, int | None] = {"relu": None, "relu6": 6}
 
 
 class Pytorch(TorchOnCpu[ConvTask]):
