@@ -24,9 +24,9 @@ class Floats:
     def activation(self):
         return self.draw.pick([None, "relu", self.draw.pick(oracle.CURVES)])
 
-    def case(self, exact, magnitude, order=None, **arguments):
+    def case(self, exact, magnitude, order=None, overall=0, **arguments):
         """Rounding may be relative to `magnitude`; without it the result must be exact. `order` is
-        that of each array in memory, if it has as many axes."""
+        that of each array in memory, if it has as many axes. `overall` is the contract's M."""
         draw, activation = self.draw, arguments.get("activation")
         bound = (
             0 if magnitude is None else 16 * self.eps * np.nan_to_num(magnitude, posinf=0) + 1e-37
@@ -36,7 +36,8 @@ class Floats:
         exact = np.asarray(oracle.activate(exact, activation))
         with np.errstate(over="ignore", invalid="ignore"):
             exact = np.where(np.isinf(exact.astype(self.dtype)), exact * np.inf, exact)
-        expected = oracle.Expected(exact, self.dtype, bound)
+        largest = np.nan_to_num(magnitude, posinf=0).max() if overall else 0
+        expected = oracle.Expected(exact, self.dtype, bound, 1.5e-4 * overall, 1.5e-5 * largest)
         for name, value in arguments.items():
             if isinstance(value, np.ndarray):
                 arguments[name] = draw.store(value, order if value.ndim == exact.ndim else None)

@@ -22,4 +22,6 @@ def linear(draw):
     first, second, *addends = wide(x, w, bias, z, absent=0)
     magnitude = abs(first) @ abs(second).T * max(1, depth / 64) + sum(map(abs, addends))
     exact = np.einsum("...k,nk->...n", first, second) + sum(addends)
-    return floats.case(exact, magnitude, x=x, w=w, bias=bias, z=z, activation=floats.activation())
+    overall = abs(first[np.isfinite(first)]).max(initial=0) * abs(second).sum(1).max()
+    arguments = {"x": x, "w": w, "bias": bias, "z": z, "activation": floats.activation()}
+    return floats.case(exact, magnitude, None, overall, **arguments)

@@ -129,7 +129,8 @@ def steepest(activation: Activation) -> float:
     return max(1.5, abs(slope(activation))) if activation else 1.0
 
 
-def native_attributes(activation: Activation) -> dict[str, Any]:
+def native_attributes(activation: Activation, name: str = "activation") -> dict[str, Any]:
     """Return the attributes by which native kernels know an activation."""
-    extra = {"slope": activation[1]} if isinstance(activation, tuple) else {}
-    return {"activation": number(activation), **extra}
+    slope_name = "slope" if name == "activation" else f"{name}_slope"
+    extra = {slope_name: activation[1]} if isinstance(activation, tuple) else {}
+    return {name: number(activation), **extra}

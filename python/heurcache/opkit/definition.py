@@ -48,7 +48,7 @@ class BuiltinDefinition(Definition, Generic[T]):
     # The parameters that are arrays.
     operands: tuple[str, ...]
     # Those of them that a layer owns, in a `packed` task.
-    layer_operands: ClassVar[tuple[str, ...]] = ()
+    layer_operands: tuple[str, ...] = ()
     # The parameters that release 0.1 wrote in a problem's name even at their defaults. Never add
     # to these: any other is left out at its default, so that stored rankings keep their names.
     always_named: ClassVar[tuple[str, ...]] = ()

@@ -10,7 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -33,7 +33,8 @@ _TEMPORARY_BYTES, _TILE_BYTES = 96, 1 << 22
 
 
 def roles(*inputs: str) -> Mapping[str, Role]:
-    return {**dict.fromkeys(inputs, Role.INPUT), "out": Role.RESULT}
+    """An input called `w` is the weights, which a layer may pack."""
+    return {n: Role.WEIGHTS if n == "w" else Role.INPUT for n in inputs} | {"out": Role.RESULT}
 
 
 class Reader:
@@ -127,7 +128,10 @@ class Reader:
 
 @dataclass(eq=False)
 class FormulaTask(TensorTask, ABC):
-    """Each operand is a view with as many axes as `out`, or None."""
+    """Each operand is None or a view, with as many axes as `out` if any of those is `separate`."""
+
+    # The operands that a layer owns.
+    layer_operands: ClassVar[tuple[str, ...]] = ()
 
     # Those of the native kernels, which the formula reads too.
     attributes: Mapping[str, Any]
@@ -168,9 +172,14 @@ class FormulaTask(TensorTask, ABC):
             attributes=attributes,
             activation=activations.read(operator, "activation", reader.values.get("activation")),
             separate=separate,
+            packed=bool(reader.values.get("packed")),
         )
         vars(task).update(zip(cls.operands, views, strict=True))
         return task
+
+    def features(self) -> tuple[Sequence[Any], Sequence[float]]:
+        """Return what its family has in common, and its own sizes."""
+        return (self.out.ndim, self.out.layout), self.out.shape
 
     def native_attributes(self) -> Mapping[str, Any]:
         extra = activations.native_attributes(self.activation) if self.activation else {}
@@ -200,7 +209,9 @@ class FormulaReference(Reference[FormulaTask]):
         def part(array: Array | None, tile: Tile) -> Array | None:
             if array is None:
                 return None
-            index = tuple(s if axis in task.separate else WHOLE for axis, s in enumerate(tile))
+            index = tuple(
+                s if axis in task.separate else WHOLE for axis, s in enumerate(tile[: array.ndim])
+            )
             return array[index] if array.dtype.kind == "b" else array[index].astype(wide)
 
         def run(*operands: Any) -> None:
@@ -240,14 +251,15 @@ class FormulaDefinition(BuiltinDefinition[FormulaTask]):
     def __init__(
         self, name: str, function: Callable[..., Any], task: type[FormulaTask], package: str
     ) -> None:
-        self._task, self.operands = task, task.operands
+        self._task, self.operands, self.layer_operands = task, task.operands, task.layer_operands
         super().__init__(name, function, FormulaReference(), package)
 
     def describe(self, operator: str, problem: Problem, settings: Settings) -> FormulaTask:
         return self._task.read(Reader(operator, problem, settings))
 
     def features(self, task: FormulaTask) -> tuple[str, Sequence[float]]:
-        return self.family(task, task.out.ndim, task.out.layout), task.out.shape
+        traits, sizes = task.features()
+        return self.family(task, *traits), sizes
 
 
 def define(task: type[FormulaTask]) -> Callable[[Callable[P, Any]], Operator[P, Any]]:

@@ -29,6 +29,8 @@ MODULES = {
     "heurcache.pad": "resample.operator",
     "heurcache.attention": "attention.operator",
     "heurcache.linear": "linear.operator",
+    "heurcache.scaled_conv": "fused.scaled.operator",
+    "heurcache.expand_depthwise": "fused.expand.operator",
 }
 
 BUILT_INS.update(

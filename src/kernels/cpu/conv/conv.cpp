@@ -1,5 +1,7 @@
 #include "conv/conv.h"
 
+#include "simd/nest.h"
+
 namespace heurcache::HC_ISA::conv {
 namespace {
 
@@ -21,17 +23,10 @@ void fold_stride(Axis& axis, Index& x_stride) {
   axis.stride = 1;
 }
 
-bool float_or_absent(const Tensor& tensor) {
-  return tensor.dtype == DType::kFloat32 || !tensor.present();
-}
-
 }  // namespace
 
 const char* describe(const ConvProblem& p, const Options& options, Conv& conv) {
-  if (!(float_or_absent(p.x) && float_or_absent(p.w) && float_or_absent(p.bias) &&
-        float_or_absent(p.z) && float_or_absent(p.out))) {
-    return "needs float32 operands";
-  }
+  if (!all_float32(p.x, p.w, p.bias, p.z, p.scale, p.shift, p.out)) return kNeedsFloat32;
   conv.batch = p.x.shape[0];
   conv.channels = p.x.shape[1];
   conv.filters = p.w.shape[0];
@@ -48,6 +43,11 @@ const char* describe(const ConvProblem& p, const Options& options, Conv& conv) {
   conv.has_z = p.z.present();
   conv.packed = p.packed;
   conv.threads = options.threads;
+  conv.scaled = p.scale.present();
+  conv.has_shift = p.shift.present();
+  conv.scale = strides_of(p.scale);
+  conv.shift = strides_of(p.shift);
+  conv.before = Activator::of(p.before, p.before_slope);
   conv.w_origin = 0;
   if (p.flip) {
     conv.w_origin = conv.w.at(0, 0, conv.rows.taps - 1, conv.columns.taps - 1);

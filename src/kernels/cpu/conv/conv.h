@@ -46,6 +46,10 @@ struct Conv {
   Activator activation;
   bool has_bias, has_z, packed;
   int threads;
+  // If `scaled`, what `stage` does to the input.
+  bool scaled, has_shift;
+  Strides scale, shift;
+  Activator before;
 
   HC_INLINE Index group_channels() const { return channels / groups; }
   HC_INLINE Index group_filters() const { return filters / groups; }
@@ -54,15 +58,17 @@ struct Conv {
 };
 
 struct Operands {
-  const float *x, *w, *bias, *z;
+  const float *x, *w, *bias, *z, *scale, *shift;
   float* out;
 
-  HC_INLINE explicit Operands(void* const* operands)
+  HC_INLINE Operands(const Conv& conv, void* const* operands)
       : x(static_cast<const float*>(operands[kConvX])),
         w(static_cast<const float*>(operands[kConvW])),
         bias(static_cast<const float*>(operands[kConvBias])),
         z(static_cast<const float*>(operands[kConvZ])),
-        out(static_cast<float*>(operands[kConvOut])) {}
+        scale(conv.scaled ? static_cast<const float*>(operands[kScaledScale]) : nullptr),
+        shift(conv.has_shift ? static_cast<const float*>(operands[kScaledShift]) : nullptr),
+        out(static_cast<float*>(operands[conv.scaled ? int{kScaledOut} : int{kConvOut}])) {}
 };
 
 // Fills `conv`, or returns a refusal.

@@ -12,6 +12,12 @@ constexpr double kMultipliesPerThread = 20e3;
 // Puts these kernels' cycle counts on the scale of the other kernels'.
 constexpr double kCalibration = 16.0 / 15;
 
+// Cycles to read weights once. Packed ones belong to a layer, so other layers have usually pushed
+// them out of the core's caches.
+HC_INLINE double weight_cycles(const Conv& c, double bytes) {
+  return c.packed ? bytes / 5 : streaming_cycles(bytes);
+}
+
 // Seconds for a job of `items` equal parts, with the overhead of a call.
 HC_INLINE double estimate_seconds(double cycles, int threads, Index items) {
   const double share = double(ceil_div(items, threads)) / double(items);

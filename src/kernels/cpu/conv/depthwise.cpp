@@ -173,7 +173,7 @@ void compute_patch(const Depthwise& g, const Operands& operands, const Patch& pa
                         c.columns.span(round_up(patch.columns, tile_columns))};
     float* staged = local + g.input_at;
     source = {staged, 0, 0, window.rows, window.columns, window.columns * width, width, zeros};
-    stage(c, operands.x, window, staged, width, source.row_stride);
+    stage(c, operands, window, staged, width, source.row_stride);
   }
   const float** pointers = reinterpret_cast<const float**>(local + g.pointers_at);
   float* sums = local + g.sums_at;
@@ -241,7 +241,7 @@ void pack_weights(const Depthwise& g, const float* w, float* target) {
 int run(const void* state, void* const* pointers) {
   const Depthwise& g = *static_cast<const Depthwise*>(state);
   const Conv& c = g.conv;
-  const Operands operands(pointers);
+  const Operands operands(c, pointers);
   const Workspace workspace(g.workspace());
   if (!workspace) return kOutOfMemory;
   float* shared = workspace.at<float>();
@@ -324,6 +324,7 @@ double count_cycles(const Depthwise& g) {
     const double rows = double(g.bands * c.rows.span(ceil_div(c.rows.out, g.bands)));
     cycles += double(c.batch * c.columns.in) * rows * staging_cycles(c, c.channels);
   }
+  cycles += double(c.pixels()) * vectors * c.activation.cycles();
   if (!g.writes_in_place) cycles += double(c.pixels()) * vectors * finishing_cycles(c);
   return cycles + (c.packed ? 0 : double(c.taps() * c.group_channels()) * vectors * kGatherCycles);
 }

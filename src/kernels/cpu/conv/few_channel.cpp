@@ -165,7 +165,7 @@ void compute_item(const Planar& g, const Operands& operands, const Term* terms, 
 
 int run(const void* state, void* const* pointers) {
   const Planar& g = *static_cast<const Planar*>(state);
-  const Operands operands(pointers);
+  const Operands operands(g.conv, pointers);
   const Workspace workspace(g.workspace());
   if (!workspace) return kOutOfMemory;
   list_terms(g, workspace.at<Term>());

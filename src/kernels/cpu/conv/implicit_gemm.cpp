@@ -10,6 +10,7 @@
 #include "micro/register_tile.h"
 #include "runtime/thread_pool.h"
 #include "runtime/workspace.h"
+#include "simd/strided.h"
 
 namespace heurcache::HC_ISA {
 namespace conv {
@@ -17,6 +18,8 @@ namespace {
 
 constexpr Index kFirstLayerChannels = 4;
 constexpr Index kMaxBlockPixels = 512;
+// Whether storing part of a vector costs no more than storing all of it.
+constexpr bool kMasks = kLanes == 16;
 
 struct Gemm {
   Conv conv;
@@ -58,8 +61,19 @@ struct Product {
   Index channel;  // The group's first.
   const float* weights;
   Sink sink;
+  int last_lanes;  // Of the panel's last vector.
   Index Pixel::* target;
 };
+
+// Applies a curve to the results of some pixels, as many at a time as lie evenly apart.
+void bend(const Product& product, const Pixel* pixels, Index count, Index filters) {
+  for (Index first = 0, end; first < count; first = end) {
+    const Index pitch = first + 1 < count ? pixels[first + 1].out - pixels[first].out : 0;
+    for (end = first + 1; end < count && pixels[end].out - pixels[end - 1].out == pitch;) ++end;
+    product.sink.activation.apply(product.sink.out + pixels[first].out, filters, end - first,
+                                  pitch);
+  }
+}
 
 // Computes `tiles` register tiles of consecutive pixels.
 template <int kRows, int kVectors, bool kListed>
@@ -70,8 +84,12 @@ void multiply(const Product& product, const Pixel* pixels, Index tiles, Prefetch
     HC_UNROLL
     for (int row = 0; row < kRows; ++row) {
       inputs[row] = pixels[row].input + product.channel;
-      // Prefetch where this pixel's results go, while its sums are computed.
-      __builtin_prefetch(product.sink.out + pixels[row].*product.target + kVectors * kLanes - 1, 1);
+      // Prefetch where this pixel's results go, and its addends, while its sums are computed.
+      HC_UNROLL
+      for (int i = kVectors * kLanes - 1; i >= 0; i -= kLineFloats) {
+        __builtin_prefetch(product.sink.out + pixels[row].*product.target + i, 1);
+        if (product.sink.z) __builtin_prefetch(product.sink.z + pixels[row].z + i);
+      }
     }
     RegisterTile<kRows, kVectors> tile;
     const float* weights = product.weights;
@@ -103,9 +121,12 @@ void multiply(const Product& product, const Pixel* pixels, Index tiles, Prefetch
     }
     const Sink sink = product.sink;
     const Index Pixel::* target = product.target;
+    const auto lanes = [&](int v) HC_LAMBDA {
+      return kMasks && v + 1 == kVectors ? product.last_lanes : kLanes;
+    };
     HC_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const Floats bias = load(sink.bias + v * kLanes);
+      const Floats bias = load_strided(sink.bias + v * kLanes, 1, lanes(v));
       HC_UNROLL
       for (int row = 0; row < kRows; ++row) tile.sums[row][v] += bias;
     }
@@ -113,7 +134,7 @@ void multiply(const Product& product, const Pixel* pixels, Index tiles, Prefetch
       HC_UNROLL
       for (int i = 0; i < kRows * kVectors; ++i) {
         const int row = i / kVectors, v = i % kVectors;
-        tile.sums[row][v] += load(sink.z + pixels[row].z + v * kLanes);
+        tile.sums[row][v] += load_strided(sink.z + pixels[row].z + v * kLanes, 1, lanes(v));
       }
     }
     HC_UNROLL
@@ -121,12 +142,11 @@ void multiply(const Product& product, const Pixel* pixels, Index tiles, Prefetch
       float* out = sink.out + pixels[row].*target;
       HC_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        store(out + v * kLanes, sink.activation.clamped(tile.sums[row][v]));
+        store_first(out + v * kLanes, sink.activation.clamped(tile.sums[row][v]), lanes(v));
       }
     }
-    for (int row = 0; sink.activation.curved && row < kRows; ++row) {
-      product.sink.activation.apply(sink.out + pixels[row].*target, kVectors * kLanes);
-    }
+    if (sink.activation.curved)
+      bend(product, pixels, kRows, (kVectors - 1) * kLanes + product.last_lanes);
   }
   prefetcher = ahead;
 }
@@ -137,6 +157,14 @@ template <int kVectors, bool kListed>
 constexpr Multiply kByRows[kTileRows] = {
     multiply<1, kVectors, kListed>, multiply<2, kVectors, kListed>, multiply<3, kVectors, kListed>,
     multiply<4, kVectors, kListed>, multiply<5, kVectors, kListed>, multiply<6, kVectors, kListed>};
+
+template <int kVectors = kPanelVectors>
+HC_INLINE const Multiply* by_rows_for(Index vectors, bool listed) {
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return by_rows_for<kVectors - 1>(vectors, listed);
+  }
+  return listed ? kByRows<kVectors, true> : kByRows<kVectors, false>;
+}
 
 void pack_panel(const Gemm& g, const float* w, Index panel, float* target) {
   gather_filters(g.conv, w, g.first_filter(panel), g.filters_in(panel), kPanel, target);
@@ -209,7 +237,7 @@ class Block {
       const float* corner = staged;
       if (g_.staged) {
         for (Index band = 0; band < g_.bands; ++band, window.row += c.rows.dilation) {
-          stage(c, operands_.x, window, staged + band * g_.tap_row_stride, g_.pixel_stride,
+          stage(c, operands_, window, staged + band * g_.tap_row_stride, g_.pixel_stride,
                 g_.row_stride);
         }
         staged += window.rows * g_.row_stride;
@@ -237,14 +265,11 @@ class Block {
   }
 
   void compute_panel(Index panel, const Pixel* pixels, Index count) const {
-    constexpr int kHalf = kPanelVectors / 2;
     const Conv& c = g_.conv;
     const Index filter = g_.first_filter(panel), filters = g_.filters_in(panel);
-    const bool half = filters <= kPanel / 2, listed = g_.run_length == 1;
-    const bool buffered = !g_.writes_in_place || filters != (half ? kPanel / 2 : kPanel);
-    const Multiply* by_rows = listed
-                                  ? (half ? kByRows<kHalf, true> : kByRows<kPanelVectors, true>)
-                                  : (half ? kByRows<kHalf, false> : kByRows<kPanelVectors, false>);
+    const Index vectors = ceil_div(filters, kLanes);
+    const bool buffered = !g_.writes_in_place || (filters % kLanes && !kMasks);
+    const Multiply* by_rows = by_rows_for(vectors, g_.run_length == 1);
     float* sums = local_ + g_.sums_at;
     const Product product{reinterpret_cast<const Index*>(shared_ + g_.offsets_at),
                           g_.runs,
@@ -252,6 +277,7 @@ class Block {
                           panel / g_.group_panels * c.group_channels(),
                           weights_of(panel),
                           buffered ? Sink::to_buffer(sums) : Sink::to_output(c, operands_, filter),
+                          buffered ? kLanes : int(filters - (vectors - 1) * kLanes),
                           buffered ? &Pixel::sum : &Pixel::out};
     // Tiles of nearly equal height, since a very short one is bound by latency.
     const Index tiles = ceil_div(count, kTileRows), rows = count / tiles, taller = count % tiles;
@@ -277,7 +303,7 @@ class Block {
 
 int run(const void* state, void* const* pointers) {
   const Gemm& g = *static_cast<const Gemm*>(state);
-  const Operands operands(pointers);
+  const Operands operands(g.conv, pointers);
   const Workspace workspace(g.workspace());
   if (!workspace) return kOutOfMemory;
   float* shared = workspace.at<float>();
@@ -352,15 +378,16 @@ double count_cycles(const Gemm& g) {
   const double rows = min<double>(pixels, kTileRows), tiles = pixels / rows;
   const Index last = g.filters_in(g.group_panels - 1);
   const double step = step_cycles(rows * kPanelVectors) * double(g.group_panels - 1) +
-                      step_cycles(rows * kPanelVectors / (last <= kPanel / 2 ? 2 : 1));
+                      step_cycles(rows * double(ceil_div(last, kLanes)));
   const double weight_vectors = double(g.panels) * double(g.depth) * kPanelVectors;
   double cycles = tiles * double(c.groups) * step * double(g.depth);
   cycles += tiles * double(g.panels) * (40 + (g.run_length > 1 ? 4.0 * double(g.runs) : 0));
-  cycles = max(cycles, streaming_cycles(weight_vectors * kVectorBytes));
+  cycles = max(cycles, weight_cycles(c, weight_vectors * kVectorBytes));
   cycles +=
       double(g.line_blocks * g.column_blocks * g.staged_pixels) * staging_cycles(c, c.channels);
-  const Index buffered = g.writes_in_place ? last % (kPanel / 2) != 0 : g.group_panels;
+  const Index buffered = g.writes_in_place ? last % kLanes && !kMasks : g.group_panels;
   cycles += pixels * double(c.groups * buffered) * kPanelVectors * finishing_cycles(c);
+  cycles += pixels * double(c.groups * ceil_div(c.group_filters(), kLanes)) * c.activation.cycles();
   return cycles + (c.packed ? 0 : weight_vectors * kGatherCycles);
 }
 
@@ -375,14 +402,14 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Native
   g.depth = c.taps() * c.group_channels();
   g.group_panels = ceil_div(c.group_filters(), kPanel);
   g.panels = g.group_panels * c.groups;
-  g.staged = c.x.channel != 1 || c.rows.reads_padding() || c.columns.reads_padding();
+  g.staged = c.scaled || c.x.channel != 1 || c.rows.reads_padding() || c.columns.reads_padding();
   g.writes_in_place = can_write_in_place(c);
   c.threads = useful_threads(double(c.pixels()) * double(g.panels * g.depth), c.threads,
                              kMultipliesPerThread);
   choose_blocks(g);
   g.packs_first = !c.packed && g.line_blocks * g.column_blocks > 1;
   kernel.packed_bytes = g.panels * g.panel_floats() * kFloatBytes;
-  g.pixels_outermost = g.writes_in_place && c.group_filters() % (kPanel / 2) == 0 &&
+  g.pixels_outermost = g.writes_in_place && (kMasks || c.group_filters() % kLanes == 0) &&
                        kernel.packed_bytes <= kCacheBytes && (c.packed || g.packs_first);
   lay_out_workspace(g);
   const bool taps_adjoin = g.pixel_stride * c.columns.dilation == c.group_channels();

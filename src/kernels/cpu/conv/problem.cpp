@@ -16,6 +16,38 @@ const char* check_axis(const ConvProblem& p, int axis) {
 
 const char* ConvProblem::read(ProblemReader& reader) {
   reader.operands({&x, &w, &bias, &z, &out});
+  return read_attributes(reader);
+}
+
+const char* ScaledConvProblem::read(ProblemReader& reader) {
+  reader.operands({&x, &w, &bias, &z, &scale, &shift, &out});
+  before = reader.activation("before");
+  before_slope = reader.real("before_slope", 0);
+  if (const char* refusal = read_attributes(reader)) return refusal;
+  return has_axes(scale, 2) && same_sizes(scale, x, 2) && shaped_like(scale, {&shift})
+             ? nullptr
+             : kInconsistent;
+}
+
+const char* ExpandDepthwiseProblem::read(ProblemReader& reader) {
+  ConvProblem &first = expand, &second = depthwise;
+  reader.operands({&first.x, &first.w, &first.bias, &second.w, &second.bias, &second.out});
+  first.activation = reader.activation("between");
+  first.slope = reader.real("between_slope", 0);
+  if (!has_axes(first.x, 4) || !has_axes(first.w, 4)) return kInconsistent;
+  // The tensor between them is never stored. It counts as channels-last.
+  first.out = {first.x.dtype,
+               4,
+               {first.x.shape[0], first.w.shape[0], first.x.shape[2], first.x.shape[3]},
+               {0, 1}};
+  second.x = first.out;
+  if (const char* refusal = second.read_attributes(reader)) return refusal;
+  for (int axis : {0, 1}) first.stride[axis] = first.dilation[axis] = 1;
+  first.groups = 1, first.packed = second.packed, second.packed = false;
+  return first.check();
+}
+
+const char* ConvProblem::read_attributes(ProblemReader& reader) {
   reader.integers("stride", stride, 2, 1);
   reader.integers("dilation", dilation, 2, 1);
   reader.integers("pad_before", pad_before, 2, 0);
@@ -25,8 +57,11 @@ const char* ConvProblem::read(ProblemReader& reader) {
   slope = reader.real("slope", 0);
   flip = reader.integer("flip", 0);
   packed = reader.integer("packed", 0);
-  if (const char* refusal = reader.refusal()) return refusal;
+  const char* refusal = reader.refusal();
+  return refusal ? refusal : check();
+}
 
+const char* ConvProblem::check() const {
   if (!has_axes(x, 4) || !has_axes(w, 4) || !has_axes(out, 4)) return kInconsistent;
   for (const Tensor* addend : {&bias, &z}) {
     if (addend->present() && !(has_axes(*addend, 4) && same_sizes(*addend, out, 4))) {

@@ -21,8 +21,35 @@ struct ConvProblem {
   bool flip;     // Reverse the rows and columns of `w`.
   bool packed;   // The weight operand is what NativeKernel::pack wrote, and not `w`.
 
+  // Only those of a ScaledConvProblem are present.
+  Tensor scale, shift;
+  Activation before;
+  double before_slope;
+
+  const char* read(ProblemReader& reader);
+  // For an operator that has read the operands itself.
+  const char* read_attributes(ProblemReader& reader);
+  const char* check() const;
+};
+
+// The operator "scaled_conv": the same, on before(x * scale + shift). The padding is still zero.
+// `scale` and `shift` have the axes (batch, channel), and come before `out` among the operands.
+// `shift` may be absent.
+struct ScaledConvProblem : ConvProblem {
   const char* read(ProblemReader& reader);
 };
+
+enum ScaledConvOperand { kScaledScale = 4, kScaledShift, kScaledOut };
+
+// The operator "expand_depthwise": a 1x1 convolution with the activation "between", and then a
+// depthwise one, which has the other attributes. Only the first one's weights may be packed.
+struct ExpandDepthwiseProblem {
+  ConvProblem expand, depthwise;
+
+  const char* read(ProblemReader& reader);
+};
+
+enum ExpandOperand { kExpandTaps = 3, kExpandTapsBias, kExpandOut };
 
 enum ConvOperand { kConvX, kConvW, kConvBias, kConvZ, kConvOut, kConvQuant };
 

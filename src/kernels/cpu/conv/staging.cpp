@@ -1,6 +1,6 @@
 #include "conv/staging.h"
 
-#include "simd/strided.h"
+#include "simd/sums.h"
 
 namespace heurcache::HC_ISA::conv {
 namespace {
@@ -49,13 +49,33 @@ void copy_pixels(const float* source, const Strides& x, Index pixels, Index chan
   }
 }
 
+// Copies pixels that lie inside the image, from `row` and `column` on.
+void stage_pixels(const Conv& conv, const Operands& operands, const Window& window, Index row,
+                  Index column, Index pixels, float* target, Index pixel_stride) {
+  const float* source = operands.x + conv.x.at(window.image, window.channel, row, column);
+  const Index channels = window.channels, first = window.channel;
+  Index step = conv.x.column;
+  if (!conv.scaled || conv.x.channel != 1) {
+    copy_pixels(source, conv.x, pixels, channels, target, pixel_stride);
+    if (!conv.scaled) return;
+    source = target, step = pixel_stride;
+  }
+  const Scaling scaling(conv, operands, window.image);
+  for (Index p = 0; p < pixels; ++p, source += step, target += pixel_stride) {
+    for_vectors(channels, [&](Index c, int lanes) HC_LAMBDA {
+      store_first(target + c, scaling(load_strided(source + c, 1, lanes), first + c, lanes), lanes);
+    });
+    conv.before.bend(target, channels);
+  }
+}
+
 }  // namespace
 
 void fill_zero(float* target, Index count) {
   if (count > 0) __builtin_memset(target, 0, count * kFloatBytes);
 }
 
-void stage(const Conv& conv, const float* x, const Window& window, float* target,
+void stage(const Conv& conv, const Operands& operands, const Window& window, float* target,
            Index pixel_stride, Index row_stride) {
   const Index left = min(max<Index>(-window.column, 0), window.columns);
   const Index inside = min(conv.columns.in - window.column, window.columns) - left;
@@ -64,8 +84,8 @@ void stage(const Conv& conv, const float* x, const Window& window, float* target
                        window.row + window.rows <= conv.rows.in &&
                        conv.x.row == inside * conv.x.column;
   if (one_run) {
-    return copy_pixels(x + conv.x.at(window.image, window.channel, window.row, window.column),
-                       conv.x, window.rows * inside, window.channels, target, pixel_stride);
+    return stage_pixels(conv, operands, window, window.row, window.column, window.rows * inside,
+                        target, pixel_stride);
   }
   for (Index row = window.row; row < window.row + window.rows; ++row, target += row_stride) {
     if (row < 0 || row >= conv.rows.in || inside <= 0) {
@@ -73,8 +93,8 @@ void stage(const Conv& conv, const float* x, const Window& window, float* target
       continue;
     }
     fill_zero(target, left * pixel_stride);
-    copy_pixels(x + conv.x.at(window.image, window.channel, row, window.column + left), conv.x,
-                inside, window.channels, target + left * pixel_stride, pixel_stride);
+    stage_pixels(conv, operands, window, row, window.column + left, inside,
+                 target + left * pixel_stride, pixel_stride);
     const Index filled = (left + inside) * pixel_stride;
     fill_zero(target + filled, width - filled);
   }

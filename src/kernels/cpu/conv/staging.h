@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv/conv.h"
+#include "simd/strided.h"
 
 namespace heurcache::HC_ISA::conv {
 
@@ -13,10 +14,32 @@ struct Window {
   Index column, columns;
 };
 
+// Scales, shifts and clamps one image's channels, for a convolution that is `scaled`.
+struct Scaling {
+  const float *scale, *shift;
+  Index scale_step, shift_step;
+  Activator before;
+
+  HC_INLINE Scaling(const Conv& conv, const Operands& operands, Index image)
+      : scale(operands.scale + image * conv.scale.image),
+        shift(conv.has_shift ? operands.shift + image * conv.shift.image : &kNoShift),
+        scale_step(conv.scale.channel),
+        shift_step(conv.shift.channel),
+        before(conv.before) {}
+
+  HC_INLINE Floats operator()(Floats x, Index channel, int lanes) const {
+    return before.clamped(
+        multiply_add(x, load_strided(scale + channel * scale_step, scale_step, lanes),
+                     load_strided(shift + channel * shift_step, shift_step, lanes)));
+  }
+
+  static constexpr float kNoShift = 0;
+};
+
 // Pixels land `pixel_stride` apart, and rows `row_stride` apart. Whole vectors are stored, so the
 // target needs kLanes floats of slack at its end. If `pixel_stride` is the channel count rounded up
 // to whole vectors, the lanes past the last channel are zero or copies of it.
-void stage(const Conv& conv, const float* x, const Window& window, float* target,
+void stage(const Conv& conv, const Operands& operands, const Window& window, float* target,
            Index pixel_stride, Index row_stride);
 
 void fill_zero(float* target, Index count);

@@ -9,7 +9,7 @@ namespace heurcache::HC_ISA::conv {
 namespace {
 
 // One position's product for one register tile.
-template <int kRows>
+template <int kRows, int kVectors>
 HC_INLINE void multiply_stack(const Winograd& g, const float* inputs, const float* weights,
                               float* products, Prefetcher& ahead) {
   const Index stride = g.product_stride, vectors = g.runs * g.run_vectors;
@@ -17,7 +17,7 @@ HC_INLINE void multiply_stack(const Winograd& g, const float* inputs, const floa
   Index partial = rest ? g.run_vectors - 1 : -1;  // The next vector that is not full.
   for (Index v = 0; v < vectors;) {
     const bool first_chain = v == 0;
-    RegisterTile<kRows, kPanelVectors> tile;
+    RegisterTile<kRows, kVectors> tile;
     const auto add_lane = [&](Index lane) HC_LAMBDA {
       ahead.fetch();
       tile.add(weights + lane * kPanel,
@@ -38,7 +38,7 @@ HC_INLINE void multiply_stack(const Winograd& g, const float* inputs, const floa
     HC_UNROLL
     for (int row = 0; row < kRows; ++row, target += stride) {
       HC_UNROLL
-      for (int i = 0; i < kPanelVectors; ++i) {
+      for (int i = 0; i < kVectors; ++i) {
         const Floats sum = tile.sums[row][i];
         store(target + i * kLanes, first_chain ? sum : sum + load(target + i * kLanes));
       }
@@ -46,18 +46,20 @@ HC_INLINE void multiply_stack(const Winograd& g, const float* inputs, const floa
   }
 }
 
-template <int kRows>
+template <int kRows, int kVectors>
 void multiply(const Winograd& g, Index stacks, const float* inputs, const float* weights,
               float* products, Prefetcher& prefetcher) {
   Prefetcher ahead = prefetcher;
   for (; stacks > 0; --stacks, inputs += g.stack_stride, products += kRows * g.product_stride) {
-    multiply_stack<kRows>(g, inputs, weights, products, ahead);
+    multiply_stack<kRows, kVectors>(g, inputs, weights, products, ahead);
   }
   prefetcher = ahead;
 }
 
-constexpr decltype(&multiply<1>) kMultiply[kTileRows] = {multiply<1>, multiply<2>, multiply<3>,
-                                                         multiply<4>, multiply<5>, multiply<6>};
+template <int kVectors>
+constexpr decltype(&multiply<1, 1>) kMultiply[kTileRows] = {
+    multiply<1, kVectors>, multiply<2, kVectors>, multiply<3, kVectors>,
+    multiply<4, kVectors>, multiply<5, kVectors>, multiply<6, kVectors>};
 
 // Writes one panel as [position][row phase][column phase][channel][kPanel].
 void pack_panel(const Winograd& g, const float* w, Index panel, float* raw, float* target) {
@@ -132,7 +134,7 @@ class Block {
   // before a direct sum could.
   bool compute_panel(Index panel, const float* weights, float* local) const {
     float* products = local + g_.products_at;
-    multiply_all(weights, products);
+    multiply_all(weights, products, g_.filters_in(panel) <= kPanel / 2);
     Floats squares{};
     for_each_strip(0, tiles_.size, [&](const Strip& strip) {
       squares += write_strip(strip, panel, products, local + g_.sums_at);
@@ -215,7 +217,7 @@ class Block {
     const Index row_stride = window.columns * c.group_channels(),
                 run = c.columns.stride * c.group_channels();
     const Index vectors = ceil_div(run, kLanes);
-    stage(c, strip.operands.x, window, staged, c.group_channels(), row_stride);
+    stage(c, strip.operands, window, staged, c.group_channels(), row_stride);
     for (Index phase = 0; phase < c.rows.stride; ++phase) {
       const float* pixels[kMaxPoints * kMaxPoints];
       for (Index i = 0; i < s.row_points; ++i) {
@@ -231,7 +233,8 @@ class Block {
     }
   }
 
-  void multiply_all(const float* weights, float* products) const {
+  void multiply_all(const float* weights, float* products, bool half) const {
+    const auto* by_rows = half ? kMultiply<kPanelVectors / 2> : kMultiply<kPanelVectors>;
     const Index step = g_.position_floats();
     // A single stack reads each weight once, so a short prefetch distance is enough.
     const Index distance = stacks_ == 1 ? 1024 : step;
@@ -241,9 +244,9 @@ class Block {
     Prefetcher prefetcher(stacks_);
     for (Index position = g_.scheme->positions(); position > 0; --position) {
       prefetcher.start_at(weights, distance);
-      if (taller_) kMultiply[height_](g_, taller_, inputs, weights, products, prefetcher);
-      kMultiply[height_ - 1](g_, stacks_ - taller_, inputs + shorter_inputs, weights,
-                             products + shorter_products, prefetcher);
+      if (taller_) by_rows[height_](g_, taller_, inputs, weights, products, prefetcher);
+      by_rows[height_ - 1](g_, stacks_ - taller_, inputs + shorter_inputs, weights,
+                           products + shorter_products, prefetcher);
       inputs += g_.position_stride;
       weights += step;
       products += kPanel;
@@ -297,7 +300,7 @@ class Block {
 class Call {
  public:
   Call(const Winograd& g, void* const* pointers, float* workspace)
-      : g_(g), operands_(pointers), shared_(workspace) {}
+      : g_(g), operands_(g.conv, pointers), shared_(workspace) {}
 
   int run() {
     fill_zero(shared_ + g_.zeros_at, g_.staged ? 0 : g_.conv.group_channels());

@@ -78,9 +78,12 @@ double count_cycles(const Winograd& g) {
   const double stacks = double(g.blocks * ceil_div(ceil_div(g.tiles, g.blocks), kTileRows));
   const double panel_vectors = double(g.panels) * kPanelVectors;
   const double weight_vectors = positions * double(g.depth) * panel_vectors;
-  const double products = stacks * positions * double(g.panels) *
-                          (double(g.depth) * step_cycles(tiles / stacks * kPanelVectors) + 25);
-  const double streaming = double(g.blocks) * streaming_cycles(weight_vectors * kVectorBytes);
+  const double last = g.filters_in(g.panels - 1) <= kPanel / 2 ? kPanelVectors / 2 : kPanelVectors;
+  const double step = double(g.panels - 1) * step_cycles(tiles / stacks * kPanelVectors) +
+                      step_cycles(tiles / stacks * last);
+  const double products = stacks * positions * (double(g.depth) * step + 25.0 * double(g.panels));
+  const double bytes = weight_vectors * kVectorBytes;
+  const double streaming = weight_cycles(c, bytes) + double(g.blocks - 1) * streaming_cycles(bytes);
   const double per_position = 1.5 + 0.3 * s.row_points;
   double cycles = max(products, streaming) + 0.15 * min(products, streaming);
   cycles += tiles * positions * per_position * (double(g.runs * g.run_vectors) + panel_vectors);
@@ -91,6 +94,7 @@ double count_cycles(const Winograd& g) {
   const double buffered =
       g.writes_in_place ? (c.group_filters() % kLanes ? kPanelVectors : 0) : panel_vectors;
   cycles += double(c.pixels()) * buffered * finishing_cycles(c);
+  cycles += double(c.pixels() * ceil_div(c.group_filters(), kLanes)) * c.activation.cycles();
   // The hardware prefetcher cannot follow the order in which tiles read a large image.
   const double touched = double(c.pixels()) * double(c.filters + c.channels) * kFloatBytes;
   if (touched > 4e6) cycles += touched / double(c.groups) / 8;
@@ -121,7 +125,7 @@ const char* plan_scheme(Winograd& g, const Options& options, NativeKernel& kerne
   g.run_length = g.depth / g.runs;
   g.run_vectors = ceil_div(g.run_length, kLanes);
   g.stack_stride = g.runs * g.run_vectors * kInputStep;
-  g.staged = c.x.channel != 1 || c.group_channels() % kLanes;
+  g.staged = c.scaled || c.x.channel != 1 || c.group_channels() % kLanes;
   g.writes_in_place = can_write_in_place(c);
   c.threads =
       useful_threads(double(g.tiles * s.positions()) * double(g.all_panels()) * double(g.depth + 8),

@@ -36,8 +36,8 @@ void ProblemReader::integers(const char* name, Index* target, int count, Index o
   std::copy_n(attribute->integers, count, target);
 }
 
-Activation ProblemReader::activation() {
-  const Index number = integer("activation", 0);
+Activation ProblemReader::activation(const char* name) {
+  const Index number = integer(name, 0);
   if (number >= 0 && number < kActivationCount) return Activation(number);
   refuse("the activation is unknown");
   return Activation::kNone;

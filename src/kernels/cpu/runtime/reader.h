@@ -23,8 +23,7 @@ class ProblemReader {
   double real(const char* name, double otherwise);
   void integers(const char* name, Index* target, int count, Index otherwise);
 
-  // The attribute "activation".
-  Activation activation();
+  Activation activation(const char* name = "activation");
 
   // The first fault that was met, or null. An attribute that was never read is a fault, since
   // ignoring it would give a wrong result.

@@ -52,12 +52,22 @@ bool is_main_thread() {
 #endif
 }
 
+// A job's items are divided into ranges. Each thread starts on its own, and then helps with the
+// others. So in consecutive jobs a core tends to get the same part of the data, which it has
+// cached.
+constexpr int kMaxRanges = 8;
+
+struct alignas(64) Range {
+  std::atomic<Index> taken{0};
+};
+
 struct Job {
   Task task;
   const void* context;
   Index count;
+  int range_count;
   std::atomic<bool> abandoned{false};
-  alignas(64) std::atomic<Index> next_item{0};
+  Range ranges[kMaxRanges] = {};
   alignas(64) std::atomic<int> next_slot{1};
   std::atomic<int> finished_workers{0};
 
@@ -68,10 +78,14 @@ struct Job {
   }
 
   void work(int slot) {
-    while (goes_on()) {
-      const Index item = next_item.fetch_add(1, std::memory_order_relaxed);
-      if (item >= count) return;
-      task(context, item, slot);
+    for (int turn = 0; turn < range_count; ++turn) {
+      const int range = (slot + turn) % range_count;
+      const Index first = count * range / range_count, end = count * (range + 1) / range_count;
+      while (goes_on()) {
+        const Index item = first + ranges[range].taken.fetch_add(1, std::memory_order_relaxed);
+        if (item >= end) break;
+        task(context, item, slot);
+      }
     }
   }
 };
@@ -224,7 +238,7 @@ void run_on_pool(int threads, Index count, Task task, const void* context) {
     for (Index item = 0; item < count && !interrupted(); ++item) task(context, item, 0);
     return;
   }
-  Job job{task, context, count};
+  Job job{task, context, count, std::min(wanted + 1, kMaxRanges)};
   Worker* helpers[kMaxThreads];
   int offers = 0;
   for (int i = 0, existing = grow_to(wanted); i < existing && offers < wanted; ++i) {

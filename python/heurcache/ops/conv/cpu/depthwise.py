@@ -7,8 +7,15 @@ from ..task import ConvTask
 
 class Depthwise(NativeAlgorithm[ConvTask]):
     name = "depthwise"
+    version = "2"
     accumulators = (FLOAT32,)
     batch_invariant = True
+
+
+class DepthwiseRing(Depthwise):
+    """The form for channels-last operands that keeps a few padded rows in the first-level cache."""
+
+    name = "depthwise_ring"
 
 
 class Grouped(Depthwise):

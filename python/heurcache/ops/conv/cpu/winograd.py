@@ -12,6 +12,7 @@ from ..task import ConvTask
 
 
 class Winograd(NativeAlgorithm[ConvTask]):
+    version = "2"
     accumulators = (FLOAT32,)
     precision = "default"
 

@@ -1,7 +1,11 @@
 """The convolution's kernels for a window of one pixel."""
 
-from ...conv.cpu import implicit_gemm
+from ...conv.cpu import implicit_gemm, split
 
 
 class ImplicitGemm(implicit_gemm.ImplicitGemm):
     name = "implicit_gemm"
+
+
+class SplitBFloat16(split.SplitBFloat16):
+    name = "split_bf16"

@@ -1,0 +1,1 @@
+"""A depthwise convolution after a 1×1 one."""

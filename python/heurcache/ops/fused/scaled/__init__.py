@@ -1,0 +1,1 @@
+"""A convolution after a scale, a shift and an activation."""

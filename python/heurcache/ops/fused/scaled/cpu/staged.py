@@ -1,0 +1,21 @@
+"""The convolution's kernels that can scale their input as they stage it."""
+
+from .....opkit.formula import DirectFormula
+
+
+class ImplicitGemm(DirectFormula):
+    name = "implicit_gemm"
+
+
+class SplitBFloat16(ImplicitGemm):
+    name = "split_bf16"
+    precision = "default"
+    batch_invariant = False
+
+
+class WinogradF2(SplitBFloat16):
+    name = "winograd_f2"
+
+
+class WinogradF4(SplitBFloat16):
+    name = "winograd_f4"
