@@ -4,7 +4,6 @@ The names listed here are the public interface; submodules other than `heurcache
 Most load on first use, so that importing the package costs a few milliseconds.
 """
 
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 # First, so that it covers the rest of this import too.
@@ -27,6 +26,7 @@ from .model.errors import (
     PlanError,
     VerificationError,
 )
+from .model.interrupts import imported as _import_module
 from .model.settings import configure, settings
 
 if _TYPE_CHECKING:

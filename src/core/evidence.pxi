@@ -32,6 +32,14 @@ cdef inline uint64_t equal_axes(Sizes* sizes, int axis) noexcept:
     return found
 
 
+cdef inline double product_of(Sizes* sizes) noexcept:
+    cdef double product = 1
+    cdef int axis
+    for axis in range(sizes.count):
+        product *= max(fabs(sizes.values[axis]), 1.0)
+    return product
+
+
 @cython.final
 cdef class Coverage:
     """The sizes that are no larger, smaller or more awkward than those of some passed checks.
@@ -42,6 +50,7 @@ cdef class Coverage:
 
     cdef int count  # Of sizes; negative before the first check.
     cdef Span spans[MAX_SIZES]
+    cdef double largest  # Of the products of all the sizes: an index or a buffer may overflow.
 
     def __cinit__(self):
         self.count = -1
@@ -75,6 +84,7 @@ cdef class Coverage:
                 span.equals &= equal_axes(&sizes, axis)
                 span.small |= small_bit(size)
                 span.any_base |= not is_power_of_two(size)
+            self.largest = max(self.largest, product_of(&sizes))
             self.count = sizes.count
         return True
 
@@ -82,7 +92,7 @@ cdef class Coverage:
         cdef Span* span
         cdef double size
         cdef int axis
-        if self.count != sizes.count:
+        if self.count != sizes.count or product_of(sizes) > self.largest:
             return False
         for axis in range(self.count):
             span, size = &self.spans[axis], sizes.values[axis]

@@ -72,6 +72,7 @@ cdef class KernelSequence:
             with nogil:
                 while start < stop and run_step(&self.steps[start], bases):
                     start += 1
+            raise_interrupt()
         finally:
             free(bases)
         return start

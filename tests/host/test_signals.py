@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import heurcache as hc
+from servers import package
 from support import Doubler, candidates, python, ramp
 
 X = ramp(4, 6)
@@ -117,6 +118,31 @@ def test_an_exception_that_another_thread_sets_propagates():
     assert python(code) == "raised"
 
 
+def test_a_handlers_exception_waits_for_a_lazy_import_and_leaves_it_whole():
+    code = """
+    import signal, sys, numpy as np, heurcache as hc
+
+    def handler(*_):
+        raise TimeoutError
+
+    def in_importer(event, arguments):
+        if event == "os.listdir" and "heurcache" in str(arguments[0]) and arguments not in seen:
+            seen.append(arguments)
+            signal.raise_signal(signal.SIGALRM)
+
+    signal.signal(signal.SIGALRM, handler)
+    seen = []
+    sys.addaudithook(in_importer)
+    for raised in range(50):
+        try:
+            print(hc.matmul.using("packed")(np.ones((2, 2)), np.ones((2, 2)))[0, 0], raised > 0)
+            break
+        except TimeoutError:
+            assert signal.getsignal(signal.SIGALRM) is handler
+    """
+    assert python(code) == "2.0 True"
+
+
 def failing_on(runs):
     count = itertools.count()
 
@@ -158,6 +184,7 @@ calls = [
     (conv("filter"), huge(1, 1, 3000, 3000), np.ones((1, 1, 1000, 1000), "f")),
     (conv("few_channel"), huge(1, 64, 3000, 3000), np.ones((1, 64, 41, 41), "f")),
     (conv("implicit_gemm"), huge(1, 256, 800, 800), np.ones((32, 256, 31, 31), "f")),
+    (hc.conv3d, huge(1, 128, 90, 90, 90), np.ones((16, 128, 15, 15, 15), "f")),
 ]
 a = np.ones((64, 64), np.float32)
 
@@ -183,7 +210,7 @@ for function, *operands in calls:
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_ends_a_native_call_of_minutes_and_other_handlers_run_within_it(threads):
     seconds = [float(line) for line in python(LONG_CALLS, threads).split()]
-    assert len(seconds) == 5 and max(seconds) < 10
+    assert len(seconds) == 6 and max(seconds) < 10
 
 
 @pytest.mark.parametrize(("a", "b"), [((700, 90), (90, 600)), ((3, 1, 300, 9), (5, 9, 40))])
@@ -222,4 +249,27 @@ def test_the_blas_gets_its_threads_back_whatever_a_handler_does_and_wherever():
         except KeyboardInterrupt:
             assert library.num_threads == 2, turn
     """
+    python(code)
+
+
+def test_ctrl_c_ends_a_whole_model_and_its_next_call_is_right():
+    code = """
+    import signal, torch, heurcache as hc
+
+    hc.configure(mode="heuristic", store="none")
+    layer = torch.nn.Conv2d(32, 32, 3, padding=1)
+    model, x = torch.nn.Sequential(*[layer] * 8).eval(), torch.rand(1, 32, 128, 128)
+    fast = hc.torch.accelerate(model)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with torch.no_grad():
+        expected = [fast(x) for _ in range(3)][-1]
+        for _ in range(20):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.03)
+                while True:
+                    assert torch.equal(fast(x), expected)
+            except KeyboardInterrupt:
+                pass
+    """
+    package("torch")
     python(code)

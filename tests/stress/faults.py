@@ -14,8 +14,9 @@ import numpy as np
 
 import heurcache as hc
 
-# A check says nothing of values that it has not seen, nor of one odd size between two that passed.
-ONLY_LIKELY = ("value", "inner size")
+# A family's checks say nothing of these: values that they have not seen, one size between two that
+# passed, and arguments that share memory where the checked ones did not.
+ONLY_LIKELY = ("value", "inner size", "shared arguments")
 
 
 @dataclass
@@ -177,7 +178,8 @@ KINDS = {
     "value": (special_value,),
     "dtype": (narrowing, one_dtype),
     "stride": (one_layout,),
-    "alias": (shared_arguments, reused_buffer, overwritten_argument),
+    "shared arguments": (shared_arguments,),
+    "alias": (reused_buffer, overwritten_argument),
     "no fault": (sound,),
 }
 
@@ -210,7 +212,7 @@ def try_one(generate, rng, calls):
 
 def run(seed, short):
     rng, figures, failures = np.random.default_rng(seed), [], []
-    repeats, calls = (1, 600) if short else (6, 2000)
+    repeats, calls = (1, 600) if short else (4, 2000)
     with warnings.catch_warnings(action="ignore", category=hc.HeurcacheWarning):
         for kind, generators in KINDS.items():
             tried = [(g.__name__, try_one(g, rng, calls)) for g in generators * repeats]

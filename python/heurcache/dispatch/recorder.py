@@ -25,6 +25,7 @@ from .. import _core
 from ..model.algorithm import Definition, Runner, Task
 from ..model.codec import encode
 from ..model.errors import warn
+from ..model.forks import hold_during_forks
 from ..model.interrupts import propagate, suppress
 from ..model.settings import chosen_settings
 from ..model.text import write_atomically
@@ -211,8 +212,8 @@ def _after_fork() -> None:
         for tally in file.pending:
             tally.calls = tally.written = 0
     _files.clear()
-    _lock.release()
 
 
 atexit.register(flush)
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork)
+hold_during_forks(_lock)
+os.register_at_fork(after_in_child=_after_fork)

@@ -12,11 +12,24 @@ import os
 import sys
 import time
 from _thread import get_ident
+from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 _PATIENCE = 10.0
 # If the forking thread is importing too, the others may be waiting for it.
 _PATIENCE_WHILE_IMPORTING = 1.0
+
+_locks: list[tuple[Any, Callable[[], object] | None]] = []
+_held: dict[int, list[Any]] = {}  # By the thread that is forking.
+
+
+def hold_during_forks(lock: Any, then: Callable[[], object] | None = None) -> None:
+    """Make each fork take a lock, call `then`, and release the lock in both processes.
+
+    `os.register_at_fork` would miss the first half of a fork that waits for this very import.
+    """
+    _locks.append((lock, then))
 
 
 def _importers() -> dict[str, int]:
@@ -53,4 +66,20 @@ def _forget_imports() -> None:
                 del sys.modules[name]
 
 
-os.register_at_fork(before=_await_imports, after_in_child=_forget_imports)
+def _before() -> None:
+    held = _held[get_ident()] = []
+    _await_imports()
+    for lock, then in _locks:
+        lock.acquire()
+        held.append(lock)
+        if then:
+            then()
+
+
+def _release() -> None:
+    for lock in _held.pop(get_ident(), ()):
+        lock.release()
+
+
+os.register_at_fork(before=_before, after_in_parent=_release, after_in_child=_release)
+os.register_at_fork(after_in_child=_forget_imports)

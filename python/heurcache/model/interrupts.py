@@ -6,14 +6,21 @@ with `propagate(error)`.
 """
 
 import _signal  # type: ignore[import-not-found]
+import ctypes
 import sys
+import threading
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from contextlib import suppress as _suppress
 from functools import partial
-from types import CodeType, FrameType, TracebackType
+from importlib import import_module
+from types import CodeType, FrameType, ModuleType, TracebackType
+from typing import Any
 
 _MARK = "_heurcache_interrupt"
 _HAS_VARARGS = 4
+_SIGACTION_BYTES = 256  # More than any system's structure takes.
+_sigaction = ctypes.CDLL(None).sigaction
 
 
 def propagate(error: BaseException) -> None:
@@ -33,6 +40,64 @@ class suppress(_suppress):
         if error is not None:
             propagate(error)
         return super().__exit__(kind, error, trace)  # type: ignore[arg-type]
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Run the program's signal handlers only when the block ends. Plain Ctrl-C is not deferred.
+
+    This is for lazy imports. Python's importer takes a handler's `TimeoutError` for a missing file,
+    and remembers that.
+    """
+    arrived: list[int] = []
+
+    def run_handlers() -> None:
+        with ExitStack() as calls:
+            for number in reversed(arrived):
+                calls.callback(_run_handler, handlers[number], number)
+
+    in_main = threading.current_thread() is threading.main_thread()
+    handlers = {
+        number: handler
+        for number in range(1, _signal.NSIG if in_main else 0)
+        if callable(handler := _signal.getsignal(number))
+        and handler is not _signal.default_int_handler
+    }
+
+    def note(number: int, frame: object) -> None:
+        arrived.append(number)
+
+    def restore(number: int) -> None:
+        if _signal.getsignal(number) is note:  # Else an imported module has set its own.
+            _set_handler(number, handlers[number])
+
+    with ExitStack() as stack:
+        stack.callback(run_handlers)
+        for number in handlers:
+            stack.callback(restore, number)
+            _set_handler(number, note)
+        yield
+
+
+def imported(name: str, package: str | None = None) -> ModuleType:
+    """Import a module, with signal handlers `deferred`."""
+    with deferred():
+        return import_module(name, package)
+
+
+def _run_handler(handler: Any, number: int) -> None:
+    handler(number, sys._getframe())
+
+
+def _set_handler(number: int, handler: Any) -> None:
+    """Change only Python's handler: not the signal's flags, or a handler that C code has set."""
+    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    _sigaction(number, None, action)
+    try:
+        with _suppress(ValueError):  # As under gevent, where another thread can seem the main one.
+            _signal.signal(number, handler)
+    finally:
+        _sigaction(number, action, None)
 
 
 def find(error: BaseException) -> BaseException | None:

@@ -6,7 +6,7 @@ import resource
 from collections.abc import Iterator
 from functools import cache
 
-from .interrupts import propagate
+from .interrupts import propagate, suppress
 
 _CGROUP_ROOT = "/sys/fs/cgroup"
 _OWN_CGROUPS = "/proc/self/cgroup"
@@ -31,6 +31,13 @@ def read(path: str) -> str:
     except OSError as error:
         propagate(error)
         return ""
+
+
+def own_threads() -> list[str]:
+    """Return the native ids of this process's threads, where the system lists them."""
+    with suppress(OSError):
+        return os.listdir("/proc/self/task")
+    return []
 
 
 def is_running(thread: int | str) -> bool:

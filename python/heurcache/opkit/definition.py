@@ -26,6 +26,7 @@ from ..model.algorithm import Adopted, Algorithm, Definition, Plan, Runner, Tria
 from ..model.catalogue import is_private
 from ..model.codec import encode
 from ..model.errors import DeviceError, bad_argument
+from ..model.interrupts import deferred
 from ..model.problem import Problem
 from ..model.settings import Settings, current
 from ..model.specs import TensorSpec, dtype_name
@@ -112,7 +113,8 @@ class BuiltinDefinition(Definition, Generic[T]):
                 self.load("cuda")
         elif self._package and backend not in self._loaded:
             # Imports come first, since they take locks of their own.
-            found = list(_defined_in(f"{self._package}.{backend}"))
+            with deferred():
+                found = list(_defined_in(f"{self._package}.{backend}"))
             with self._loading:
                 for algorithm in () if backend in self._loaded else found:
                     # A user may have taken the name of a device's algorithm before it was loaded.

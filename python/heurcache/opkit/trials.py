@@ -11,6 +11,7 @@ import numpy as np
 
 from ..backends import for_device
 from ..model.algorithm import Plan, Trials, Untunable
+from ..model.interrupts import imported
 from ..model.specs import TensorSpec
 from ..tuning import memory
 from . import devices, runner
@@ -45,7 +46,7 @@ class GeneratedTrials(Trials):
             # A device's candidates are left as much again. On the host, `prepare` asks for each.
             memory.require(backend, needed * (1 + (backend.name != "cpu")), result=self._allocated)
 
-        self._random = np.random.default_rng(0)
+        self._random = imported("numpy.random").default_rng(0)
         self._inputs = {n: self._generate(n, given[n]) for n in given if n != "out"}
         self._arrays = {name: self._placed(given[name], a) for name, a in self._inputs.items()}
         on_host = self._home.name == "cpu"

@@ -1,9 +1,9 @@
 """The built-in operators: one folder each, with its algorithms in `cpu/` and `cuda/`."""
 
 from functools import partial
-from importlib import import_module
 
 from ..model.catalogue import BUILT_INS
+from ..model.interrupts import imported
 
 # Each operator's module, which is imported on first use. A private operator's name starts with
 # "heurcache.", so that it takes no name from users' operators.
@@ -34,5 +34,5 @@ MODULES = {
 }
 
 BUILT_INS.update(
-    {name: partial(import_module, f".{module}", __name__) for name, module in MODULES.items()}
+    {name: partial(imported, f".{module}", __name__) for name, module in MODULES.items()}
 )

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from ..model import machine
 from ..model.errors import warn
-from ..model.interrupts import find, propagate, suppress
+from ..model.interrupts import deferred, find, propagate, suppress
 from ..model.log import log
 from ..model.settings import current
 from .background import Background, Request
@@ -206,7 +206,8 @@ class GuardedStore(Store):
         """Importing a client is slow, but it happens once and asks nothing of the store."""
         if self._store is None and time.monotonic() >= self._resting_until:
             try:
-                self._store = self._opener()
+                with deferred():
+                    self._store = self._opener()
             except Exception as error:
                 self._note(error, 0.0)
         return self._store is not None

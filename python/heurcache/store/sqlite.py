@@ -18,6 +18,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..model.forks import hold_during_forks
 from ..model.interrupts import propagate, suppress
 from .base import MAX_RECORDS, Store, StoreError, Verdicts, verdicts_of
 from .record import MALFORMED, Record
@@ -342,11 +343,4 @@ def _close_all(stores: Iterable[weakref.ref[SqliteStore]]) -> None:
             store.close()
 
 
-def _before_fork() -> None:
-    _lock.acquire()
-    _close_all(_connected)
-
-
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+hold_during_forks(_lock, lambda: _close_all(_connected))

@@ -16,6 +16,7 @@ from torch._dynamo.exc import TorchDynamoException, Unsupported
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as _modules
 
+from ..model.interrupts import propagate
 from ._backend import compile_graph, is_eager
 from ._program import note
 
@@ -104,6 +105,7 @@ class Forward:
         try:
             return capture(module, args, kwargs)
         except TorchDynamoException as error:
+            propagate(error)
             if not capture.whole:
                 raise
             reason, breaks = str(error).partition("\n")[0], isinstance(error, Unsupported)

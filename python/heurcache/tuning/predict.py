@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from ..model import machine
 from ..store import Record
 
 _Array = npt.NDArray[np.float64]
@@ -61,6 +62,8 @@ class Model:
             modelled = bool(estimate) and all(modelled for _, modelled in seen.values())
             key = name, version, modelled
             if key not in self._fits:
+                if machine.is_cramped():  # The BLAS ends the process if it cannot have its buffer.
+                    return None
                 self._fits[key] = self._fit(seen, modelled)
             rows, mean, weights = self._fits[key]
             scale = estimate if estimate and modelled else 1.0

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import threadpoolctl
 
 from ...model import machine
+from ...model.interrupts import deferred
 from ...model.settings import Settings
 
 _P = ParamSpec("_P")
@@ -25,7 +26,8 @@ _earlier: dict[Any, int] = {}  # By library.
 
 @cache
 def _libraries() -> list[Any]:
-    found = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+    with deferred():  # The search drops exceptions, and would then miss a library for good.
+        found = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
     return [library for library in found if "numpy" in library.filepath] or list(found)
 
 

@@ -4,14 +4,11 @@ OpenBLAS's workers spin for about 0.1 s after a call, and halve the speed of a t
 that is timed meanwhile. Linux says which threads are running; elsewhere nothing is awaited.
 """
 
-import os
 import threading
 import time
 
 from ...model import machine
-from ...model.interrupts import propagate
 
-_TASKS = "/proc/self/task"
 _PATIENCE = 0.2
 _RETRY_AFTER = 5.0
 
@@ -34,11 +31,7 @@ def wait() -> None:
 
 
 def _native_threads_running() -> bool:
-    try:
-        tasks = set(os.listdir(_TASKS))
-    except OSError as error:
-        propagate(error)
-        return False
+    tasks = set(machine.own_threads())
     tasks -= {str(thread.native_id) for thread in threading.enumerate()}
     tasks.discard(str(threading.get_native_id()))
     return any(map(machine.is_running, tasks))

@@ -10,6 +10,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from ...model.interrupts import deferred
 from ...model.lazy import lazy
 from . import format_1
 
@@ -55,7 +56,8 @@ def basis_of(function: Callable[..., Any] | str, home: str, *options: Any) -> st
 
 
 def _hash(function: Any, options: tuple[Any, ...], home: str, length: int) -> Version:
-    from .fingerprint import fingerprint
+    with deferred():
+        from .fingerprint import fingerprint
 
     text, complete, reads_parameters = fingerprint([function, *options], home)
     version = Version(f"{maker}~{text[:length]}" if (maker := _maker(function)) else text[:length])
