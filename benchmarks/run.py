@@ -7,7 +7,7 @@ from pathlib import Path
 SCRIPTS = [
     *("dispatch", "chooser", "resnet18_layers", "conv_layers", "filters", "matmul", "int8_conv"),
     *("narrow_types", "vendor"),
-    *("conv_ranks", "scaling", "models", "stores"),
+    *("conv_ranks", "linear_filter", "scaling", "models", "stores"),
 ]
 
 if __name__ == "__main__":

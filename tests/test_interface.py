@@ -45,6 +45,11 @@ def interface():
 
     for name in hc.__all__:
         yield from describe(name, getattr(hc, name))
+    for module in hc.ndimage, hc.signal:
+        for name in module.__all__:
+            yield from describe(
+                f"{module.__name__.partition('.')[2]}.{name}", getattr(module, name)
+            )
     yield from describe("CandidateReport", CandidateReport)
     yield f"CacheInfo{CacheInfo._fields}"
     yield from (f"operator(keyword {name})" for name in definition._DEFAULTS)

@@ -1,6 +1,6 @@
 """Run the fastest correct algorithm for each tensor problem, and remember the choice.
 
-The names listed here are the public interface; submodules other than `heurcache.torch` are not.
+The names listed here are the public interface, with the submodules `ndimage`, `signal` and `torch`.
 Most load on first use, so that importing the package costs a few milliseconds.
 """
 
@@ -45,6 +45,7 @@ if _TYPE_CHECKING:
         conv_transpose2d,
         conv_transpose3d,
     )
+    from .ops.filter.front import linear_filter
     from .ops.matmul.operator import matmul
 
 __version__ = "0.1.0"
@@ -77,6 +78,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "linear_filter",
     "make_key",
     "matmul",
     "operator",
@@ -92,6 +94,7 @@ _HOMES = {
     "Conv2d": "ops.conv.layer",
     "Report": "model.report",
     "TensorSpec": "model.specs",
+    "linear_filter": "ops.filter.front",
     "registry": "dispatch.registry",
 }
 
@@ -100,8 +103,8 @@ _moved.register_aliases()
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "torch":
-            return _import_module(".torch", __name__)
+        if name in ("ndimage", "signal", "torch"):
+            return _import_module(f".{name}", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module 'heurcache' has no attribute {name!r}")
         globals()[name] = value = getattr(_import_module(f".{_HOMES[name]}", __name__), name)

@@ -126,6 +126,8 @@ double Operand::get(Index element) const {
       const std::uint32_t bits = std::uint32_t{read<std::uint16_t>(place)} << 16;
       return read<float>(reinterpret_cast<const char*>(&bits));
     }
+    case DType::kInt16:
+      return read<std::int16_t>(place);
     case DType::kInt8:
       return read<std::int8_t>(place);
     case DType::kBool:
@@ -144,6 +146,8 @@ void Operand::set(Index element, double value) {
       return write(place, float(value));
     case DType::kFloat64:
       return write(place, value);
+    case DType::kInt16:
+      return write(place, std::int16_t(Index(value)));
     case DType::kFloat16:
       return write(place, to_half(value));
     case DType::kBFloat16: {

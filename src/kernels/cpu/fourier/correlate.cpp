@@ -158,6 +158,7 @@ void correlate_pair(const Tiling& t, const Signal<T>& signal, Index pair, char* 
   Tile<T> tiles[] = {{t, signal, memory, 0, 2 * pair}, {t, signal, memory, 1, 2 * pair + 1}};
   bool keeps = false;
   for (bool unfinished = true; unfinished;) {
+    if (keeps && interrupted()) return;
     const bool gains[] = {tiles[0].read(), tiles[1].read()};
     if (gains[0] || gains[1]) worker.correlate();
     unfinished = tiles[0].unfinished() || tiles[1].unfinished();

@@ -4,7 +4,6 @@
 
 #include "fourier/tiling.h"
 #include "runtime/thread_pool.h"
-#include "runtime/workspace.h"
 
 namespace heurcache::HC_ISA {
 
@@ -47,18 +46,18 @@ HC_INLINE KernelTraits<T>& kernel_traits(char* memory) {
 template <class T>
 void correlate_pair(const Tiling& tiling, const Signal<T>& signal, Index pair, char* memory);
 
-// Calls body(item, the thread's memory) for each item, and returns the Status of them all.
+// Calls body(item, the thread's memory) for each item. `slots` holds Tiling::bytes for each thread.
+// Returns false if a kernel was declined.
 template <class T, class Body>
-HC_INLINE int for_pairs(const Tiling& tiling, int threads, Index items, const Body& body) {
-  const Workspace workspace(tiling.bytes * threads);
-  if (!workspace) return kOutOfMemory;
-  const auto memory = [&](int slot) { return workspace.at<char>(slot * tiling.bytes); };
+HC_INLINE bool for_pairs(const Tiling& tiling, int threads, char* slots, Index items,
+                         const Body& body) {
+  const auto memory = [&](int slot) { return slots + slot * tiling.bytes; };
   for (int slot = 0; slot < threads; ++slot) kernel_traits<T>(memory(slot)) = {};
   parallel_for(threads, items, [&](Index item, int slot) { body(item, memory(slot)); });
   for (int slot = 0; slot < threads; ++slot) {
-    if (kernel_traits<T>(memory(slot)).declined) return kDeclined;
+    if (kernel_traits<T>(memory(slot)).declined) return false;
   }
-  return kDone;
+  return true;
 }
 
 }  // namespace heurcache::HC_ISA

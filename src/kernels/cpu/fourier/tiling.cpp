@@ -1,6 +1,7 @@
 #include "fourier/tiling.h"
 
 #include "fourier/tile.h"
+#include "runtime/workspace.h"
 
 namespace heurcache::HC_ISA {
 namespace {

@@ -1,6 +1,7 @@
 // An image filter by Fourier transforms, one plane at a time.
 #include "conv/filter/planes.h"
 #include "fourier/correlate.h"
+#include "runtime/workspace.h"
 
 namespace heurcache::HC_ISA {
 namespace {
@@ -52,12 +53,15 @@ int run(const void* state, void* const* operands) {
   const State& s = *static_cast<const State*>(state);
   // Channels vary slowest, so that a spectrum serves the whole batch.
   const Index pairs = s.tiling.pairs(), images = s.p.out.shape[0];
-  return for_pairs<T>(s.tiling, s.threads, s.p.out.shape[1] * images * pairs,
-                      [&](Index item, char* memory) {
-                        const Index plane = item / pairs;
-                        const PlaneSignal<T> signal(s.p, operands, plane % images, plane / images);
-                        correlate_pair(s.tiling, signal, item % pairs, memory);
-                      });
+  const Workspace workspace(s.tiling.bytes * s.threads);
+  if (!workspace) return kOutOfMemory;
+  const auto filter_pair = [&](Index item, char* memory) {
+    const PlaneSignal<T> signal(s.p, operands, item / pairs % images, item / pairs / images);
+    correlate_pair(s.tiling, signal, item % pairs, memory);
+  };
+  const Index items = s.p.out.shape[1] * images * pairs;
+  const bool done = for_pairs<T>(s.tiling, s.threads, workspace.at<char>(), items, filter_pair);
+  return done ? kDone : kDeclined;
 }
 
 }  // namespace

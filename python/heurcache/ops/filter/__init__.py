@@ -1,0 +1,1 @@
+"""Linear filters of any rank, with borders."""

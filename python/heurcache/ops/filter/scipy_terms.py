@@ -1,0 +1,100 @@
+"""Reads arguments as SciPy's filters do, and raises the errors that they raise."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...opkit.types import Array, DType, native
+from .operator import refuse_dask
+from .windows import BORDERS
+
+_BORDERS = {name: name for name in BORDERS} | {
+    "grid-mirror": "reflect",
+    "grid-constant": "constant",
+    "grid-wrap": "wrap",
+}
+
+
+def array(function: str, name: str, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return value
+    refuse_dask(function, name, value)
+    return np.asarray(value)
+
+
+def constant(cval: Any, is_complex: bool) -> Array:
+    """Return `cval` as an operand, in the type that kernels take for a real or a complex input."""
+    return np.array(
+        [cval], complex if is_complex or isinstance(cval, complex | np.complexfloating) else float
+    )
+
+
+def border(mode: Any) -> str:
+    if not isinstance(mode, str) or mode not in _BORDERS:
+        raise RuntimeError("boundary mode not supported")
+    return _BORDERS[mode]
+
+
+def each(value: Any, count: int) -> Sequence[Any]:
+    """Return one value for each of `count` axes."""
+    if isinstance(value, str | int | float) or not np.iterable(value):
+        return (value,) * count
+    if len(values := tuple(value)) != count:
+        raise RuntimeError("sequence argument must have length equal to input rank")
+    return values
+
+
+def axis(given: Any, ndim: int) -> int:
+    return np.lib.array_utils.normalize_axis_index(given, ndim)
+
+
+def axes(given: Any, ndim: int) -> tuple[int, ...]:
+    if given is None:
+        return tuple(range(ndim))
+    if not np.iterable(given) and not np.isscalar(given):
+        raise ValueError("axes must be an integer, iterable of integers, or None")
+    listed: Any = given if np.iterable(given) else [given]
+    found = [*map(operator.index, listed)]
+    for one in found:
+        if not -ndim <= one < ndim:
+            raise ValueError(f"specified axis: {one} is out of range")
+    if len({one % ndim for one in found}) != len(found):
+        raise ValueError("axes must be unique")
+    return tuple(one % ndim for one in found)
+
+
+def origin(given: Any, taps: int) -> int:
+    if not -(taps // 2) <= given <= (taps - 1) // 2:
+        raise ValueError(
+            f"Invalid origin {given}; it must be from {-(taps // 2)} to {(taps - 1) // 2}"
+        )
+    return operator.index(given)
+
+
+def output(given: Any, x: Array, is_complex: bool = False) -> tuple[DType, Array | None]:
+    """Return the result's type, and the array to write to if there is one."""
+    out = None
+    if given is None:
+        return np.promote_types(x.dtype, np.complex64) if is_complex else native(x.dtype), None
+    if isinstance(given, type | np.dtype):
+        dtype = np.dtype(given)
+        if is_complex and dtype.kind != "c":
+            warnings.warn("promoting specified output dtype to complex", stacklevel=4)
+            dtype = np.promote_types(dtype, np.complex64)
+    elif isinstance(given, str):
+        dtype = np.dtype(given)
+        if dtype.kind not in "iufc":
+            raise RuntimeError("output must have numeric dtype")
+    else:
+        out = array("ndimage", "output", given)
+        if out.shape != x.shape:
+            raise RuntimeError("output shape not correct")
+        dtype = out.dtype
+    if is_complex and dtype.kind != "c":
+        raise RuntimeError("output must have complex dtype")
+    return dtype, np.empty(x.shape, dtype) if out is None and not dtype.isnative else out
