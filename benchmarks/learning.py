@@ -15,9 +15,9 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import harness
 import numpy as np
 
-import harness
 import heurcache as hc
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
@@ -49,7 +49,9 @@ def timed(function, arguments):
 def one_process(job, seed):
     """Return the seconds of the operator, of the hand-written threshold and of the oracle."""
     operator, by_hand = JOBS[job]
-    algorithms = {a.name: a.function for v in hc.registry.kernels(operator.name).values() for a in v}
+    algorithms = {
+        a.name: a.function for v in hc.registry.kernels(operator.name).values() for a in v
+    }
     totals, ratios = defaultdict(float), defaultdict(lambda: defaultdict(list))
     order = np.random.default_rng(seed)
     for arguments in calls(job, seed):
@@ -93,7 +95,9 @@ def cost_of_a_new_size():
         return a[0] + b[0]
 
     pool, rng = np.ones(100_000), np.random.default_rng(0)
-    batches = ([(pool[:m], pool[:n]) for m, n in rng.integers(1, 100_000, (2000, 2))] for _ in range(99))
+    batches = (
+        [(pool[:m], pool[:n]) for m, n in rng.integers(1, 100_000, (2000, 2))] for _ in range(99)
+    )
     operator, table = define(first), defaultdict(lambda: first)
 
     def by_dict(a, b):
@@ -131,7 +135,9 @@ def main(chosen):
             first, second = (in_new_process(job, seed, f"{folder}/{job}.db") for seed in (1, 2))
             by_hand = second["by hand"] / second["oracle"] if "by hand" in second else "-"
             ratios = [run["operator"] / run["oracle"] for run in (first, second)]
-            rows.append((job, first["oracle"], *ratios, by_hand, first["samples"], second["samples"]))
+            rows.append(
+                (job, first["oracle"], *ratios, by_hand, first["samples"], second["samples"])
+            )
         header = "job", "oracle, s", "first", "second", "by hand", "samples, first", "second"
         harness.table(header, rows)
         for job, _, first, second, *_ in rows:

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 SCRIPTS = [
-    *("dispatch", "chooser", "resnet18_layers", "conv_layers", "filters", "matmul", "int8_conv"),
-    *("narrow_types", "vendor"),
-    *("conv_ranks", "linear_filter", "scaling", "models", "stores"),
+    *("dispatch", "chooser", "learning", "resnet18_layers", "conv_layers", "filters", "matmul"),
+    *("int8_conv", "narrow_types", "vendor", "conv_ranks", "linear_filter", "scaling", "models"),
+    "stores",
 ]
 
 if __name__ == "__main__":

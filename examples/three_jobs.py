@@ -147,7 +147,9 @@ def main() -> None:
                 start = time.perf_counter()
                 function(*arguments)
                 seconds[function] += time.perf_counter() - start
-        print(f"{job}: {seconds[operator]:.2f} s with its learning; {seconds[by_hand]:.2f} s by hand")
+        print(
+            f"{job}: {seconds[operator]:.2f} s, learning included; {seconds[by_hand]:.2f} s by hand"
+        )
         print(operator.rules(), end="\n\n")
 
 

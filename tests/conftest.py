@@ -4,6 +4,7 @@ import time
 import pytest
 
 import heurcache as hc
+from heurcache.backends.cpu import contention
 from heurcache.model.settings import _SETTINGS
 
 for _name in [name for name in os.environ if name.startswith("HEURCACHE_")]:
@@ -53,4 +54,5 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(time, "perf_counter", lambda: clock.now)
+    monkeypatch.setattr(contention, "waited", lambda whole_process: 0.0)
     return clock

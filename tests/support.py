@@ -47,11 +47,11 @@ class Doubler:
     A time is in seconds, or a function of the array.
     """
 
-    def __init__(self, clock, reference=0.004, name="double", **times):
+    def __init__(self, clock, reference=0.004, name="double", options=None, **times):
         self.clock = clock
         self.times = {}
         self.runs = collections.Counter()
-        self.op = hc.operator(name=name)(self._body("reference", reference))
+        self.op = hc.operator(name=name, **options or {})(self._body("reference", reference))
         for algorithm, seconds in times.items():
             self.add(algorithm, seconds)
 

@@ -259,9 +259,7 @@ class Option:
     @property
     def candidate(self) -> Any: ...
 
-def rank_options(
-    options: tuple[Option, ...], values: Iterable[float], default: int
-) -> list[Any]: ...
+def rank_options(options: tuple[Option, ...], values: Iterable[float], ruled: int) -> list[Any]: ...
 
 @final
 class FunctionRoute(Route):

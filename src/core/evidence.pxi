@@ -1,7 +1,9 @@
 # What a family knows of one candidate: the sizes that its checks cover, and its time over them.
 
 cdef enum:
-    SMALL = 4  # A size up to this is often an axis, an option or a special case of its own.
+    # An integer up to this is often an axis or an option, so it must have passed itself, unless it
+    # is positive and far larger ones have.
+    SMALL = 4
     MAX_TIMINGS = 64
 
 cdef struct Span:
@@ -102,7 +104,7 @@ cdef class Coverage:
                 return False
             if span.divisor >= 0 and (
                 not is_whole(size)
-                or small_bit(size) & ~span.small
+                or (small_bit(size) & ~span.small and (size <= 0 or span.high <= 4 * SMALL))
                 or (span.divisor > 1 and <int64_t>size % span.divisor)
                 or not (span.any_base or is_power_of_two(size))
             ):
@@ -218,7 +220,7 @@ cdef class Curve:
             nearest = min(nearest, distance)
             near += max(1 - 0.5 * distance, 0.0)
         mean[0] = min(total, 20.0)
-        spread[0] = min(0.12 / sqrt(1 + near) + 0.13 * sqrt(nearest), 2.0)
+        spread[0] = min(0.12 / sqrt(1 + near) + (0.12 + 0.3 / max(count, 1)) * sqrt(nearest), 2.0)
         return count > 0
 
     cdef double at_worst(self, const double* point) noexcept:

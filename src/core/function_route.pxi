@@ -15,6 +15,7 @@ SPEED_CHANGED_AFTER = CHANGED_AFTER
 cdef double MARGIN = 0.05  # By which, in log time, a rival must beat the default.
 cdef double PAYBACK = 4  # Measuring may cost this many times the loss that it is expected to end.
 cdef double CHECK_SHARE = 0.006, RIVALS_SHARE = 0.003, SAVINGS_SHARE = 0.25
+cdef double NEAR = 0.4  # The most spread of an estimate that has timings nearby.
 cdef double SURPRISE = 0.6  # In log time.
 cdef double POLL_SECONDS = 2
 
@@ -56,15 +57,15 @@ cdef void assess(tuple options, Sizes* sizes, double* point, Estimate* estimates
         estimate.allowed = option.trusted or option.evidence.coverage.holds(sizes)
 
 
-cdef int fastest(Estimate* estimates, int count, int default, uint32_t skipped) noexcept:
-    """Return the option to run, or -1. The first is the reference. `default` serves until
-    measurements say otherwise, and it takes more of them to overrule the author's own rule."""
-    cdef double caution = 0.7 if default else 0.25, least = INFINITY, score
-    cdef int place, found = -1
+cdef int fastest(Estimate* estimates, int count, int ruled, uint32_t skipped) noexcept:
+    """Return the option to run, or -1. The one that the author's rule picks, else the first, which
+    is the reference, serves until measurements say otherwise. Only near ones overrule a rule."""
+    cdef double caution = 0.25 if ruled < 0 else 0.7, least = INFINITY, score
+    cdef int place, found = -1, default = max(ruled, 0)
     for place in range(count):
         if skipped >> place & 1 or not (estimates[place].allowed or place == default):
             continue
-        if not estimates[place].known:
+        if not estimates[place].known or (place == ruled and estimates[place].spread > NEAR):
             score = -1e9 if place == default else 1e9
         elif place == default:
             score = estimates[place].mean - caution * estimates[place].spread
@@ -75,7 +76,7 @@ cdef int fastest(Estimate* estimates, int count, int default, uint32_t skipped) 
     return found
 
 
-def rank_options(tuple options not None, values, int default):
+def rank_options(tuple options not None, values, int ruled):
     """Return the candidates that may serve these sizes, in the order that a route tries them."""
     cdef Sizes sizes
     cdef double point[MAX_SIZES]
@@ -86,7 +87,7 @@ def rank_options(tuple options not None, values, int default):
     check_options(options, sizes.count)
     assess(options, &sizes, point, estimates)
     ranked = []
-    while (place := fastest(estimates, len(options), default, skipped)) >= 0:
+    while (place := fastest(estimates, len(options), ruled, skipped)) >= 0:
         ranked.append(option_at(options, place).candidate)
         skipped |= 1U << place
     return ranked
@@ -120,7 +121,7 @@ cdef class Situation:
     cdef Sizes* sizes
     cdef double point[MAX_SIZES]
     cdef Estimate estimates[MAX_OPTIONS]
-    cdef int default, serving
+    cdef int ruled, serving
     cdef uint32_t skipped
     cdef double seconds  # Expected of the serving option.
     cdef list values  # As users' hooks see them; made when the first needs them.
@@ -199,17 +200,18 @@ cdef class FunctionRoute(Route):
     cdef Situation situation(self, Call* call, Sizes* sizes, uint32_t skipped):
         """Choose the option to run. Return None to leave that to Python."""
         cdef Situation it = Situation.__new__(Situation)
-        it.call, it.sizes, it.skipped = call, sizes, skipped
+        it.call, it.sizes, it.skipped, it.ruled = call, sizes, skipped, -1
         assess(self.options, sizes, it.point, it.estimates)
         if self.rule is not None:
             try:
                 name = it.ask(self.rule)
-                it.default = 0 if name is None else self.places[name]
+                it.ruled = -1 if name is None else self.places[name]
             except Exception as error:
                 propagate(error)
                 return None
+            it.estimates[max(it.ruled, 0)].allowed = True
         while True:
-            it.serving = fastest(it.estimates, len(self.options), it.default, it.skipped)
+            it.serving = fastest(it.estimates, len(self.options), it.ruled, it.skipped)
             if it.serving < 0:
                 return None
             if self.accepts(it, it.serving):
@@ -276,10 +278,11 @@ cdef class FunctionRoute(Route):
         cdef Estimate* estimate = &it.estimates[it.serving]
         cdef Dispatcher dispatcher = <Dispatcher>it.call.dispatcher
         cdef double expected = exp(estimate.mean), error
+        cdef int default = max(it.ruled, 0)
         if len(self.options) == 1:
             return 0
-        if it.serving != it.default and it.estimates[it.default].known:
-            saved = it.time_of(it.default, -0.5) - seconds
+        if it.serving != default and it.estimates[default].known:
+            saved = it.time_of(default, -0.5) - seconds
             self.account.credit += SAVINGS_SHARE * max(saved, 0.0) * calls
         if estimate.known and self.measures:
             error = log(max(seconds, 1e-9)) - estimate.mean
@@ -300,7 +303,7 @@ cdef class FunctionRoute(Route):
         """Return what `_sample` should do with this call, or None: the candidate to run, those to
         check against it, the seconds that the call would have taken, and if the check is only a
         routine one, its expected cost."""
-        cdef int place, count = len(self.options), wanted = -1
+        cdef int place, doubted, timings, count = len(self.options), wanted = -1
         cdef double gains[MAX_OPTIONS]
         cdef double gain, cost, scale = 0
         cdef Evidence evidence
@@ -315,19 +318,24 @@ cdef class FunctionRoute(Route):
         for place in range(count):
             if place != it.serving:
                 gain = expected_saving(serving, &it.estimates[place]) * it.seconds
-                gains[place] = gain + RIVALS_SHARE / PAYBACK / (count - 1) * it.seconds
-                if it.estimates[place].known and it.estimates[place].allowed and (
-                    not serving.known or serving.spread > it.estimates[place].spread
-                ):  # The doubt is mostly about the serving option.
-                    gains[it.serving] += gain
-                    gains[place] -= gain
+                gains[place] = RIVALS_SHARE / PAYBACK / (count - 1) * it.seconds
+                doubted = place
+                if it.estimates[place].known and it.estimates[place].allowed:
+                    if not serving.known or serving.spread > it.estimates[place].spread:
+                        doubted = it.serving
+                    # Each further timing says less, since most doubt that is left is a tie.
+                    timings = option_at(self.options, doubted).evidence.curve.count
+                    gain /= 1 + timings * timings / 150.0
+                gains[doubted] += gain
         for place in range(count if self.measures else 0):
             evidence = option_at(self.options, place).evidence
             cost = self.cost_of(it, place, check)
             evidence.urge += PAYBACK * calls * gains[place] / (cost * evidence.back_off)
             if evidence.urge >= 1:
                 evidence.urge = 0
-                if wanted < 0 and self.may_try(it, place, gains[place], cost, scale):
+                if (wanted < 0 or gains[place] > gains[wanted]) and self.may_try(
+                    it, place, gains[place], cost, scale
+                ):
                     wanted = place
         if wanted >= 0 and (it.estimates[wanted].allowed or wanted == it.serving):
             return option_at(self.options, wanted).candidate, (), it.seconds, 0.0
@@ -337,14 +345,15 @@ cdef class FunctionRoute(Route):
             self.check_urge += CHECK_SHARE * calls * it.seconds / cost
         if wanted < 0 and (self.check_urge < 1 or it.serving == 0):
             return None
-        # The reference's run is the dear part, so check whatever else is worth its own run.
+        # The reference's run is the dear part, so check whatever else may well be the fastest.
+        cdef Estimate* best = &it.estimates[it.serving if wanted < 0 else wanted]
         checked = [
             option_at(self.options, place).candidate
             for place in range(1, count)
             if place == wanted or place == it.serving or (
                 self.measures
                 and not it.estimates[place].allowed
-                and 4 * PAYBACK * gains[place] >= it.time_of(place, 1)
+                and expected_saving(best, &it.estimates[place]) > 1.5 * MARGIN
                 and self.may_try(it, place, gains[place], 0, scale)
             )
         ]
@@ -352,9 +361,9 @@ cdef class FunctionRoute(Route):
 
     cdef double cost_of(self, Situation it, int place, double check) noexcept:
         if place == it.serving:
-            return self.overhead
-        if it.estimates[place].allowed:
-            return self.overhead + max(it.time_of(place, 1) - it.seconds, 0.0)
+            return self.overhead + 0.03 * it.seconds
+        if it.estimates[place].allowed:  # Even an equal one has a price: it changes the last bits.
+            return self.overhead + max(it.time_of(place, 1) - it.seconds, 0.3 * it.seconds)
         return check + 2 * it.time_of(place, 1)
 
     cdef bint may_try(

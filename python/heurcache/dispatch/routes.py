@@ -40,8 +40,8 @@ def make_route(dispatcher: Any, task: Task, sizes: Sequence[float]) -> _core.Rou
 def _function_route(task: Task, family: Family) -> _core.Route | None:
     definition: Definition = task.problem.owner
     settings, algorithms = task.settings, constraints.matching(task)
-    options, places = [], {algorithm.name: 0 for algorithm in definition.kernels.keys}
-    for algorithm in algorithms:  # Those that the rule names may yet prove to have no option.
+    options, places = [], {algorithm.name: -1 for algorithm in definition.kernels.keys}
+    for algorithm in algorithms:  # The rule may name an algorithm that cannot serve this family.
         if not guess.is_withdrawn(task, algorithm.candidates[0]):
             del places[algorithm.name]
     suggested = guess.suggestion(task, algorithms)
@@ -129,8 +129,10 @@ class Sample:
         route, elapsed = self._route, self._stopwatch.elapsed()
         self.seconds = min(own, self._expected)
         self._family.credit -= max(elapsed - self.seconds, route.overhead)
-        # Copies make large calls dearer, so follow the cheap ones.
-        route.overhead = max(min(elapsed - runs, 1.2 * route.overhead), 0.7 * route.overhead, 2e-4)
+        # A running median, since copies make a few large calls far dearer.
+        route.overhead = max(
+            route.overhead * (1.15 if elapsed - runs > route.overhead else 0.87), 2e-4
+        )
 
 
 def note_surprise(

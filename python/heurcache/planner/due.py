@@ -77,7 +77,6 @@ def unmeasured_candidates(
     """Return the candidates to measure, and the best of those already ranked."""
     chooser, algorithms = Chooser(), constraints.matching(task)
     tuning, record = tuning_of(task), ranking_of(task)[0]
-    everything |= tuning.renewing
     outcomes = current_outcomes(task, record, algorithms)
     # Generated values would be declined again.
     retry = task.problem.owner.needs_arguments and tuning.declines < _MAX_DECLINES
@@ -104,8 +103,8 @@ def unmeasured_candidates(
         candidate: plan
         for algorithm in algorithms
         for candidate in algorithm.candidates
-        if (everything or not is_known(candidate)) and (plan := accepted(candidate))
-        if not (tuning.renewing and is_withdrawn(task, candidate))
+        if (everything or candidate in tuning.renewing or not is_known(candidate))
+        if (plan := accepted(candidate))
     }
     others = [*unmeasured, incumbent[0]] if incumbent else unmeasured
     if not all(candidate.algorithm.naive for candidate in others):

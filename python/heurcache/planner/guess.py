@@ -133,8 +133,8 @@ def _by_size_map(
     candidates = contenders(task, algorithms, family.map, suggested)
     evidence = {c: family.map.of((c.name, stamp(task, c))) for c in candidates}
     options = tuple(_core.Option(c, evidence[c], c.algorithm.builtin) for c in candidates)
-    default = candidates.index(suggested) if suggested else 0
-    for candidate in _core.rank_options(options, sizes, default):
+    ruled = candidates.index(suggested) if suggested in candidates else -1
+    for candidate in _core.rank_options(options, sizes, ruled):
         yield candidate, "predicted" if evidence[candidate].curve.count else "heuristic"
 
 

@@ -41,7 +41,7 @@ class Look:
 
     def __init__(self, task: Task, trials: Trials) -> None:
         self._task = task
-        self._bench = Bench(trials, task.backend, partial(tuner.for_trial, task), settles=False)
+        self._bench = Bench(trials, task.backend, partial(tuner.for_trial, task), quick=True)
         self.entrants: dict[Candidate, Entrant] = {}
 
     def add(self, candidate: Candidate, seconds: float | None = None) -> None:
@@ -103,6 +103,9 @@ def check_call(
     except Untunable as reason:
         propagate(reason)
         return reason.detached(), result
+    except MemoryError as error:
+        propagate(error)
+        return Untunable("trials ran out of memory"), result
     return look if weak is None or look.failures() else weak, result
 
 

@@ -71,9 +71,9 @@ class TuningState:
     tuned = 0.0
     paused: Any = None
 
-    # What watching has seen, whether it wants the search repeated, and how often it has.
+    # What watching has seen, the candidates that it wants searched again, and how often it has.
     watch: Any = None
-    renewing = False
+    renewing: frozenset[Candidate] = frozenset()
     renewals = 0
 
     def __init__(self) -> None:

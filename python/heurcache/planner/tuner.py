@@ -72,7 +72,7 @@ def measure(task: Task, arguments: Arguments, *, everything: bool = False) -> bo
     with claim(tuning, task, wait=True) as claimed:
         if not claimed or task.empty or not (everything or is_due(task)):
             return False
-        tuning.paused, tuning.renewing = None, False
+        tuning.paused, tuning.renewing = None, frozenset()
         return run_slice(task, tuning, arguments, math.inf, everything)
 
 
@@ -144,7 +144,7 @@ def run_slice(
         if progress is None or progress.settings is not task.settings:
             progress = _begin(task, tuning, everything)  # Reads the store again, under the lease.
         if progress is None:
-            tuning.renewing = False
+            tuning.renewing = frozenset()
             tuning.invalidate()
             return False
         if _run(task, progress, arguments, credit):
@@ -242,14 +242,15 @@ def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
         contended=is_contended(progress.waited, progress.spent),
     )
     earlier, origin = ranking_of(task)
-    renewed, tuning.renewing, tuning.watch = tuning.renewing, False, None
+    renewed, tuning.renewing, tuning.watch = bool(tuning.renewing), frozenset(), None
     state.searches += not renewed and (earlier is None or origin != "measured")
     state.tunings += not renewed
     tuning.record, tuning.obstacle, tuning.hopeless = news.over(earlier), None, False
     tuning.invalidate()
     warnings = list(complaints(task, search.entrants))
     rankings.save(news, tuning.record)
-    state.retire_routes(rankings.family(family, sizes))
+    if not definition.needs_arguments or len(search.entrants) >= _core.MOST_OPTIONS:
+        state.retire_routes(rankings.family(family, sizes))  # They would now be made otherwise.
     if _log.isEnabledFor(logging.INFO):
         times = ", ".join(f"{o.name} {o.seconds:.3g} s" for o in news.outcomes[:5] if o.seconds)
         _log.info("measured %s in %.3g s: %s", task.problem, progress.spent, times)

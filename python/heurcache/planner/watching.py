@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..model.algorithm import Candidate, Plan, Task, Untunable
 from ..model.interrupts import propagate
@@ -87,15 +87,16 @@ class Watch:
         self._latest = seconds
         return 0 if 0 < self._slow_calls < _SLOW_CALLS else _interval(seconds)
 
-    def wants_renewal(self, task: Task) -> bool:
-        """Return whether the ranking was timed on a busy machine, which has since become quiet."""
+    def renew_if_quiet(self, task: Task) -> None:
+        """Repeat a search that was made on a busy machine, once that has become quiet."""
         record = self._record
         if record is None or not record.contended:
-            return False
+            return
         earlier, self._stopwatch = self._stopwatch, Stopwatch(task.backend, whole_process=True)
         # A search may disturb itself, as with two pools of threads. Then repeat it ever less often.
         price = (2 ** min(tuning_of(task).renewals, 20) - 1) * record.spent / 4
-        return earlier is not None and not earlier.contended() and self._credit >= price
+        if earlier and not earlier.contended() and self._credit >= price and self._rivals_of(task):
+            renew(task, [self.winner, *self._rivals_of(task)])
 
     def next_look(self, task: Task) -> list[Candidate]:
         """Return the candidates that the calls so far have paid to run, if any."""
@@ -108,7 +109,7 @@ class Watch:
             rival = min(rivals, key=lambda rival: self._spent[rival] + self._time_of(rival))
             if credit >= price + self._time_of(rival):
                 self._reserve = 0.0
-                self._spent[rival] += self._time_of(rival)
+                self._spent[rival] += price + self._time_of(rival)
                 return [self.winner, rival]
         # Half of the credit may be saved up for a slow rival.
         saved = price if rivals else 0.0
@@ -126,6 +127,9 @@ class Watch:
         except Untunable as reason:
             propagate(reason)
             return reason.detached()
+        except MemoryError as error:
+            propagate(error)
+            return Untunable("trials ran out of memory")
         return look
 
     def conclude(
@@ -140,23 +144,23 @@ class Watch:
                 self._rivals = None
                 with sampling.withdrawing(task, look):
                     sampling.keep(task, failures, 0.0, contended=False)
-            elif self._is_overtaken(look) and not searches_used_up(task):
-                renew(task)
+            elif leaders := self._leaders(look):
+                renew(task, [self.winner, *leaders])
             self._seconds |= {c: e.best for c, e in look.entrants.items() if e.best < math.inf}
         if self._slow_calls >= _SLOW_CALLS:
             self._usual, self._slow_calls = self._latest, 0
         self._credit -= max(stopwatch.elapsed() - self.live * self._latest, _SETUP)
 
-    def _is_overtaken(self, look: Look) -> bool:
+    def _leaders(self, look: Look) -> list[Candidate]:
         def leaders() -> list[Candidate]:
             return [c for c in look.entrants if _LEAD * look.seconds(c) < look.seconds(self.winner)]
 
         if look.seconds(self.winner) == math.inf:  # It declined these values.
-            return False
+            return []
         with tuner.as_trial():
             for candidate in [self.winner, *leaders()] if leaders() else ():
                 look.again(candidate)
-        return bool(leaders())
+        return leaders()
 
     def _time_of(self, candidate: Candidate) -> float:
         return (
@@ -176,10 +180,10 @@ class Watch:
         return self._rivals
 
 
-def renew(task: Task) -> None:
-    """Have the task's calls pay for another search."""
+def renew(task: Task, candidates: Iterable[Candidate]) -> None:
+    """Have the task's calls pay for another search among these candidates."""
     tuning = tuning_of(task)
-    tuning.renewing, tuning.hopeless = True, False
+    tuning.renewing, tuning.hopeless = frozenset(candidates), False
     tuning.renewals += 1
     tuning.invalidate()
 

@@ -46,11 +46,11 @@ class Bench:
         choose: Callable[[Candidate], Plan],
         watch: Callable[[Candidate], AbstractContextManager[object]] = nullcontext,
         *,
-        settles: bool = True,
+        quick: bool = False,
     ) -> None:
-        """`watch` is entered around all that is done for a candidate, outside the timing. Unless
-        it `settles`, it does not wait for threads that the last algorithm left running."""
-        self._settles = settles
+        """`watch` is entered around all that is done for a candidate, outside the timing. A `quick`
+        one does not compare the bits of runs, or wait for threads that were left running."""
+        self._quick = quick
         self.trials = trials
         self.watch = watch
         self.irreproducible: set[str] = set()
@@ -94,11 +94,11 @@ class Bench:
         self.trials.reset()
         seconds, result = self._backend.time(run, 1)
         digests = self._digests.setdefault(candidate.name, [])
-        digest = self.trials.digest(result)
-        if digest not in digests:
+        digest = None if self._quick else self.trials.digest(result)
+        if self._quick or digest not in digests:
             if fault := self.trials.fault(result):
                 raise WrongResult(fault)
-            if digests:
+            if digests and not self._quick:
                 self.irreproducible.add(candidate.name)
         digests.append(digest)
         self._latest[candidate.name] = seconds
@@ -130,7 +130,7 @@ class Bench:
             self._runs[candidate.name] = self.trials.prepare(self._choose(candidate))
         # Wait only for other algorithms' threads: its own also keep spinning in real use.
         other = self._previous is None or self._previous.algorithm is not candidate.algorithm
-        if other and self._settles:
+        if other and not self._quick:
             self._backend.settle()
         self._previous = candidate
         return self._runs[candidate.name]

@@ -1,0 +1,310 @@
+"""Learning a family from calls whose sizes never recur, on an injected clock."""
+
+import itertools
+import json
+import random
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import heurcache as hc
+from heurcache.store import open_store
+from heurcache.store.plan_file import write_plan
+from support import Doubler, candidates, ramp
+
+POOL = ramp(40_000)
+
+
+def log_uniform(count, least=10, most=40_000, seed=0):
+    rng = random.Random(seed)
+    return [round(least * (most / least) ** rng.random()) for _ in range(count)]
+
+
+def crossing(clock, **options):
+    """The reference wins below 1,000 elements, and `bulk` above."""
+    return Doubler(clock, lambda x: 1e-5 * x.size, bulk=lambda x: 9e-3 + 1e-6 * x.size, **options)
+
+
+def loss(double, sizes):
+    """Return the time of some calls, over that of the fastest algorithm for each."""
+    start = double.clock.now
+    for size in sizes:
+        double.op(POOL[:size])
+    best = sum(min(cost(POOL[:size]) for cost in double.times.values()) for size in sizes)
+    return (double.clock.now - start) / best
+
+
+def test_a_fast_algorithm_serves_nearly_all_of_ever_new_sizes(clock):
+    double = Doubler(clock, 0.003, fast=0.0002)
+    for size in random.Random(0).sample(range(30_000, 40_000), 3000):
+        double.op(POOL[:size])
+    assert double.runs["reference"] < 60
+    assert double.op.cache_info().size < 10
+
+
+def test_a_crossover_is_learnt_and_a_second_process_starts_with_it(clock, store):
+    assert loss(crossing(clock), log_uniform(3000)) < 1.15
+    second = crossing(clock)
+    assert [second.op.explain(POOL[:n]).chosen for n in (501, 2001)] == ["reference", "bulk"]
+    assert loss(second, log_uniform(3000, seed=1)) < 1.05
+
+
+def test_a_boundary_between_two_sizes_is_learnt_with_small_integers_among_them(clock):
+    costs = {
+        "reference": lambda n, k: 1e-3 + 2e-6 * n,
+        "heap": lambda n, k: 1e-3 + 1e-7 * n * k**0.7,
+    }
+
+    def body(name):
+        def run(x, k):
+            clock.spend(costs[name](len(x), k))
+            return x[:1] * k
+
+        return run
+
+    op = hc.operator(name="top")(body("reference"))
+    op.algorithm(name="heap")(body("heap"))
+    calls = list(zip(log_uniform(4000), log_uniform(4000, 1, 3000, seed=1), strict=True))
+    for n, k in calls:
+        op(POOL[:n], k)
+    assert clock.now < 1.2 * sum(min(cost(*call) for cost in costs.values()) for call in calls)
+    assert "k <" in op.rules()
+
+
+def test_rivals_that_never_win_cost_little(clock):
+    slow = {"slow": lambda x: 3e-5 * x.size, "square": lambda x: 1e-6 * x.size**2}
+    assert loss(Doubler(clock, lambda x: 1e-5 * x.size, **slow), log_uniform(3000)) < 1.08
+
+
+def test_sizes_that_only_grow_cost_little(clock):
+    double = Doubler(clock, 0.01, fast=0.005)
+    for size in range(100, 2100):
+        double.op(POOL[:size])
+    assert clock.now < 1.1 * 2000 * 0.01
+
+
+def test_an_equal_algorithm_does_not_take_over_from_the_reference(clock):
+    rng = random.Random(0)
+    double = Doubler(
+        clock, **dict.fromkeys(("reference", "equal"), lambda x: rng.gauss(0.01, 5e-4))
+    )
+    for size in log_uniform(3000):
+        double.op(POOL[:size])
+    assert double.runs["equal"] < 150
+
+
+def test_a_family_leaves_a_winner_that_has_become_slow(clock, store):
+    double = Doubler(clock, 0.004, fast=0.001)
+    for size in log_uniform(500, 1000):
+        double.op(POOL[:size])
+    double.times["fast"] = 0.01
+    double.runs.clear()
+    for size in log_uniform(1000, 1000, seed=1):
+        double.op(POOL[:size])
+    assert double.runs["fast"] < 100
+    assert Doubler(clock, 0.004, fast=0.01).op.explain(POOL[:5001]).chosen == "reference"
+
+
+def python_frames(function, *arguments):
+    frames = []
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code.co_name))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    return [name for name in frames if name not in ("spend", "<lambda>", "size")]
+
+
+def test_a_new_size_runs_no_python_but_the_users_own(clock, store):
+    def accepts(x):
+        return x.size % 7
+
+    double = Doubler(clock)
+    double.add("fast", 0.001, when=accepts)
+    for size in log_uniform(1000, 1000):
+        double.op(POOL[:size])
+    seen = [python_frames(double.op, POOL[:size]) for size in range(20_001, 20_101)]
+    assert seen.count(["accepts", "body"]) >= 97
+    assert double.served_by(POOL[:21_000]) == "reference"
+
+
+def test_the_workspace_is_checked_on_each_new_size(clock):
+    double = Doubler(clock)
+    double.add("fast", 0.001, workspace=lambda x: x.size)
+    hc.configure(workspace_limit=5000)
+    double.op.tune(POOL[:101]), double.op.tune(POOL[:4999])
+    with hc.settings(workspace_limit=None):
+        double.op.tune(POOL[:9001])
+    served = [double.served_by(POOL[:size]) for size in (4000, 6000, 4001, 6001)]
+    assert served == ["fast", "reference"] * 2
+
+
+def test_scratch_memory_fits_each_new_size(clock):
+    op = hc.operator(name="copy")(lambda x: clock.spend(0.01) or x * 2)
+
+    @op.algorithm(workspace=lambda x: x.nbytes)
+    def staged(x, *, scratch):
+        scratch.view(x.dtype)[:] = x
+        return scratch.view(x.dtype) * 2
+
+    for size in log_uniform(100, 1000):
+        np.testing.assert_array_equal(op(POOL[:size]), POOL[:size] * 2)
+    assert op.explain(POOL[:5001]).chosen == "staged"
+
+
+def test_a_declined_call_of_a_new_or_a_repeated_size_gets_the_next_best(clock):
+    double = Doubler(clock, middling=0.002)
+
+    @double.op.algorithm
+    def positive(x):
+        if x[0] < 0:
+            raise hc.Decline
+        return x * 2
+
+    double.op.tune(POOL[:101]), double.op.tune(POOL[:999])
+    for _ in range(5):
+        double.op(POOL[:500])
+        assert double.served_by(-POOL[:500]) == "middling"
+
+
+@pytest.mark.parametrize("mode", ["auto", "heuristic"])
+def test_one_off_sizes_evict_no_hot_plan(clock, mode):
+    hc.configure(mode=mode, max_entries=20)
+    double = Doubler(clock, fast=0.001)
+    for size in list(range(100, 110)) * 3:
+        double.op(POOL[:size])
+    for size in range(1000, 1200):
+        double.op(POOL[:size])
+    misses = double.op.cache_info().misses
+    for size in range(100, 110):
+        double.op(POOL[:size])
+    assert double.op.cache_info().misses == misses
+
+
+def test_a_size_with_a_ranking_of_its_own_keeps_it(clock, store):
+    def define():
+        return Doubler(clock, odd=lambda x: 0.001 if x.size == 500 else 0.02)
+
+    for size in (*range(480, 501), 7001, 9000):
+        define().op.tune(POOL[:size])
+    double = define()
+    assert [double.served_by(POOL[:size]) for size in (8000, 500)] == ["reference", "odd"]
+
+
+def test_samples_do_not_fill_the_store(clock, store):
+    rng = random.Random(0)
+    double = Doubler(clock, 1.0, erratic=lambda x: rng.choice([0.01, 0.1]))
+    for size in log_uniform(700, 1000):
+        double.op(POOL[:size])
+    assert 100 < len(list(open_store(str(store)).records())) < 260
+
+
+def test_max_searches_bounds_the_samples(clock):
+    hc.configure(max_searches=3)
+    double = crossing(clock)
+    loss(double, log_uniform(500))
+    assert double.op.cache_info().tunings == 3
+
+
+def test_a_built_in_learns_from_sizes_that_do_not_recur(monkeypatch):
+    ticks = itertools.count()  # Every run takes 2 ms, so that a few calls can pay.
+    monkeypatch.setattr(time, "perf_counter", lambda: 0.002 * next(ticks))
+    for size in range(20, 120):
+        a = np.ones((size, 3))
+        assert (hc.matmul(a.T, a) == size).all()
+    assert hc.matmul.cache_info().tunings > 0
+
+
+def test_a_guess_names_the_measurements_that_it_rests_on(clock):
+    double = crossing(clock)
+    for size in (31, 201, 2501, 20_001):
+        double.op.tune(POOL[:size])
+    report = double.op.explain(POOL[:3000])
+    assert report.based_on[0] == "double(x=float32[2501]): bulk 11.5 ms, reference 25 ms"
+    assert report.based_on[0] in str(report)
+    assert "no check" in candidates(double.op.explain(POOL[:30_000]))["bulk"].note
+
+
+def test_rules_print_as_thresholds_in_a_second_process_too(clock, store):
+    assert "nothing has been measured" in crossing(clock).op.rules()
+    loss(crossing(clock), log_uniform(2000))
+    *_, below, above = repr(crossing(clock).op.rules()).splitlines()
+    condition, bound, winner = below.replace(":", " <").split(" < ")
+    assert (condition.strip(), winner, above.strip()) == (
+        "if x.shape[0]",
+        "reference",
+        "else: bulk",
+    )
+    assert 750 <= int(bound.replace(",", "")) <= 1300
+
+
+def by_size(x):
+    return "bulk" if x.size >= 1000 else "reference"
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"mode": "heuristic"}, {"mode": "frozen"}, {"reproducible": True}]
+)
+def test_the_authors_rule_serves_from_the_first_call(clock, settings):
+    hc.configure(**settings)
+    double = crossing(clock, options={"heuristic": by_size})
+    served = [double.served_by(POOL[:size]) for size in (5000, 50, 7001, 51)]
+    assert served == ["bulk", "reference"] * 2
+    assert sum(double.runs.values()) == 4
+    with hc.settings(mode="off"):
+        assert double.served_by(POOL[:5000]) == "reference"
+
+
+def test_a_good_rule_is_hardly_slowed_and_a_bad_one_is_overruled(clock):
+    assert loss(crossing(clock, options={"heuristic": by_size}), log_uniform(3000)) < 1.03
+    wrong = crossing(clock, options={"heuristic": lambda: "bulk"})
+    loss(wrong, log_uniform(3000))
+    assert wrong.op.explain(POOL[:101]).chosen == "reference"
+
+
+def test_when_still_applies_to_the_rules_choice(clock):
+    double = Doubler(clock, options={"heuristic": lambda: "even"})
+    double.add("even", 0.001, when=lambda x: x.size % 2 == 0)
+    served = [double.served_by(POOL[:size]) for size in (10, 11, 12, 13)]
+    assert served == ["even", "reference"] * 2
+
+
+@pytest.mark.parametrize("rule", [lambda x: "absent", lambda x: [], lambda x: 1 / 0])
+def test_a_broken_rule_costs_one_warning(clock, rule):
+    double = Doubler(clock, fast=0.001, options={"heuristic": rule})
+    with pytest.warns(hc.HeurcacheWarning, match="heuristic=") as caught:
+        assert [double.served_by(POOL[:size]) for size in (10, 11, 12)] == ["reference"] * 3
+    assert len(caught) == 1
+
+
+@pytest.fixture
+def shipped(clock, store, tmp_path):
+    double = crossing(clock)
+    for size in (31, 201, 2501, 20_001):
+        double.op.tune(POOL[:size])
+    write_plan(tmp_path / "hints.json", open_store(str(store)).records())
+    hc.configure(store="none")
+    return tmp_path / "hints.json"
+
+
+def test_hints_are_rankings_on_their_own_machine_and_a_guess_on_another(clock, shipped):
+    assert crossing(clock, options={"hints": shipped}).op.explain(POOL[:2501]).origin == "stored"
+    plan = json.loads(shipped.read_text())
+    plan["machines"][0]["identity"]["cpu"] = "another"
+    shipped.write_text(json.dumps(plan))
+    double = crossing(clock, options={"hints": shipped})
+    report = double.op.explain(POOL[:20_001])
+    assert (report.chosen, report.origin) == ("bulk", "predicted")
+    double.times["bulk"] = lambda x: 1e-4 * x.size
+    loss(double, log_uniform(500))
+    assert double.op.explain(POOL[:10_001]).chosen == "reference"
+
+
+@pytest.mark.parametrize("content", [None, b"", b"\xff{", b'{"format": 99}', b"[]"])
+def test_hints_that_cannot_be_read_are_ignored(clock, tmp_path, content):
+    if content is not None:
+        (tmp_path / "hints.json").write_bytes(content)
+    double = crossing(clock, options={"hints": tmp_path / "hints.json"})
+    assert double.served_by(POOL[:5000]) == "reference"
