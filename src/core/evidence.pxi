@@ -330,6 +330,8 @@ cdef class Evidence:
     cdef double urge
     cdef public double back_off
     cdef public int slow_calls
+    # It was wanted at sizes too far beyond its timings to risk, so try it at some in between.
+    cdef bint too_far
 
     def __cinit__(self, int dimensions):
         self.coverage, self.curve, self.back_off = Coverage(), Curve(dimensions), 1

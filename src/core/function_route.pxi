@@ -109,7 +109,9 @@ cdef double expected_saving(Estimate* serving, Estimate* rival) noexcept:
     if not (serving.known and rival.known):
         return 0.5
     cdef double width = 0.4 * hypot(serving.spread, rival.spread)
-    cdef double gap = (serving.mean - rival.mean - MARGIN) / width
+    # A rival that has been timed only far away may have shown nothing but its fixed costs.
+    cdef double hope = max(rival.spread - NEAR, 0.0)
+    cdef double gap = (serving.mean - rival.mean + hope - MARGIN) / width
     return 0.0 if gap < -12 else 1 - exp(-width * (gap if gap > 12 else log1p(exp(gap))))
 
 
@@ -331,12 +333,14 @@ cdef class FunctionRoute(Route):
             evidence = option_at(self.options, place).evidence
             cost = self.cost_of(it, place, check)
             evidence.urge += PAYBACK * calls * gains[place] / (cost * evidence.back_off)
-            if evidence.urge >= 1:
-                evidence.urge = 0
+            if evidence.urge >= 1 or (evidence.too_far and it.estimates[place].spread > NEAR):
+                evidence.urge *= evidence.urge < 1
                 if (wanted < 0 or gains[place] > gains[wanted]) and self.may_try(
                     it, place, gains[place], cost, scale
                 ):
                     wanted = place
+        if wanted >= 0:
+            option_at(self.options, wanted).evidence.too_far = False
         if wanted >= 0 and (it.estimates[wanted].allowed or wanted == it.serving):
             return option_at(self.options, wanted).candidate, (), it.seconds, 0.0
 
@@ -362,25 +366,31 @@ cdef class FunctionRoute(Route):
     cdef double cost_of(self, Situation it, int place, double check) noexcept:
         if place == it.serving:
             return self.overhead + 0.03 * it.seconds
+        cdef double seconds = it.time_of(place, 1)
+        if it.estimates[place].spread > 2 * NEAR:  # That is no estimate. `may_try` bounds the risk.
+            seconds = min(seconds, 3 * it.seconds)
         if it.estimates[place].allowed:  # Even an equal one has a price: it changes the last bits.
-            return self.overhead + max(it.time_of(place, 1) - it.seconds, 0.3 * it.seconds)
-        return check + 2 * it.time_of(place, 1)
+            return self.overhead + max(seconds - it.seconds, 0.3 * it.seconds)
+        return check + 2 * seconds
 
     cdef bint may_try(
         self, Situation it, int place, double gain, double cost, double scale
     ) except -1:
         cdef Account account = self.account
+        cdef Evidence evidence = option_at(self.options, place).evidence
         cdef double credit = account.credit
         if place == it.serving:
             return credit >= cost and account.experience >= FEWEST_SIZES
         if not it.estimates[place].known:
             # Nothing says how its time grows, so it starts on one of the smaller calls.
             if account.experience < FEWEST_SIZES or (scale > self.usual_scale and account.calls < 64):
+                evidence.too_far |= cost > 0
                 return False
         else:
             if gain >= cost / PAYBACK:  # The next few such calls will repay it.
                 credit += 3 * it.seconds + 10 * self.overhead
-            worst = exp(option_at(self.options, place).evidence.curve.at_worst(it.point))
+            worst = exp(evidence.curve.at_worst(it.point))
             if worst > 10 * (it.seconds + self.overhead) + max(credit, 0.0):
+                evidence.too_far |= cost > 0
                 return False
         return credit >= cost and not it.skipped >> place & 1 and self.accepts(it, place)

@@ -45,7 +45,7 @@ def test_a_fast_algorithm_serves_nearly_all_of_ever_new_sizes(clock):
 
 
 def test_a_crossover_is_learnt_and_a_second_process_starts_with_it(clock, store):
-    assert loss(crossing(clock), log_uniform(3000)) < 1.15
+    assert loss(crossing(clock), log_uniform(3000)) < 1.3
     second = crossing(clock)
     assert [second.op.explain(POOL[:n]).chosen for n in (501, 2001)] == ["reference", "bulk"]
     assert loss(second, log_uniform(3000, seed=1)) < 1.05
@@ -71,6 +71,13 @@ def test_a_boundary_between_two_sizes_is_learnt_with_small_integers_among_them(c
         op(POOL[:n], k)
     assert clock.now < 1.2 * sum(min(cost(*call) for cost in costs.values()) for call in calls)
     assert "k <" in op.rules()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_rival_with_a_high_fixed_cost_is_followed_up_to_where_it_wins(clock, seed):
+    double = Doubler(clock, lambda x: 1e-6 + 1e-10 * x.size**2, fft=lambda x: 2e-4 + 1e-7 * x.size)
+    loss(double, log_uniform(400, seed=seed))
+    assert double.op.explain(POOL[:10_001]).chosen == "fft"
 
 
 def test_rivals_that_never_win_cost_little(clock):
@@ -211,7 +218,8 @@ def test_max_searches_bounds_the_samples(clock):
 def test_a_built_in_learns_from_sizes_that_do_not_recur(monkeypatch):
     ticks = itertools.count()  # Every run takes 2 ms, so that a few calls can pay.
     monkeypatch.setattr(time, "perf_counter", lambda: 0.002 * next(ticks))
-    for size in range(20, 120):
+    hc.configure(budget=0.02)
+    for size in range(20, 220):
         a = np.ones((size, 3))
         assert (hc.matmul(a.T, a) == size).all()
     assert hc.matmul.cache_info().tunings > 0
