@@ -52,7 +52,7 @@ cdef class Coverage:
 
     cdef int count  # Of sizes; negative before the first check.
     cdef Span spans[MAX_SIZES]
-    cdef double largest  # Of the products of all the sizes: an index or a buffer may overflow.
+    cdef double largest  # Of the products of all the sizes, where that is a limit.
 
     def __cinit__(self):
         self.count = -1
@@ -66,8 +66,12 @@ cdef class Coverage:
         """Return the least and the greatest size of each axis."""
         return [(self.spans[axis].low, self.spans[axis].high) for axis in range(self.count)]
 
-    def add(self, values):
-        """Note a passed check. Return whether it covers anything new."""
+    def add(self, values, bint multiplied):
+        """Note a passed check. Return whether it covers anything new.
+
+        If the sizes are `multiplied` to count elements, so that an index could overflow, their
+        product is a limit too.
+        """
         cdef Sizes sizes
         cdef Span* span
         cdef double size
@@ -86,7 +90,7 @@ cdef class Coverage:
                 span.equals &= equal_axes(&sizes, axis)
                 span.small |= small_bit(size)
                 span.any_base |= not is_power_of_two(size)
-            self.largest = max(self.largest, product_of(&sizes))
+            self.largest = max(self.largest, product_of(&sizes)) if multiplied else INFINITY
             self.count = sizes.count
         return True
 

@@ -106,8 +106,9 @@ class Sample:
         own = runs = self._expected
         if isinstance(look, Look):
             own, runs = look.seconds(reference), sum(o.seconds or 0 for o in outcomes)
-            with sampling.withdrawing(task, look):
-                self._keep(outcomes, own, routine=bool(routine_cost))
+            sampling.withdraw(
+                task, look, lambda: self._keep(outcomes, own, routine=bool(routine_cost))
+            )
         if routine_cost:
             route.check_urge -= max((self._stopwatch.elapsed() - self.seconds) / routine_cost, 1)
         else:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -109,11 +108,10 @@ def check_call(
     return look if weak is None or look.failures() else weak, result
 
 
-@contextmanager
-def withdrawing(task: Task, look: Look) -> Iterator[None]:
-    """Withdraw the candidates that have failed, and warn of them once the block has stored that."""
+def withdraw(task: Task, look: Look, store: Callable[[], None]) -> None:
+    """Withdraw the candidates that have failed. A warning may raise, so `store` comes first."""
     warnings = list(tuner.complaints(task, list(look.entrants.values())))
-    yield
+    store()
     for message in warnings:
         warn(message)
 

@@ -142,8 +142,9 @@ class Watch:
         if isinstance(look, Look):
             if failures := [entrant.outcome() for entrant in look.failures()]:
                 self._rivals = None
-                with sampling.withdrawing(task, look):
-                    sampling.keep(task, failures, 0.0, contended=False)
+                sampling.withdraw(
+                    task, look, lambda: sampling.keep(task, failures, 0, contended=False)
+                )
             elif leaders := self._leaders(look):
                 renew(task, [self.winner, *leaders])
             self._seconds |= {c: e.best for c, e in look.entrants.items() if e.best < math.inf}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 from .. import _core
@@ -11,6 +12,8 @@ from .predict import position
 
 # A candidate's name and version.
 Who = tuple[str, str]
+
+_SEVERAL_AXES = re.compile(r'"(shape|sizes)":\[\d+,')
 
 
 class SizeMap:
@@ -51,7 +54,7 @@ class SizeMap:
         # In a scattered order, few records are beyond all that came before.
         for _, record in sorted(self.records.copy().items(), key=lambda item: hash(item[0])):
             needed = [
-                coverages.setdefault(outcome.who, _core.Coverage()).add(record.sizes)
+                _cover(coverages.setdefault(outcome.who, _core.Coverage()), record)
                 if outcome.passed
                 else outcome.status == "failed"
                 for outcome in record.outcomes
@@ -68,5 +71,9 @@ class SizeMap:
                 if CHANGED in (outcome.reason or ""):
                     evidence.curve.forget()
                 evidence.curve.add(record.sizes, outcome.seconds, record.contended)
-                wider |= outcome.passed and evidence.coverage.add(record.sizes)
+                wider |= outcome.passed and _cover(evidence.coverage, record)
         return wider
+
+
+def _cover(coverage: _core.Coverage, record: Record) -> bool:
+    return coverage.add(record.sizes, bool(_SEVERAL_AXES.search(record.problem)))
