@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
 
+clock = time.perf_counter
+
 
 def interleaved(
     contenders: Mapping[str, Callable[[], object]],
@@ -33,10 +35,10 @@ def interleaved(
 
 
 def _seconds(call: Callable[[], object], repeats: int) -> float:
-    start = time.perf_counter()
+    start = clock()
     for _ in range(repeats):
         call()
-    return (time.perf_counter() - start) / repeats
+    return (clock() - start) / repeats
 
 
 def geomean(values: Iterable[float]) -> float:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import cv2
+import harness
 import numpy as np
 from astropy import convolution
 from contest import timings
@@ -119,9 +120,9 @@ def holes() -> Iterator[Case]:
 def contest(case: Case, threads: int) -> list[Any]:
     found, seconds = case.ours(), {}
     for name, peer in case.peers.items():
-        start = time.perf_counter()
+        start = harness.clock()
         expected = peer()
-        seconds[name] = time.perf_counter() - start
+        seconds[name] = harness.clock() - start
         if len(seconds) == 1:
             tolerance = 1 if found.dtype.kind in "iu" else 1e-4 * np.abs(expected).max()
             np.testing.assert_allclose(
@@ -196,7 +197,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="the bars are for 1")
     parser.add_argument("--only", default="", help="a regular expression")
     parser.add_argument("--mode", default="tune", choices=["tune", "heuristic"])
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     options = parser.parse_args()
+    if options.cpu_time:
+        harness.clock = time.thread_time
     wanted, threads = re.compile(options.only).search, options.threads
     hc.configure(store="none", threads=threads, mode=options.mode, max_searches=1000)
     cv2.setNumThreads(threads)

@@ -25,6 +25,8 @@ _BOUNDARIES = {
     **dict.fromkeys(("wrap", "circular"), "wrap"),
     **dict.fromkeys(("symm", "symmetric"), "reflect"),
 }
+# By the letter of a result's type: SciPy's methods that take it only in one dimension.
+_REFUSING_METHODS = {"?": ("auto", "direct"), "e": ("direct",), "O": ("auto", "direct", "fft")}
 
 
 def convolve(in1: _Any, in2: _Any, mode: str = "full", method: str = "auto") -> _Any:
@@ -65,6 +67,8 @@ def fftconvolve(in1: _Any, in2: _Any, mode: str = "full", axes: _Any = None) -> 
         return in1 * in2
     dtype = _transform_type(in1.dtype, in2.dtype)
     x, kernel = (in2, in1) if swaps else (in1, in2)
+    if x.dtype.hasobject or kernel.dtype.hasobject:
+        x, kernel = x.astype(dtype), kernel.astype(dtype)
     if len(axes) < x.ndim:
         shape = tuple(
             size if axis in axes else max(size, kernel.shape[axis])
@@ -113,11 +117,24 @@ def _convolve(in1: _Array, in2: _Array, mode: str, method: str) -> _Any:
     if not (x.size and kernel.size):
         if method == "fft":
             return _np.array([], dtype)
+        if mode == "same" and not x.size:
+            return x.astype(dtype)
         raise ValueError("in1 and in2 cannot be empty")
+    if x.ndim > 1 and method in _REFUSING_METHODS.get(dtype.char, ()):
+        raise ValueError("Unsupported type")
+    if dtype.kind == "O":
+        return _of_objects(in1, in2, mode)
     wraps, direct = dtype.kind != "b", method == "direct"
     return _filter(
         x, kernel, None, "constant", None, 0, True, dtype, None, None, wraps, direct, mode
     )
+
+
+def _of_objects(in1: _Array, in2: _Array, mode: str) -> _Array:
+    """Convolve vectors of Python's numbers, such as fractions."""
+    if mode == "same":
+        return _np.convolve(in1, in2)[(in2.size - 1) // 2 :][: in1.size]
+    return _np.convolve(in1, in2, "full" if mode == "full" else "valid")
 
 
 def _swaps(mode: str, first: _Shape, second: _Shape, axes: _Any) -> bool:
@@ -183,6 +200,8 @@ def _in_two_dimensions(
             " 'symm')."
         )
     border, dtype, cval = _BOUNDARIES[boundary], _np.promote_types(x.dtype, kernel.dtype), None
+    if dtype.char in _REFUSING_METHODS:
+        raise ValueError("convolve2d not available for this type.")
     if swaps:
         x, kernel = kernel, x
     if border == "constant" and (type(fillvalue) is not int or fillvalue):

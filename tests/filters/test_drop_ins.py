@@ -215,6 +215,17 @@ def test_large_integers_wrap_exactly():
     assert_array_equal(signal.convolve(first, second), np.convolve(first, second), strict=True)
 
 
+@pytest.mark.parametrize("name", signal.__all__)
+@pytest.mark.parametrize("ndim", [1, 2])
+@pytest.mark.parametrize("dtype", [bool, np.float16, np.longdouble, object])
+def test_an_unusual_type_is_taken_or_refused_as_in_scipy(dtype, ndim, name):
+    first, second = (rng.integers(0, 3, [size] * ndim).astype(dtype) for size in (6, 4))
+    arguments = {"in1": first, "in2": second, "mode": "same"}
+    arguments |= {"method": "direct"} if name in ("convolve", "correlate") else {}
+    found, expected = (outcome(getattr(m, name), arguments) for m in (signal, scipy.signal))
+    compare(name, arguments, found, expected)
+
+
 def test_bools_are_convolved_as_truth_values():
     first, second = rng.random(900) < 0.9, np.ones(256, bool)
     first[300:600] = False
