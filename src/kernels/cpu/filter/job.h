@@ -6,6 +6,8 @@
 
 namespace heurcache::HC_ISA::filter {
 
+HC_INLINE constexpr bool is_integer(DType dtype) { return dtype < DType::kFloat16; }
+
 // With more channels than this, they alone make rows that are long enough.
 constexpr Index kMostChannels = 63;
 
@@ -41,6 +43,11 @@ struct Weights {
   bool has_full, separable;
   bool integral, has_zeros, has_negatives;
   double sum, magnitude;  // Of the full kernel's weights, and of their absolute values.
+
+  // Whether one pass over all the terms is faster than a pass for each axis.
+  HC_INLINE static bool is_tiny(const FilterProblem& p) {
+    return p.rank == 2 && !is_integer(p.x) && p.terms() <= 9;
+  }
 
   // The doubles that `full` and `factors` need.
   static Index size(const FilterProblem& p, bool expands);
@@ -86,8 +93,6 @@ struct Job {
     }
   }
 };
-
-HC_INLINE constexpr bool is_integer(DType dtype) { return dtype < DType::kFloat16; }
 
 template <class T>
 constexpr DType kTypeOf = sizeof(T) == 8 ? DType::kFloat64 : DType::kFloat32;

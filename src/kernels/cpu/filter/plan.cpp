@@ -159,7 +159,8 @@ const char* plan(const FilterProblem& p, const Options& options, bool transforms
                                     : 4;
        word <= (may_widen(p) ? 8 : 4); word *= 2) {
     slot = max(slot, Blocking(s.rows, true, word).bytes);
-    if (!p.separable && p.rank > 1) slot = max(slot, Blocking(s.rows, false, word).bytes);
+    if ((!p.separable && p.rank > 1) || Weights::is_tiny(p))
+      slot = max(slot, Blocking(s.rows, false, word).bytes);
   }
   if (transforms) {
     const Geometry& g = s.tiles = Geometry::for_transforms(p);

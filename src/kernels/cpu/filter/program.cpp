@@ -4,7 +4,7 @@ namespace heurcache::HC_ISA::filter {
 namespace {
 
 // The fewest equal weights for which running sums, and sums of sums, beat plain ones.
-constexpr Index kRunsFrom = 6, kLevelsFrom = 11;
+constexpr Index kRunsFrom = 5, kLevelsFrom = 11;
 constexpr int kFractionBits = 7;  // Two pixels then fit in a Short.
 
 bool all_equal(const double* factor, Index taps) {
@@ -95,7 +95,8 @@ Outline::Outline(const FilterProblem& p, const Geometry& g, const Weights* weigh
   };
   for (int i = 0; i < 3; ++i) terms[i] = g.axes[i].filtered() ? g.axes[i].taps : 0;
   downwards = terms[1] ? Downwards::kTerms : Downwards::kNothing;
-  if (is_box(g.axes[1], kRunsFrom)) downwards = Downwards::kSegments, terms[1] = kRunsFrom;
+  if (is_box(g.axes[1], kRunsFrom + !is_integer(p.x)))
+    downwards = Downwards::kSegments, terms[1] = kRunsFrom;
   if (!is_box(g.axes[2], kLevelsFrom)) return;
   Index left = g.axes[2].taps;
   for (terms[2] = 0; left >= kLevelsFrom && levels < kMostLevels; left /= kRadix, ++levels) {

@@ -23,7 +23,7 @@ void normalise(double* factor, Index taps, bool integral) {
 }  // namespace
 
 Index Weights::size(const FilterProblem& p, bool expands) {
-  return p.taps() + (expands || !p.separable ? p.terms() : 0);
+  return p.taps() + (expands || !p.separable || is_tiny(p) ? p.terms() : 0);
 }
 
 void Weights::read(const FilterProblem& p, const char* kernel, double* memory) {
@@ -47,7 +47,8 @@ void Weights::read(const FilterProblem& p, const char* kernel, double* memory) {
       convert(p.kernel, kernel + axis.start * word, axis.kernel, axis.taps, factors[i]);
       examine(factors[i], axis.taps);
     }
-    separable = true;
+    separable = !is_tiny(p);
+    if (!separable) expand(p);
     return;
   }
   const FilterAxis none, &a = p.rank > 2 ? p.filtered[0] : none;
@@ -60,7 +61,7 @@ void Weights::read(const FilterProblem& p, const char* kernel, double* memory) {
   }
   examine(full, p.terms());
   if (p.rank == 1) factors[0] = full;
-  separable = p.rank == 1 || factorise(p);
+  separable = p.rank == 1 || (!is_tiny(p) && factorise(p));
 }
 
 // The factors are the lines through the largest weight.
