@@ -39,7 +39,6 @@ void multiply(const Chain& chain, const Index* tiles, Index stacks, float* produ
       while (i < end) {
         ahead.fetch();
         step();
-        ahead.fetch();
         step();
       }
     }
@@ -121,7 +120,10 @@ class Item {
     list_tiles();
     read_inputs();
     for (Index panel = panels.begin; panel < panels.begin + panels.size; ++panel) {
-      for (Index chunk = 0; chunk < g_.chunks; ++chunk) multiply_chunk(panel, chunk);
+      for (Index chunk = 0; chunk < g_.chunks; ++chunk) {
+        if (interrupted()) return true;
+        multiply_chunk(panel, chunk);
+      }
       for (Index f = 0; f < g_.filters_in(panel); f += kSlice) write_slice(panel, f);
     }
     return peak_.moderate();
@@ -261,7 +263,8 @@ class Item {
                 nullptr, g_.channels_in(chunk),    g_.width,
                 false};
     Prefetcher prefetcher(stacks);
-    prefetcher.step = ceil_div(g_.width * kFloatBytes, stacks);
+    // It fetches once in two steps.
+    prefetcher.step = ceil_div(2 * g_.width * kFloatBytes, stacks);
     for (Index phase = 0; phase < g_.phases; ++phase) {
       for (Index point = 0; point < g_.points; ++point, ++ends) {
         chain.inputs = inputs + point * g_.input_point;
@@ -342,39 +345,44 @@ class Item {
     const Axis& width = axes_[kWidth];
     const Index floats = round_up(filters_, kLanes), position = width.phases * floats;
     float* row = local(g_.scratch_at);
-    Index pitch = tile_stride;
-    if (width.points * width.phases > 1) {
-      const Pass pass{box_.size[kWidth],
-                      floats,
-                      point_stride,
-                      width.spacing * tile_stride,
-                      width.spacing * position,
-                      width.positions(1) * position};
-      for (Index phase = 0; phase < width.phases; ++phase, source += width.points * point_stride) {
-        for (Index j = 0; j < width.spacing; ++j) {
-          g_.across->output(source + j * tile_stride, row + j * position + phase * floats, pass);
-        }
-      }
-      source = row, pitch = floats;
-    }
     const Index left = width.first_output(box_.begin[kWidth]), first = max<Index>(left, 0);
     const Index count =
         min(width.first_output(box_.begin[kWidth] + box_.size[kWidth]), width.out) - first;
-    source += (first - left) * pitch;
+    const Pass pass{box_.size[kWidth],
+                    floats,
+                    point_stride,
+                    width.spacing * tile_stride,
+                    width.spacing * position,
+                    width.positions(1) * position};
+    for (Index phase = 0; phase < width.phases; ++phase, source += width.points * point_stride) {
+      if (width.points == 1) {
+        finish(source, tile_stride, box_.size[kWidth], row + phase * floats, position);
+        continue;
+      }
+      for (Index j = 0; j < width.spacing; ++j) {
+        g_.across->output(source + j * tile_stride, row + j * position + phase * floats, pass);
+      }
+    }
+    row += (first - left) * floats;
+    if (width.points > 1) finish(row, floats, count, row, floats);
+    c_.activation.bend(row, count * floats);
+    write_lanes(row, floats, target + first * width.out_stride,
+                {count, width.out_stride, filters_, c_.out_channel});
+  }
+
+  // Adds the bias and clamps.
+  void finish(const float* sums, Index step, Index count, float* target, Index target_step) {
     const Activator activation = c_.activation;
     Peak peak = peak_;
-    for (Index f = 0; f < floats; f += kLanes) {
+    for (Index f = 0; f < filters_; f += kLanes) {
       const Floats bias = bias_[f / kLanes];
       for (Index x = 0; x < count; ++x) {
-        const Floats sum = load(source + x * pitch + f);
+        const Floats sum = load(sums + x * step + f);
         peak.add(sum);
-        store(row + x * floats + f, activation.clamped(sum + bias));
+        store(target + x * target_step + f, activation.clamped(sum + bias));
       }
     }
     peak_ = peak;
-    activation.bend(row, count * floats);
-    write_lanes(row, floats, target + first * width.out_stride,
-                {count, width.out_stride, filters_, c_.out_channel});
   }
 
   const Call& call_;

@@ -19,6 +19,9 @@ constexpr int tile_vectors(Index filters) {
   return filters == 1 ? kMaxVectors : filters == 2 ? 4 : kPanelVectors;
 }
 
+// How many floats ahead an input that is read in place is prefetched.
+constexpr int kAhead = 256;
+
 struct Tap {
   Index input, weight;
 };
@@ -43,12 +46,21 @@ Index sheet_length(const Axis& axis, Index positions) {
 
 Index sheets(const Axis& axis) { return min(axis.step, axis.reach); }
 
+// Whether boxes need no staging unless they meet padding. It would not pay for so few filters.
+bool reads_in_place(const Conv& c) {
+  const Axis& width = c.axes[kWidth];
+  return c.filters <= kTileRows && c.axes[kDepth].reach * c.axes[kHeight].reach == 1 &&
+         width.step == 1 && width.x_stride == 1;
+}
+
 // Some filters, at one phase.
 struct Product {
   const Rows& g;
   const Tap *begin, *end;
   const float* weights;
   const float* bias;  // One for each filter.
+  Index channel;      // The stride of the input.
+  bool prefetches;
 };
 
 // Computes at least `count` sums for each filter.
@@ -61,7 +73,12 @@ void multiply(const Product& p, const float* inputs, Index count, float* sums) {
   for (; count > kVectors / 2 * kLanes; count -= kVectors * kLanes) {
     RegisterTile<kRows, kVectors> tile;
     const float* channel = inputs;
-    for (Index i = 0; i < c.channels; ++i, channel += p.g.channel) {
+    for (Index i = 0; i < c.channels; ++i, channel += p.channel) {
+      if (p.prefetches) {
+        HC_UNROLL
+        for (int at = 0; at < kVectors * kLanes; at += 16)
+          __builtin_prefetch(channel + kAhead + at, 0, 2);
+      }
       for (const Tap* tap = p.begin; tap != p.end; ++tap) {
         const Index weight = i * c.w_channel + tap->weight;
         tile.add(channel + tap->input, [&](int row) HC_LAMBDA { return filters[row][weight]; });
@@ -137,6 +154,7 @@ class Item {
         c_(g.conv),
         operands_(operands),
         box_(c_, g.grid, box),
+        in_place_(reads_in_place(c_) && is_inside()),
         taps_(workspace.at<Tap>(g.taps_at)),
         ends_(workspace.at<Index>(g.ends_at)),
         inputs_(workspace.at<float>(g.shared_bytes + slot * g.slot_bytes + g.inputs_at)),
@@ -149,9 +167,11 @@ class Item {
     const Index rows = c_.filters / parts, taller = c_.filters % parts;
     for (Index n = box_.begin[kImage]; n < box_.begin[kImage] + box_.size[kImage]; ++n) {
       for (Index group = groups.begin; group < groups.begin + groups.size; ++group) {
-        stage(operands_.x + n * images.x_stride + group * c_.channels * c_.x_channel);
+        const float* image = operands_.x + n * images.x_stride + group * c_.channels * c_.x_channel;
+        if (!in_place_) stage(image);
         for (Index part = 0, first = 0; part < parts; first += rows + (part++ < taller)) {
-          compute_filters(group, first, rows + (part < taller),
+          if (interrupted()) return true;
+          compute_filters(image, group, first, rows + (part < taller),
                           operands_.out + n * images.out_stride);
         }
       }
@@ -160,6 +180,17 @@ class Item {
   }
 
  private:
+  // Whether the box is one row of each plane, and whole register tiles of it read no padding.
+  bool is_inside() const {
+    for (int a = kDepth; a < kAxes; ++a) {
+      const Axis& axis = c_.axes[a];
+      const Index size = a == kWidth ? round_up(box_.size[a], kMaxVectors * kLanes) : box_.size[a];
+      const Index first = axis.first_input(box_.begin[a]);
+      if (first < 0 || first + axis.inputs(size) > axis.in) return false;
+    }
+    return box_.size[kHeight] == 1;
+  }
+
   // It fills the largest box, so that no sum reads what an earlier call left.
   void stage(const float* image) const {
     const Axis &depth = c_.axes[kDepth], &height = c_.axes[kHeight], &width = c_.axes[kWidth];
@@ -201,7 +232,7 @@ class Item {
     }
   }
 
-  void compute_filters(Index group, Index first, Index filters, float* image) {
+  void compute_filters(const float* x, Index group, Index first, Index filters, float* image) {
     const Axis &depth = c_.axes[kDepth], &height = c_.axes[kHeight], &width = c_.axes[kWidth];
     const Index filter = group * c_.filters + first;
     const Index count = (box_.size[kHeight] - 1) * g_.pitch + box_.size[kWidth];
@@ -209,16 +240,24 @@ class Item {
     for (Index f = 0; operands_.bias && f < filters; ++f) {
       bias[f] = operands_.bias[(filter + f) * c_.bias_channel];
     }
-    Product product{g_, nullptr, nullptr, operands_.w + group * c_.w_group + first * c_.w_filter,
-                    bias};
+    Product product{g_,       nullptr,
+                    nullptr,  operands_.w + group * c_.w_group + first * c_.w_filter,
+                    bias,     in_place_ ? c_.x_channel : g_.channel,
+                    in_place_};
     Index z = depth.first_output(box_.begin[kDepth]);
     for (Index i = 0; i < box_.size[kDepth]; ++i) {
       const Index* ends = ends_;
+      const float* inputs = inputs_ + i * depth.step * g_.plane;
+      if (in_place_) {
+        inputs = x + depth.first_input(box_.begin[kDepth] + i) * depth.x_stride +
+                 height.first_input(box_.begin[kHeight]) * height.x_stride +
+                 width.first_input(box_.begin[kWidth]);
+      }
       for (Index front = 0; front < depth.phases && z < depth.out; ++front, ++z) {
         for (Index down = 0; down < height.phases; ++down) {
           for (Index across = 0; across < width.phases; ++across, ++ends) {
             product.begin = taps_ + ends[0], product.end = taps_ + ends[1];
-            kMultiply[filters - 1](product, inputs_ + i * depth.step * g_.plane, count, sums_);
+            kMultiply[filters - 1](product, inputs, count, sums_);
             write(filters, count, down, across,
                   image + filter * c_.out_channel + z * depth.out_stride);
           }
@@ -264,6 +303,7 @@ class Item {
   const Conv& c_;
   const Operands& operands_;
   const Box box_;
+  const bool in_place_;
   const Tap* taps_;
   const Index* ends_;
   float *inputs_, *sums_;
@@ -304,19 +344,21 @@ double count_cycles(const Conv& c, const Grid& grid) {
   const double bytes = rows * double(pitch) * kFloatBytes;
   if (grid.size[kImage] > 1 || bytes > kMaxStagedBytes) return kNever;
   const Index step = width.step * width.x_stride;
-  const double per_input = step == 1 ? 0.3 : step == 2 ? 0.45 : width.x_stride == 1 ? 1.3 : 3;
-  double cycles = 150 + rows * (50 + double(pitch) * per_input);
+  const double per_input = step == 1 ? 0.2 : step == 2 ? 0.45 : width.x_stride == 1 ? 1.3 : 3;
+  const bool in_place = reads_in_place(c) && grid.size[kHeight] == 1;
+  const double staged = in_place ? min(0.5 + 1.0 / double(grid.parts[kWidth]), 1.0) : 1;
+  double cycles = 150 + rows * (50 + double(pitch) * per_input * staged);
 
   const Index parts = ceil_div(c.filters, kTileRows), filters = ceil_div(c.filters, parts);
   const double vectors = tile_vectors(filters), height_of_tile = double(c.filters) / double(parts);
   const Index count = (grid.size[kHeight] - 1) * pitch + columns;
   const double tiles = double(ceil_div(count, Index(vectors) * kLanes / 2)) / 2 + 0.15;
   // Most loads cross a cache line, and those of the first tap may miss the first-level cache.
-  const double load = kVectorBytes / 64.0 * (bytes > 1e6 ? 4 : bytes > 32e3 ? 1.5 : 1) + 0.35;
+  const double load = kVectorBytes / 64.0 * (bytes > 1e6 ? 4 : bytes > 32e3 ? 1.2 : 0.6) + 0.3;
   const double term = max(step_cycles(height_of_tile * vectors) * 1.12, vectors * load);
   const double phases = double(c.product(&Axis::phases)), taps = double(c.product(&Axis::taps));
   const double per_channel = 2 + (c.transposed ? 6 : 0);
-  const double per_output = width.phases * width.out_stride == 1 ? 0.35
+  const double per_output = width.phases * width.out_stride == 1 ? 0.25
                             : c.out_channel == 1                 ? 3
                                                                  : 1.5;
   const double sum_bytes = double(count * filters) * kFloatBytes;
