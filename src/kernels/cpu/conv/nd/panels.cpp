@@ -36,9 +36,11 @@ void multiply(const Chain& chain, const Index* tiles, Index stacks, float* produ
         ++i;
       };
       if (chain.channels & 1) step();
-      while (i < end) {
+      // The next register tile's inputs mostly follow this one's.
+      for (const float* next = rows[kRows - 1] + end; i < end; next += 2 * kRows) {
         ahead.fetch();
         step();
+        __builtin_prefetch(next);
         step();
       }
     }

@@ -406,7 +406,11 @@ const char* plan_conv_nd_direct_rows(const ConvNdProblem& problem, const Options
   c.threads = useful_threads(
       double(c.product(&Axis::out) * c.filters * c.groups) * (terms + 8) / (2 * kLanes), c.threads);
   double best = kNever;
-  for_each_grid(c, kMaxBoxPositions, [&](const Grid& grid) {
+  for_each_grid(c, kMaxBoxPositions, [&](Grid grid) {
+    // Rows are cut between register tiles, and so between cache lines.
+    const Index whole = c.axes[kWidth].stretches, unit = 16 * kPanelVectors;
+    grid.size[kWidth] = min(round_up(grid.size[kWidth], unit), whole);
+    grid.parts[kWidth] = ceil_div(whole, grid.size[kWidth]);
     if (const double cycles = count_cycles(c, grid); cycles < best) best = cycles, g.grid = grid;
   });
   if (best == kNever) return kWindowTooLarge;
