@@ -91,6 +91,7 @@ def main() -> None:
     sys.argv = [word for word in sys.argv if word not in words]
     with session(__doc__) as threads:
         versions("torch")
+        hc.configure(vendor=False)  # So that PyTorch is not timed against itself.
         torch.set_num_threads(threads)
         results = []
         for title, layers in (("Speech", SPEECH), ("U-Nets", U_NET), ("Vocoder", VOCODER)):

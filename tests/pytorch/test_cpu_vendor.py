@@ -20,14 +20,17 @@ def as_many_threads_as_pytorch():
         yield
 
 
-@pytest.mark.parametrize("operator", ["conv_bias", "matmul"])
+@pytest.mark.parametrize(
+    "operator", ["conv_bias", "conv1d", "conv3d", "conv_transpose2d", "matmul"]
+)
 def test_it_meets_the_contract(operator):
     def put(array):
         return host.as_torch(array.copy("K"))
 
     dtypes = ["float32", "float64", "float16", "bfloat16"]
+    problems = 100 if operator in ("conv_bias", "matmul") else 30
     assert check_operator(
-        operator, put=put, get=host.view, dtypes=dtypes, problems=100, vendor=True
+        operator, put=put, get=host.view, dtypes=dtypes, problems=problems, vendor=True
     )
 
 

@@ -101,6 +101,10 @@ class ConvTask(ContractionTask):
         return tuple((axis.before, axis.after) for axis in self.axes)
 
     @property
+    def output_padding(self) -> tuple[int, ...]:
+        return tuple((axis.before - axis.after) * self.transposed for axis in self.axes)
+
+    @property
     def depthwise(self) -> bool:
         """Whether each group has one input channel. It may have several filters."""
         return self.groups == self.channels

@@ -34,7 +34,7 @@ class NdDefinition(ConvDefinition):
         values = dict(super().parameters(task))
         if task.transposed:
             values["padding"] = tuple(axis.before for axis in task.axes)
-            values["output_padding"] = tuple(axis.before - axis.after for axis in task.axes)
+            values["output_padding"] = task.output_padding
         return values
 
     def size_names(self, task: ConvTask) -> Sequence[str]:

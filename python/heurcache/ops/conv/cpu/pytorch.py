@@ -32,7 +32,7 @@ class Pytorch(TorchOnCpu[ConvTask]):
             return "takes a bias for each channel, and relu or relu6"
         if task.z and task.out.dtype.itemsize == 2:
             return "it would round the sums before adding z"
-        if any(axis.before != axis.after for axis in task.axes):
+        if not task.transposed and any(axis.before != axis.after for axis in task.axes):
             return "needs the same padding on both sides"
         return None
 
@@ -43,7 +43,8 @@ class Pytorch(TorchOnCpu[ConvTask]):
         torch, guard, result = sys.modules["torch"], self.guard(task), task.result
         view_x, view_w, view_bias, view_z, view_out = (_viewer(task, n) for n in task.operands)
         padding, rank = [axis.before for axis in task.axes], len(task.axes)
-        geometry = task.stride, padding, task.dilation, False, [0] * rank, task.groups
+        extra = task.output_padding
+        geometry = task.stride, padding, task.dilation, task.transposed, extra, task.groups
         strides, wanted = _steps(result), _steps(task.out)
         long_axes = [axis for axis, size in enumerate(task.out.shape) if size > 1]
         # Native layers usually follow, and PyTorch's threads would spin through them.
@@ -51,7 +52,7 @@ class Pytorch(TorchOnCpu[ConvTask]):
 
         def check_weights(w: Any) -> Any:
             # PyTorch skips the padding, whose product with such a weight is NaN.
-            if task.padded and not math.isfinite(w.sum()):
+            if (task.padded or task.transposed) and not math.isfinite(w.sum()):
                 raise Decline("a weight may not be finite")
             return w
 

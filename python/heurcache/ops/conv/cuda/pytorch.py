@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from operator import sub
 from typing import Any
 
 from ....backends.cuda.base import plain_memory_errors
@@ -45,7 +44,7 @@ class Pytorch(TorchAlgorithm[ConvTask]):
             before if even else zeros,
             task.dilation,
             task.transposed,
-            tuple(map(sub, before, after)) if task.transposed else zeros,
+            task.output_padding,
             task.groups,
         )
         per_channel = bool(task.bias and task.bias.ndim == 1)

@@ -175,7 +175,7 @@ class Model {
 
   const Panels& g_;
   const Conv& c_;
-  const double cache_ = 1536 << 10;
+  const double cache_ = 0.75 * double(processor().second_cache);
   double runs_ = 1;                          // For one tile, over all phases and points.
   double vectors_, weight_bytes_, packing_;  // For one group.
 };

@@ -16,7 +16,7 @@ namespace {
 // Fewer filters need more vectors to keep the adders busy.
 constexpr int kMaxVectors = 8;
 constexpr int tile_vectors(Index filters) {
-  return filters == 1 ? kMaxVectors : filters == 2 ? 4 : kPanelVectors;
+  return filters == 1 ? kMaxVectors : filters <= kTileRows / 2 ? 2 * kPanelVectors : kPanelVectors;
 }
 
 // How many floats ahead an input that is read in place is prefetched.
@@ -81,7 +81,20 @@ void multiply(const Product& p, const float* inputs, Index count, float* sums) {
       }
       for (const Tap* tap = p.begin; tap != p.end; ++tap) {
         const Index weight = i * c.w_channel + tap->weight;
-        tile.add(channel + tap->input, [&](int row) HC_LAMBDA { return filters[row][weight]; });
+        const auto weight_of = [&](int row) HC_LAMBDA { return filters[row][weight]; };
+        if constexpr (kVectors <= kPanelVectors) {
+          tile.add(channel + tap->input, weight_of);
+        } else {  // The registers hold a wide tile's weights, but not all its inputs.
+          HC_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            Floats input = load(channel + tap->input + v * kLanes);
+            if (kRows > 1) keep_in_register(input);
+            HC_UNROLL
+            for (int row = 0; row < kRows; ++row) {
+              accumulate(tile.sums[row][v], splat(weight_of(row)), input);
+            }
+          }
+        }
       }
     }
     const Index pitch = p.g.sums_pitch;
@@ -354,7 +367,11 @@ double count_cycles(const Conv& c, const Grid& grid) {
   const Index count = (grid.size[kHeight] - 1) * pitch + columns;
   const double tiles = double(ceil_div(count, Index(vectors) * kLanes / 2)) / 2 + 0.15;
   // Most loads cross a cache line, and those of the first tap may miss the first-level cache.
-  const double load = kVectorBytes / 64.0 * (bytes > 1e6 ? 4 : bytes > 32e3 ? 1.2 : 0.6) + 0.3;
+  const double load = kVectorBytes / 64.0 *
+                          (bytes > double(cache_bytes()) ? 4
+                           : bytes > 32e3                ? 1.2
+                                                         : 0.6) +
+                      0.3;
   const double term = max(step_cycles(height_of_tile * vectors) * 1.12, vectors * load);
   const double phases = double(c.product(&Axis::phases)), taps = double(c.product(&Axis::taps));
   const double per_channel = 2 + (c.transposed ? 6 : 0);
@@ -369,7 +386,8 @@ double count_cycles(const Conv& c, const Grid& grid) {
             (tiles * double(c.channels) * (taps * term + phases * per_channel) +
              phases * (80 + tiles * 25 + height_of_tile * writing));
   const double weight_bytes = double(c.channels * c.filters) * taps * kFloatBytes;
-  if (weight_bytes > 1e6) cycles += streaming_cycles(weight_bytes) * (c.transposed ? 6 : 2);
+  if (weight_bytes > double(cache_bytes()))
+    cycles += streaming_cycles(weight_bytes) * (c.transposed ? 6 : 2);
   return shared_cycles(cycles * double(grid.boxes() * c.groups),
                        grid.boxes() * group_parts(c, grid), c.threads);
 }

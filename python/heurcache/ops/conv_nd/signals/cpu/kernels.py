@@ -1,38 +1,24 @@
-"""The native kernels of any rank, and those for images where they have something to add."""
+"""The algorithms of any rank, and the kernels for images where they have something to add."""
 
 from typing import Any
 
-from .....opkit.native import NativeAlgorithm
-from ....conv.cpu import depthwise, fft, filter, implicit_gemm, int8
+from ....conv.cpu import depthwise, fft, implicit_gemm, int8, narrow, pytorch, split
+from ....conv.cpu.filter import Filter
+from ....conv.task import ConvTask
 from ...cpu.native import Direct, DirectRows, Winograd
+from ...task import NdTask
 
-ALGORITHMS = [Direct(), DirectRows(), Winograd()]
+_FOR_IMAGES = (
+    *(implicit_gemm.ImplicitGemm, depthwise.Depthwise, depthwise.Grouped, Filter, fft.Fft),
+    *(int8.Int8, narrow.Int8Dot, narrow.Int8Amx, narrow.NarrowDepthwise),
+    *(narrow.Widened, narrow.BFloat16Dot, narrow.BFloat16Amx, split.SplitBFloat16),
+)
 
 
-class _OnOneRow(NativeAlgorithm[Any]):
-    def native_task(self, task: Any) -> Any:
+class _OnOneRow:
+    def native_task(self, task: NdTask) -> ConvTask:
         return task.planar()
 
 
-class ImplicitGemm(_OnOneRow, implicit_gemm.ImplicitGemm):
-    name = "implicit_gemm"
-
-
-class Depthwise(_OnOneRow, depthwise.Depthwise):
-    name = "depthwise"
-
-
-class Grouped(_OnOneRow, depthwise.Grouped):
-    name = "grouped"
-
-
-class Filter(_OnOneRow, filter.Filter):
-    name = "filter"
-
-
-class Fft(_OnOneRow, fft.Fft):
-    name = "fft"
-
-
-class Int8(_OnOneRow, int8.Int8):
-    name = "int8"
+ALGORITHMS: list[Any] = [Direct(), DirectRows(), Winograd(), pytorch.Pytorch()]
+ALGORITHMS += [type(kind.__name__, (_OnOneRow, kind), {})() for kind in _FOR_IMAGES]

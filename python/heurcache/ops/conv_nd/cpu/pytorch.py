@@ -1,0 +1,5 @@
+"""PyTorch's convolution, which takes any rank, transposed or not."""
+
+from ...conv.cpu.pytorch import Pytorch
+
+ALGORITHMS = [Pytorch()]
