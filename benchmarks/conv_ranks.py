@@ -1,7 +1,8 @@
 """1-D, 3-D and transposed convolutions against PyTorch's, as plain calls on its default layouts.
 
 Words after the options select the layers whose labels hold one of them. For AVX2, set
-HEURCACHE_ISA=avx2 and ONEDNN_MAX_CPU_ISA=AVX2.
+HEURCACHE_ISA and ATEN_CPU_CAPABILITY to avx2, ONEDNN_MAX_CPU_ISA and MKL_ENABLE_INSTRUCTIONS to
+AVX2, and OPENBLAS_CORETYPE to Haswell.
 """
 
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from contest import Result, contest, judge_heuristic, session, show
 from harness import at_least, at_most, geomean, interleaved, versions
+from scaling import FIXED_BYTES, memory_used, stated_workspace
 from torch.nn import functional
 
 import heurcache as hc
@@ -78,11 +80,14 @@ def scaling() -> None:
     for shape in ((40, 50, 60), (400, 50, 60), (86, 108, 129)):
         x = random.standard_normal((1, 16, *shape), "f4")
         arguments = {"x": x, "w": w, "padding": 1, "out": np.zeros_like(x)}
-        report = hc.conv3d.tune(**arguments)
-        stated.append(next(c.workspace for c in report.candidates if c.name == report.chosen))
+        stated.append(stated_workspace(hc.conv3d.tune(**arguments)))
         calls[str(shape)] = partial(hc.conv3d, **arguments)
     small, *large = interleaved(calls, rounds=5).values()
     at_most("time for ten times the voxels", max(large) / small, 12)
+    excess = max(
+        memory_used(call) - size for call, size in zip(calls.values(), stated, strict=True)
+    )
+    at_most("KiB used beyond the stated workspace", max(excess, 0) / 1024, FIXED_BYTES / 1024)
     print("stated workspace in MiB:", *(f"{size / 2**20:.1f}" for size in stated))
 
 
