@@ -99,7 +99,7 @@ def compare(name, threads, batch, arguments):
     for peer in (onnx_runtime, openvino):
         calls[peer.__name__] = peer(path, x.numpy(), threads)
     with torch.inference_mode():
-        results = {peer: np.array(call()) for peer, call in calls.items()}
+        results = {peer: np.asarray(call()).copy() for peer, call in calls.items()}
         for peer, result in results.items():
             error = abs(result - results["PyTorch"]).max() / abs(results["PyTorch"]).max()
             if not error <= 1e-3:

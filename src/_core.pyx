@@ -7,6 +7,7 @@ the compiler can inline across them.
 
 cimport cython
 cimport numpy as cnp
+from cpython.dict cimport PyDict_Next, PyDict_Size
 from cpython.exc cimport PyErr_Clear
 from cpython.object cimport PyObject, PyObject_GenericSetAttr, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
@@ -62,6 +63,7 @@ include "core/binding.pxi"
 include "core/runners.pxi"
 include "core/native_call.pxi"
 include "core/sequence.pxi"
+include "core/seal.pxi"
 include "core/kernels.pxi"
 include "core/families.pxi"
 include "core/evidence.pxi"

@@ -18,7 +18,7 @@ from torch.nn import functional as F  # noqa: E402
 
 from heurcache.graph import layer  # noqa: E402
 from heurcache.torch import accelerate, explain  # noqa: E402
-from torch_models import assert_same, block, checked, image, left_to_pytorch, model_of  # noqa: E402
+from torch_models import assert_same, block, checked, conv, image, left_to_pytorch, model_of  # noqa: E402
 
 
 def compiled(model, **options):
@@ -99,6 +99,20 @@ def test_every_write_to_a_weight_counts(shared):
                 write(module)
         assert_same(model, fast, image())
         assert_same(model, twin, image())
+
+
+def test_a_model_still_runs_on_heurcache_after_any_number_of_changes():
+    model = nn.Sequential(conv(), nn.LeakyReLU(0.1)).eval()
+    fast = checked(model)
+    for change in (
+        lambda m: m.to(memory_format=torch.channels_last),
+        lambda m: setattr(m[0], "dilation", (2, 2)),
+        lambda m: m.append(nn.Tanh()),
+        lambda m: m.to(memory_format=torch.contiguous_format),
+    ):
+        change(model), change(fast)
+        assert_same(model, fast, image())
+        assert left_to_pytorch(fast, image(), among=None) == set()
 
 
 def test_reading_the_weights_packs_nothing_again():

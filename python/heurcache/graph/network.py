@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from .. import _core
 from ..dispatch.cache import Cache
+from ..model.errors import bad_argument
 from ..model.specs import TensorSpec
 from ..opkit.memory import allocator
 from ..opkit.types import Array
@@ -59,6 +60,9 @@ class Network:
         given = {node: fresh(node.shape, None, node.dtype) for node in self._constants}
         constants = {given[node].buffer: array for node, array in self._constants.items()}
         for node, array in zip(self._inputs, inputs, strict=True):
+            if (array.shape, array.dtype) != (node.shape, node.dtype):
+                found, allowed = (array.dtype.name, array.shape), f"{node.dtype} {node.shape}"
+                raise bad_argument("a network", "input", found, allowed)
             strides = tuple(stride // array.itemsize for stride in array.strides)
             given[node] = Place(Buffer(dtype=node.dtype), node.shape, strides)
         steps, results = lay_out(self._nodes, given, self._results)

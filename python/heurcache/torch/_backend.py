@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import compress
 from operator import attrgetter
@@ -26,10 +26,10 @@ _MAX_PROGRAMS = 64
 _REQUIRES_GRAD = attrgetter("requires_grad")
 
 
-def compile_graph(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+def compile_graph(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Compiled:
     """Return a function that computes what a graph from Dynamo does."""
     _size_classes.remember(CompileContext.current_compile_id())
-    return _Compiled(Capture(module, inputs))
+    return Compiled(Capture(module, inputs))
 
 
 def is_eager() -> bool:
@@ -51,35 +51,47 @@ class _Programs(Cache):
     references: list[weakref.ref[Any]]
 
 
-class _Compiled:
+class Outdated(Exception):
+    """The weights are not those that a graph was captured for. Nothing has run."""
+
+
+class Compiled:
     """Dynamo passes the weights as arguments, and gives all modules of one form the same graph."""
 
+    # Whether the caller has dropped Dynamo's guards on the weights, and wants `Outdated` raised.
+    guards_weights = False
+
     def __init__(self, capture: Capture) -> None:
-        self._capture = capture
+        self.capture = capture
         self._by_addresses: dict[tuple[int, ...], _Programs] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        capture = self._capture
+        capture = self.capture
         weights = list(compress(arguments, capture.is_weight))
         if capture.obstacle or not is_eager():
             return self._as_captured(capture.obstacle or "PyTorch is tracing it", arguments)
         # Dynamo does not check a module's tensors while its dictionaries stay the same.
         if torch.is_grad_enabled() and list(map(_REQUIRES_GRAD, weights)) != capture.requires_grad:
-            return self._as_captured("it needs a gradient", arguments)
+            return self._outdated("it needs a gradient", arguments)
         addresses = tuple(map(torch.Tensor.const_data_ptr, weights))
         programs = self._by_addresses.get(addresses)
         if programs is None or not programs.watch.holds(weights):
             if not capture.describes(weights):
-                return self._as_captured("its weights have changed their form", arguments)
+                return self._outdated("its weights have changed their form", arguments)
             programs = self._renew(addresses, weights)
         sizes, keys = tuple(compress(arguments, capture.is_size)), programs.watch.keys
         if (program := programs.get(sizes)) is None:
             program = programs.get_or_create(sizes, lambda: lower(capture, arguments, keys))
         return program(arguments)
 
+    def _outdated(self, reason: str, arguments: Sequence[Any]) -> Any:
+        if self.guards_weights:
+            raise Outdated
+        return self._as_captured(reason, arguments)
+
     def _as_captured(self, reason: str, arguments: Sequence[Any]) -> Any:
         note("graph", reason)
-        return self._capture.module(*arguments)
+        return self.capture.module(*arguments)
 
     def _renew(self, addresses: tuple[int, ...], weights: Sequence[torch.Tensor]) -> _Programs:
         known, watch = self._by_addresses, Watch(weights)

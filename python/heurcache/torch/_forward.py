@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
+from itertools import compress, count
 from types import FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch import nn
-from torch._dynamo import config, disable
+from torch._dynamo import config, disable, optimize
 from torch._dynamo.eval_frame import skip_code
 from torch._dynamo.exc import TorchDynamoException, Unsupported
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as _modules
 
 from ..model.interrupts import propagate
-from ._backend import compile_graph, is_eager
+from ._backend import Outdated, compile_graph, is_eager
 from ._program import note
+from ._seal import Seal
 
 _log = logging.getLogger("heurcache")
 
 # A module that is changed before each of this many calls in a row is not worth capturing.
 _MAX_CAPTURES_IN_A_ROW = 6
 _MAX_CAPTURES = 32
+# Any change breaks a seal. After this many, Dynamo's guards tell the changes that matter.
+_MAX_SEALS = 2
 
-_serials = itertools.count()
-_settings = {"skip_nnmodule_hook_guards": False, "allow_unspec_int_on_nn_module": True}
+_serials = count()
+_settings = {
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "allow_unspec_int_on_nn_module": True,
+}
 _whole = config._make_closure_patcher(**_settings, suppress_errors=False)
 _in_parts = config._make_closure_patcher(**_settings, suppress_errors=True)
 
@@ -40,29 +48,37 @@ class _Capture:
     """Dynamo's function for one module. A `whole` one raises before it has run anything, unless
     `forward` is a single graph."""
 
-    def __init__(self, whole: bool) -> None:
-        self.whole, self.graphs, self.in_a_row = whole, [0], 0
-        graphs = self.graphs
+    def __init__(self, whole: bool, seal: Seal | None = None) -> None:
+        self.whole, self.seal, self.in_a_row = whole, seal, 0
+        # For each graph, the ids of its weights. The garbage collector cannot see that Dynamo
+        # holds the functions below, so they must not hold the model.
+        graphs = self._graphs = list[set[int]]()
+        sealed: Any = seal and weakref.proxy(seal)
 
         def backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-            graphs[0] += 1
-            return compile_graph(graph, inputs)
+            compiled = compile_graph(graph, inputs)
+            compiled.guards_weights = sealed is not None and not compiled.capture.obstacle
+            weights = compress(inputs, compiled.capture.is_weight)
+            graphs.append(set(map(id, weights if compiled.guards_weights else ())))
+            return compiled
+
+        def keep(guards: Sequence[Any]) -> Any:
+            return sealed.needed(guards, graphs[-1] if graphs else set())
 
         # Dynamo files what it has captured, and which sizes vary, under the function's code.
         name = f"forward_{next(_serials)}"
         code = _call_forward.__code__.replace(co_name=name, co_qualname=name)
         function = FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__})
-        self._function = torch._dynamo.optimize(
-            backend, error_on_graph_break=whole, recompile_limit=_MAX_CAPTURES
-        )(function)
+        options = {"error_on_graph_break": whole, "recompile_limit": _MAX_CAPTURES}
+        self._function = optimize(backend, guard_filter_fn=seal and keep, **options)(function)
 
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        before, restore = self.graphs[0], (_whole if self.whole else _in_parts)()
+        before, restore = len(self._graphs), (_whole if self.whole else _in_parts)()
         try:
             return self._function(module, *args, **kwargs)
         finally:
             restore()
-            self.in_a_row = self.in_a_row + 1 if self.graphs[0] > before else 0
+            self.in_a_row = self.in_a_row + 1 if len(self._graphs) > before else 0
 
 
 class Forward:
@@ -71,6 +87,7 @@ class Forward:
     def __init__(self, module: nn.Module) -> None:
         self._module = module
         self._capture: _Capture | None = None
+        self._seals = 0
         # The submodules' hooks that keep it from being captured whole.
         self._hooks: list[dict[int, Any]] = []
 
@@ -97,13 +114,17 @@ class Forward:
         module, capture = self._module, self._capture
         if reason := _obstacle((*args, *kwargs.values())):
             return self._as_written(reason, args, kwargs)
-        if capture is None or (self._hooks and not any(self._hooks)):
-            capture, self._hooks = _Capture(whole=True), []
-            self._capture = capture
+        if capture is None or self._is_outdated(capture):
+            seal = Seal(module, "module") if self._seals < _MAX_SEALS else None
+            capture = self._capture = _Capture(True, seal)
+            self._hooks, self._seals = [], self._seals + 1
         if capture.in_a_row >= _MAX_CAPTURES_IN_A_ROW:
             return self._as_written("it changes before every call", args, kwargs)
         try:
             return capture(module, args, kwargs)
+        except Outdated:
+            self._capture = None
+            return self._run(args, kwargs)
         except TorchDynamoException as error:
             propagate(error)
             if not capture.whole:
@@ -113,8 +134,13 @@ class Forward:
         result = None if breaks else self._as_written(reason, args, kwargs)
         _log.debug("accelerate: %s is captured in parts: %s", type(module).__name__, reason)
         hooks = [own for child in list(module.modules())[1:] for own in _hooks_of(child) if own]
-        self._capture, self._hooks = _Capture(whole=False), hooks
+        self._capture, self._hooks, self._seals = _Capture(whole=False), hooks, 0
         return self._run(args, kwargs) if breaks else result
+
+    def _is_outdated(self, capture: _Capture) -> bool:
+        if capture.seal:
+            return not capture.seal.holds()
+        return bool(self._hooks) and not any(self._hooks)
 
     def _as_written(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         note(type(self._module).__name__, reason)
