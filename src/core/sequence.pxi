@@ -75,6 +75,7 @@ cdef class KernelSequence:
             raise_interrupt()
         finally:
             free(bases)
+        raise_interrupt()
         return start
 
 

@@ -99,6 +99,13 @@ SPELLINGS = {
         F.linear(x[None], x[0, 0]),
         F.conv2d(x, x[:, :, :3, :3]),
     ],
+    "ranks": lambda m, x: [
+        F.conv1d(x[0].transpose(0, 1), m.a.weight[:, :, 0], m.a.bias, 2, 1).relu(),
+        F.conv3d(x[..., None], m.a.weight[..., None], padding="same"),
+        m.bn(F.conv_transpose2d(x, m.a.weight, m.a.bias, 2, 1, 1)).relu(),
+        m.bn(F.conv_transpose2d(x, m.a.weight[:, :2], groups=2)),
+        F.conv_transpose1d(x[0, :, 0], m.a.weight[:, :, 0]),
+    ],
     "attention": lambda m, x: [
         F.scaled_dot_product_attention(*heads(x), is_causal=True),
         F.scaled_dot_product_attention(*heads(x[0]), x[0, 0, :, :6], scale=0.2),
