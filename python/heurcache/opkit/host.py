@@ -28,6 +28,10 @@ class Weights:
         self.arguments = arguments
         self.forms: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
 
+    def size(self) -> int:
+        """Return the bytes of the forms in use."""
+        return sum(getattr(form, "nbytes", 0) for form in self.forms.values())
+
 
 class HostCall:
     """Takes the arguments' arrays in the order of `task.operands`, then their `Scales` or None."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..backends import for_device
-from ..model.algorithm import Plan, Trials, Untunable
+from ..model.algorithm import Plan, Runner, Trials, Untunable
 from ..model.interrupts import imported
 from ..model.specs import TensorSpec
 from ..tuning import memory
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
 
 # Larger arrays repeat this many random values. It is prime, so no row repeats its neighbour.
 _PERIOD = 16381
+# More than a core's own caches hold. Weights that would need more copies load too fast to matter.
+_COLD_BYTES = 3 << 20
+_MOST_COPIES = 12
 
 
 class GeneratedTrials(Trials):
@@ -68,20 +73,31 @@ class GeneratedTrials(Trials):
             values["out"] = None
         by_user = not algorithm.builtin
         self._require_memory(plan.workspace + by_user * self._held, values["out"] is None)
-        if self._task.packed:
-            weights = Weights(**{name: values.get(name) for name in definition.layer_operands})
-            run = runner.build(definition.name, plan, definition.positions, weights)
-        else:
-            run = plan.runner
-        call = partial(run, *map(values.get, definition.positions))
+        runs = self._layers(plan, values) if self._task.packed else [plan.runner]
+        calls = cycle([partial(run, *map(values.get, definition.positions)) for run in runs])
         if by_user:
             self._set_inputs_apart()
 
         def trial() -> Any:
             self._users_algorithm = by_user
-            return call()
+            return next(calls)()
 
         return trial
+
+    def _layers(self, plan: Plan, values: Mapping[str, Any]) -> list[Runner]:
+        """Return runners with equal weights of their own. In a network, the other layers have
+        pushed a layer's weights out of the core's caches, and taking turns does the same."""
+        definition = self._definition
+
+        def layer(own: Callable[[Any], Any]) -> tuple[Runner, int]:
+            weights = Weights(**{name: own(values.get(name)) for name in definition.layer_operands})
+            run = runner.build(definition.name, plan, definition.positions, weights)
+            return run, weights.size()
+
+        first, size = layer(lambda array: array)
+        plain = self._home.name == "cpu" and plan.candidate.algorithm.builtin and not self._scales
+        copies = _COLD_BYTES // size if plain and size * _MOST_COPIES >= _COLD_BYTES else 0
+        return [first, *(layer(copy.copy)[0] for _ in range(copies))]
 
     def reset(self) -> None:
         if self._users_algorithm:
