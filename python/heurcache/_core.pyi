@@ -164,6 +164,20 @@ class KernelSequence:
     def run(self, blocks: tuple[npt.NDArray[Any], ...], start: int, stop: int) -> int: ...
 
 @final
+class KernelChain:
+    def __init__(
+        self,
+        calls: Sequence[Any],
+        arguments: Sequence[Sequence[tuple[int, int]]],
+        operand_count: int,
+        scratch: int,
+    ) -> None: ...
+    @property
+    def function(self) -> int: ...
+    @property
+    def state(self) -> int: ...
+
+@final
 class Seal:
     def __init__(self, objects: Iterable[object], tables: Sequence[dict[Any, Any]]) -> None: ...
     def holds(self) -> bool: ...

@@ -6,6 +6,7 @@ cdef enum:
     RELEASES_GIL_FROM = 1024
     KERNEL_DONE = 0
     KERNEL_DECLINED = 1
+    KERNEL_OUT_OF_MEMORY = 2
 
 ctypedef int (*KernelFunction)(const void*, void* const*) noexcept nogil
 

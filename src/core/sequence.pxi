@@ -75,13 +75,10 @@ cdef class KernelSequence:
             raise_interrupt()
         finally:
             free(bases)
-        raise_interrupt()
         return start
 
 
 cdef inline bint run_step(SequenceStep* step, char** bases) noexcept nogil:
-    cdef void* pointers[MAX_OPERANDS + 1]
-    cdef int i
     if step.function == NULL:
         return False
     cdef long countdown = step.countdown[0]
@@ -89,12 +86,65 @@ cdef inline bint run_step(SequenceStep* step, char** bases) noexcept nogil:
         return False
     if countdown > 0:
         step.countdown[0] = countdown - 1
+    return run_kernel(step, bases) == KERNEL_DONE
+
+
+cdef inline int run_kernel(SequenceStep* step, char** bases) noexcept nogil:
+    cdef void* pointers[MAX_OPERANDS + 1]
+    cdef int i
     for i in range(step.count):
         pointers[i] = <void*>step.addresses[i].offset
         if step.addresses[i].block >= 0:
             pointers[i] = bases[step.addresses[i].block] + step.addresses[i].offset
     pointers[step.count] = NULL
-    return step.function(step.state, pointers) == KERNEL_DONE
+    return step.function(step.state, pointers)
+
+
+cdef struct Chain:
+    SequenceStep* steps
+    Py_ssize_t count, operand_count, scratch
+
+
+@cython.final
+cdef class KernelChain:
+    """Some NativeCalls as one native kernel. `arguments` is as for a KernelSequence. Its blocks are
+    the kernel's `operand_count` operands, and then `scratch` bytes that last for one call."""
+
+    cdef KernelSequence sequence
+    cdef Chain chain
+
+    def __init__(self, calls, arguments, Py_ssize_t operand_count, Py_ssize_t scratch):
+        entries = [CacheEntry() for _ in calls]
+        for entry, call in zip(entries, calls):
+            entry.countdown = -1
+            entry.start(call)
+        self.sequence = KernelSequence(entries, arguments)
+        if not self.sequence.block_count <= operand_count + 1 <= MAX_OPERANDS:
+            raise ValueError("the blocks are out of range")
+        self.chain = Chain(self.sequence.steps, len(entries), operand_count, scratch)
+
+    @property
+    def function(self):
+        return <uintptr_t>run_chain
+
+    @property
+    def state(self):
+        return <uintptr_t>&self.chain
+
+
+cdef int run_chain(const void* state, void** operands) noexcept nogil:
+    cdef const Chain* chain = <const Chain*>state
+    cdef char* bases[MAX_OPERANDS]
+    cdef char* scratch = <char*>malloc(chain.scratch + CACHE_LINE)
+    cdef int status = KERNEL_DONE if scratch != NULL else KERNEL_OUT_OF_MEMORY
+    cdef Py_ssize_t i
+    memcpy(bases, operands, chain.operand_count * sizeof(char*))
+    bases[chain.operand_count] = scratch + CACHE_LINE - <uintptr_t>scratch % CACHE_LINE
+    for i in range(chain.count):
+        if status == KERNEL_DONE:
+            status = run_kernel(&chain.steps[i], bases)
+    free(scratch)
+    return status
 
 
 def bytes_of(cnp.ndarray array not None):

@@ -132,6 +132,11 @@ FUSIONS = {
     "linear 4×4, add, relu": lambda m, x: (
         x + m.a.bias.view(-1, 1, 1) * m.fc(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
     ).relu(),
+    "scaled_conv 4×4×3×3, add": lambda m, x: m.a(m.bn(x).relu()) + x,
+    "scaled_conv 4×4×3×3": lambda m, x: m.a(x[:, :, :1, :1] * x),
+    "expand_depthwise 4×4×1×1, silu": lambda m, x: F.silu(
+        F.conv2d(F.conv2d(x, m.a.weight[..., :1, :1]).relu(), m.b.weight[:, :1], groups=4)
+    ),
     "attention": lambda m, x: ((x * 0.5) @ x.transpose(-2, -1) / 3 + x[..., :6]).softmax(-1) @ x,
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 from . import build
 from .nodes import Constant, Node
 from .operators import OPERATORS, takes
-from .patterns import activated, pair_of
+from .patterns import activated, is_pointwise, pair_of
 
 
 def _is_open(node: Node, uses: Counter[Node]) -> bool:
@@ -65,3 +65,40 @@ def into_activation(node: Node, uses: Counter[Node]) -> Node | None:
     if activation and source.kind in OPERATORS and _is_open(source, uses):
         return source.changed({"activation": activation})
     return None
+
+
+# Each of the operators below has the unfused steps among its algorithms, so the planner decides.
+
+
+def expanded_depthwise(node: Node, uses: Counter[Node]) -> Node | None:
+    """A 1×1 convolution, and a depthwise one after it."""
+    if node.kind != "conv2d" or not is_pointwise(wide := node.operands["x"]) or uses[wide] != 1:
+        return None
+    own, options = node.operands, node.options
+    depthwise = options["groups"] == wide.shape[1] == node.shape[1] and options["groups"] > 1
+    if not depthwise or options["dilation"] != (1, 1) or "z" in own or "z" in wide.operands:
+        return None
+    return build.apply(
+        "expand_depthwise",
+        node.shape,
+        **wide.operands,
+        taps=own["w"],
+        taps_bias=own.get("bias"),
+        between=wide.options.get("activation"),
+        **{name: options.get(name) for name in ("stride", "padding", "activation")},
+    )
+
+
+def scaled_conv(node: Node, uses: Counter[Node]) -> Node | None:
+    """A batch norm or a gate for each channel, and a convolution after it."""
+    if node.kind != "conv2d" or node.options["groups"] != 1 or uses[node.operands["x"]] != 1:
+        return None
+    source = node.operands["x"]
+    found = dict(source.operands) if source.kind == "batch_norm" else {}
+    for x, gate in pair_of(source, "multiply"):
+        if x.shape == source.shape and gate.shape[2:] == (1, 1):
+            found = {"x": x, "scale": build.reshape(gate, gate.shape[:2])}
+    if not found:
+        return None
+    arguments = node.operands | found | node.options | {"before": source.options.get("activation")}
+    return build.apply("scaled_conv", node.shape, **arguments)

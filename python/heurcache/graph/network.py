@@ -31,6 +31,7 @@ class Network:
         rewrite(ends, fold_into_weights, fusion.into_addend, fusion.before_view)
         # Nothing can follow an activation, so these join last.
         rewrite(ends, fusion.into_activation, fusion.before_view)
+        rewrite(ends, fusion.expanded_depthwise, fusion.scaled_conv)
         self._inputs, self._results, self._nodes = inputs, results, ordered(ends)
         self._layers = {node: Layer.of(node) for node in self._nodes if node.kind in OPERATORS}
         self._constants: dict[Node, Array] = {}

@@ -42,6 +42,9 @@ class Kernel:
     # channel (None unless quantised). The kernel gets the result in that operand's place. Native
     # kernels that have the same `packed_format` share it.
     pack: Callable[[Array, Array | None], Any] | None = None
+    # In place of all those: takes a layer's `Weights` or None, and returns the kernel to use. It is
+    # for a kernel whose sub-operators pack the weights.
+    compose: Callable[[Any], Kernel] | None = None
     # Whether `run` wraps a user's function, which takes a device's arrays on that device.
     adopted: bool = False
     # The function of NumPy's that `run` calls, if that can take the caller's arrays as they are.

@@ -27,10 +27,17 @@ class Weights:
     def __init__(self, **arguments: Any) -> None:
         self.arguments = arguments
         self.forms: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+        self._parts: dict[Hashable, Weights] = {}
+
+    def part(self, names: Mapping[str, str]) -> Weights:
+        """Return a sub-operator's weights. `names` has the name here for each of its own."""
+        arguments = {name: self.arguments[source] for name, source in names.items()}
+        return self._parts.setdefault(tuple(names.items()), Weights(**arguments))
 
     def size(self) -> int:
         """Return the bytes of the forms in use."""
-        return sum(getattr(form, "nbytes", 0) for form in self.forms.values())
+        own = sum(getattr(form, "nbytes", 0) for form in self.forms.values())
+        return own + sum(part.size() for part in self._parts.values())
 
 
 class HostCall:
@@ -41,7 +48,7 @@ class HostCall:
     ) -> None:
         self._operator, self._task = operator, task
         self._staged: TensorTask = bound.task
-        self._kernel = bound.kernel
+        self._kernel = bound.kernel.compose(weights) if bound.kernel.compose else bound.kernel
         self._ready = {
             name: self._fixed(name, weights)
             for name in task.operands
