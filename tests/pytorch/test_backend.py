@@ -189,6 +189,18 @@ def test_a_network_is_tuned_as_its_calls_pay_for_it_while_threads_share_it():
     pytest.fail("the layer was never measured")
 
 
+def test_a_plan_of_convolutions_alone_still_serves_a_whole_model(store):
+    model, x = nn.Sequential(conv(), nn.Flatten(), nn.Linear(168, 3)).eval(), image(1, 4, 6, 7)
+    with hc.settings(mode="tune", budget=0.005):  # As release 0.1 posed it.
+        first = hc.Conv2d(model[0].weight, model[0].bias, (1, 1), (1, 1), (1, 1))
+        first(x.numpy(), None, x.numpy().copy())
+    hc.cache_clear()
+    with hc.settings(mode="frozen", on_miss="error"):
+        fast = checked(model, x)
+        with pytest.raises(hc.PlanError, match="conv_bias"):
+            fast(image())
+
+
 def test_a_networks_problems_are_recorded_tuned_and_frozen(tmp_path):
     model, x = classifier(), image()
     workload, plan = str(tmp_path / "workload.json"), str(tmp_path / "plan.json")

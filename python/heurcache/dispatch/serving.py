@@ -48,6 +48,10 @@ class Server(_core.Dispatcher):
     def _runner(self, plan: Plan) -> Runner:
         return plan.runner
 
+    def _may_be_missing(self, task: Task) -> bool:
+        """Return whether a frozen process may guess this task even though `on_miss` is "error"."""
+        return False
+
     def _notice(self, problem: Problem) -> None:
         """Called with each problem that misses the cache."""
 
@@ -84,8 +88,8 @@ class Server(_core.Dispatcher):
         plan, settings = entry.plan, entry.plan.task.settings
         if settings.mode == "frozen" and settings.plan is not None:
             staleness.warn_if_stale(plan, settings.plan)
-        guessed = plan.origin in GUESSES
-        if guessed and settings.on_miss == "error" and acting_mode(plan.task) == "frozen":
+        strict = settings.on_miss == "error" and acting_mode(plan.task) == "frozen"
+        if strict and plan.origin in GUESSES and not self._may_be_missing(plan.task):
             raise PlanError(
                 f"{plan.task.problem} is not in {settings.plan or 'the store'}, and on_miss is"
                 " 'error'; record it and tune it, or set on_miss='predict'"

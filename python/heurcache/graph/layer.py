@@ -11,17 +11,20 @@ import numpy as np
 
 from .. import _core
 from ..dispatch.dispatcher import Dispatcher
-from ..model.algorithm import Plan, Runner
+from ..model.algorithm import Plan, Runner, Task
 from ..model.problem import Problem
 from ..model.settings import current
 from ..model.specs import TensorSpec
 from ..opkit import runner
 from ..opkit.host import Weights
 from ..opkit.types import Array
+from ..planner.state import rankings_of
 from .nodes import Constant, Node
-from .operators import operator_of
+from .operators import OPERATORS, operator_of
 
 T = TypeVar("T")
+
+_ACTIVATIONS_OF_0_1 = None, "relu", "sigmoid", "hswish"
 
 _shared: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
@@ -83,6 +86,14 @@ class Layer(Dispatcher):
 
     def _problem(self, key: _core.Key) -> Problem:
         return self._template.with_values(**dict(zip(self._names, key.values(), strict=True)))
+
+    def _may_be_missing(self, task: Task) -> bool:
+        """What release 0.1 tuned for a model has only convolutions, with few activations."""
+        knows = rankings_of(task).knows
+        others = {traits.name for traits in OPERATORS.values()} - {"conv_bias", "matmul"}
+        activation = task.problem.values.get("activation")
+        new = task.problem.operator != "conv_bias" or activation not in _ACTIVATIONS_OF_0_1
+        return new and knows("conv_bias") and not any(map(knows, others))
 
     def _runner(self, plan: Plan) -> Runner:
         positions = {name: place for place, name in enumerate(self._names)}

@@ -112,6 +112,10 @@ class RankingIndex:
         own = self.identity, self.operator
         return list({r.problem: r for r in found if r.name[:2] == own}.values())
 
+    def knows(self, operator: str) -> bool:
+        """Return whether the sources have any result for an operator, be it this one or another."""
+        return any(source.verdicts(self.identity, operator) for source in self._sources)
+
     def poll(self) -> bool:
         """Return whether the store has failed checks that it had not when it was last asked."""
         now = time.perf_counter()
