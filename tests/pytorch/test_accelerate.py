@@ -417,9 +417,11 @@ def test_a_child_that_counts_its_calls_leaves_its_parent_fused():
         return x
 
     fast = accelerate(model_of(lambda m, x: m.a(m.child(x)).relu(), child=model_of(count, calls=0)))
-    fast(image())
+    with torch.no_grad():
+        for _ in range(3):
+            fast(image())
     assert not any(left_to_pytorch(fast, image()) for _ in range(6))
-    assert fast.child.calls == 13
+    assert fast.child.calls == 15
 
 
 def saved_and_loaded(model):

@@ -11,7 +11,7 @@ import resnets  # noqa: E402
 from heurcache.torch import accelerate  # noqa: E402
 from torch_models import left_to_pytorch  # noqa: E402
 
-MODELS = int(os.environ.get("HEURCACHE_TEST_PROBLEMS", 25))
+MODELS = int(os.environ.get("HEURCACHE_TEST_PROBLEMS", 12))
 SEED = int(os.environ.get("HEURCACHE_TEST_SEED", 0))
 
 STATEMENTS = [

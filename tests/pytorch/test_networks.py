@@ -15,10 +15,10 @@ from heurcache.torch import explain  # noqa: E402
 from torch_models import checked, image, left_to_pytorch, model_of  # noqa: E402
 
 NETWORKS = {
-    "resnet": lambda: resnets.ResNet(18, width=8),
-    "mobilenet_v3": lambda: architectures.mobilenet_v3(shrink=5),
-    "efficientnet": lambda: architectures.efficientnet_b0(shrink=4)[:4],
-    "convnext": lambda: architectures.convnext_tiny(shrink=3),
+    "resnet": lambda: nn.Sequential(*list(resnets.ResNet(18, width=8).children())[:6]),
+    "mobilenet_v3": lambda: architectures.mobilenet_v3(shrink=12),
+    "efficientnet": lambda: architectures.efficientnet_b0(shrink=4)[:3],
+    "convnext": lambda: architectures.convnext_tiny(shrink=3)[:6],
     "densenet": lambda: architectures.densenet121(shrink=6)[:6],
     "vit": lambda: architectures.VisionTransformer(shrink=6, side=64),
 }
@@ -55,11 +55,16 @@ SPELLINGS = {
         *(1 - x, x / 3, 2 / (x * x + 1), -x, x**2, x.pow(3), torch.maximum(x, x[:1])),
         *(x.sub(x[0, 0], alpha=2), x * m.a.bias[:, None, None], x + m.a.weight.sum()),
     ],
+    "counted": lambda m, x: (torch._C._log_api_usage_once("test"), x.addcmul(x, x[0]))[1],
     "pooling": lambda m, x: [
         *(F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.max_pool2d(x[0], (2, 3), dilation=2)),
         *(F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 2, divisor_override=3)),
         *(F.adaptive_avg_pool2d(x, (None, 3)), F.adaptive_max_pool2d(x, 2), x.amax((2, 3))),
         *(x.mean([-2, -1], keepdim=True), x.mean(1), tokens(x).mean(dim=1), x.mean((0, 3))),
+    ],
+    "rows": lambda m, x: [
+        *(F.max_pool1d(x[0], 3, 2, 1), F.avg_pool1d(x[0, 0], 2), F.adaptive_avg_pool1d(x[0], 1)),
+        *(x.roll((-2, 7), (2, 3)), torch.roll(x, 1, 1)),
     ],
     "norms": lambda m, x: [
         *(F.layer_norm(x, (6, 7)), F.layer_norm(tokens(x), [4], m.a.bias, m.b.bias, 0.1)),

@@ -18,6 +18,8 @@ from ._views import VIEWS
 
 _SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _HOMES = F, torch, torch._C._nn, torch.Tensor, operator
+# These only read, but ATen knows them by other names.
+_WITHOUT_SCHEMA = "and_", "or_", "invert", "floordiv", "mod", "bool", "int", "long", "normalize"
 # Calls that change what later ones mean, in a way that their values do not show.
 _TRANSFORMS = "_dual", "_nesting"
 
@@ -52,7 +54,9 @@ class Capture:
     whole graph stays PyTorch's, if there is one."""
 
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
-        self.module, self.nodes = module, list(module.graph.nodes)
+        self.module = module
+        # torchvision counts each use of stochastic depth, which would end a network at every block.
+        self.nodes = [n for n in module.graph.nodes if n.target is not torch._C._log_api_usage_once]
         self.arguments = [node for node in self.nodes if node.op == "placeholder"]
         calls = {getattr(node.target, "__name__", "") for node in self.nodes}
         gradients = torch.is_grad_enabled() or "_set_grad_enabled" in calls
@@ -205,13 +209,13 @@ def _overloads(name: str) -> list[Any]:
 
 @cache
 def _only_reads(name: str) -> bool:
-    if name in SPELLINGS or name in VIEWS:
+    if name in SPELLINGS or name in VIEWS or name in _WITHOUT_SCHEMA:
         return True
     if name.startswith("_") or name.endswith("_"):
         return False
     arguments = [argument for op in _overloads(name) for argument in op._schema.arguments]
     writes = any(argument.is_write and not argument.is_out for argument in arguments)
-    return bool(arguments or name in ("floordiv", "invert", "long", "bool")) and not writes
+    return bool(arguments) and not writes
 
 
 @cache

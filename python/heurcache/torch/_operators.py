@@ -7,6 +7,7 @@ the function raises `Unsupported`. An in-place form needs no entry of its own.
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -203,6 +204,19 @@ def _adaptive_pool(
     return _on_images(kind, shape, 2, input, size=shape[-2:])
 
 
+def _in_one_row(
+    pool: Callable[..., Node], shape: Shape, /, input: Node, *args: Any, **kwargs: Any
+) -> Node:
+    """A 1-D pooling is a 2-D one, whose sizes and strides are 1 in the other axis."""
+    whole = (*shape[:-1], 1, shape[-1])
+    x = build.reshape(input, (*input.shape[:-1], 1, input.shape[-1]))
+    arguments = inspect.signature(pool).bind(whole, x, *args, **kwargs)
+    for name, other in {"kernel_size": 1, "stride": 1, "padding": 0, "dilation": 1}.items():
+        if value := arguments.arguments.get(name):
+            arguments.arguments[name] = other, *_per_axis(value, 1)
+    return build.reshape(pool(*arguments.args), shape)
+
+
 def _reduce(
     kind: str, shape: Shape, /, input: Node, dim: Any = None, keepdim: bool = False
 ) -> Node:
@@ -249,6 +263,16 @@ def _stack(shape: Shape, /, tensors: Sequence[Node], dim: int = 0) -> Node:
     return build.concat([build.reshape(x, one) for x in tensors], dim)
 
 
+def _roll(shape: Shape, /, input: Node, shifts: Any, dims: Any = ()) -> Node:
+    if not (axes := _per_axis(dims, 1)):
+        raise Unsupported("it names no axis")
+    for shift, axis in zip(_per_axis(shifts, 1), axes, strict=True):
+        cut, indices = -shift % shape[axis], range(shape[axis])
+        parts = [build.narrow(input, axis, kept) for kept in (indices[cut:], indices[:cut]) if kept]
+        input = build.concat(parts, axis)
+    return input
+
+
 def _channel_shuffle(shape: Shape, /, input: Node, groups: int) -> Node:
     x = build.reshape(input, (shape[0], groups, shape[1] // groups, *shape[2:]))
     return build.reshape(build.move_axis(x, 1, 2), shape)
@@ -267,6 +291,10 @@ def _arithmetic(operation: str, shape: Shape, /, input: Any, other: Any) -> Node
 def _sum(operation: str, shape: Shape, /, input: Any, other: Any, *, alpha: Any = 1) -> Node:
     other = other if alpha == 1 else build.arithmetic("multiply", other, alpha)
     return build.arithmetic(operation, input, other)
+
+
+def _add_product(shape: Shape, /, input: Node, tensor1: Node, tensor2: Node) -> Node:
+    return build.arithmetic("add", build.arithmetic("multiply", tensor1, tensor2), input)
 
 
 def _power(shape: Shape, /, input: Any, exponent: Any = 2) -> Node:
@@ -338,12 +366,16 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "max_pool2d": _max_pool,
     "avg_pool2d": _avg_pool,
     **{k: partial(_adaptive_pool, k) for k in ("adaptive_avg_pool2d", "adaptive_max_pool2d")},
+    "max_pool1d": partial(_in_one_row, _max_pool),
+    "avg_pool1d": partial(_in_one_row, _avg_pool),
+    "adaptive_avg_pool1d": partial(_in_one_row, partial(_adaptive_pool, "adaptive_avg_pool2d")),
     "mean": partial(_reduce, "adaptive_avg_pool2d"),
     "amax": partial(_reduce, "adaptive_max_pool2d"),
     "interpolate": _interpolate,
     "pad": _pad,
     **dict.fromkeys(("cat", "concat", "concatenate"), _concat),
     "stack": _stack,
+    "roll": _roll,
     "channel_shuffle": _channel_shuffle,
     "pixel_shuffle": _pixel_shuffle,
     "clone": lambda shape, /, input, *, memory_format=None: input,
@@ -352,6 +384,7 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("mul", "multiply"), partial(_arithmetic, "multiply")),
     **dict.fromkeys(("div", "divide", "truediv", "true_divide"), partial(_arithmetic, "divide")),
     **{name: partial(_arithmetic, name) for name in ("maximum", "minimum")},
+    "addcmul": _add_product,
     "neg": partial(_arithmetic, "multiply", other=-1),
     **dict.fromkeys(("pow", "square"), _power),
     **{name: partial(_activation, ours) for name, ours in _ACTIVATIONS.items()},
@@ -372,7 +405,7 @@ ORDER_BLIND = frozenset(
     {
         *("abs", "celu", "cos", "elu", "erf", "exp", "hardshrink", "log", "log_softmax", "mish"),
         *("rsqrt", "selu", "sin", "softplus", "softsign", "sqrt", "threshold", "normalize"),
-        *("batch_norm", "local_response_norm", "interpolate", "pow", "sum", "var", "std"),
+        *("batch_norm", "local_response_norm", "interpolate", "pow", "sum", "var", "std", "norm"),
         *("add", "mul", "sub", "truediv", *IN_PLACE, *_ACTIVATIONS),
     }
 )
