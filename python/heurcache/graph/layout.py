@@ -97,6 +97,11 @@ def lay_out(
     for node in reversed(nodes):
         if node.kind == "concat":
             _house_parts(node, natural[node], homes, uses)
+        elif node.kind == "reshape" and (conv := node.operands["x"]).kind == "conv2d":
+            # It can write the order that would otherwise take a copy.
+            copied = natural[node].buffer is not natural[conv].buffer
+            if copied and uses[conv] == 1 and (home := natural[node].reshaped(conv.shape)):
+                homes.setdefault(conv, home)
     places, steps = _walk(nodes, given, homes)
     for node, place in results:
         _copy(places[node], place, steps)
