@@ -4,6 +4,7 @@ import itertools
 import pickle
 import re
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -152,3 +153,28 @@ def test_scales_for_each_channel_need_an_axis_of_the_output_channels():
     w = hc.Quantized(np.ones((4, 2, 3), "i1"), hc.QuantType("int8", [1.0, 2.0, 3.0, 4.0]))
     with pytest.raises(hc.ArgumentError, match="no axis of w has the output channels"):
         hc.conv_transpose1d(x, w, groups=2)
+
+
+@pytest.mark.parametrize("name", ["conv3d", "conv_transpose3d"])
+def test_the_reference_keeps_to_a_workspace_limit(name):
+    run = getattr(hc, name).using("reference")
+    x, w = normal(1, 8, 24, 24, 24), normal(8, 8, 2, 2, 2)
+    expected = run(x, w)
+    out = np.empty_like(expected)
+    with hc.settings(workspace_limit=100_000):
+        run(x, w, out=out)
+        tracemalloc.start()
+        run(x, w, out=out)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 100_000 + 2 * np.getbufsize() * x.itemsize < out.nbytes
+    np.testing.assert_allclose(out, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "rank"), RANKS.items())
+def test_an_image_has_the_same_bits_in_any_batch(name, rank):
+    operator, x, w = getattr(hc, name), normal(5, 20, *[7] * rank), normal(20, 20, *[3] * rank)
+    with hc.settings(batch_invariant=True):
+        for algorithm in operator.algorithms(x, w, stride=2):
+            run = operator.using(algorithm)
+            np.testing.assert_array_equal(run(x, w, stride=2)[3], run(x[3], w, stride=2), algorithm)
