@@ -11,7 +11,7 @@ from torch.nn import functional as F  # noqa: E402
 
 import architectures  # noqa: E402
 import resnets  # noqa: E402
-from heurcache.torch import explain  # noqa: E402
+from heurcache.torch import accelerate, explain  # noqa: E402
 from torch_models import checked, image, left_to_pytorch, model_of  # noqa: E402
 
 NETWORKS = {
@@ -149,6 +149,11 @@ FUSIONS = {
 @pytest.mark.parametrize("name", FUSIONS)
 def test_these_become_one_step(name):
     assert operations(model_of(FUSIONS[name], fc=nn.Linear(4, 4)), image()) == [name]
+
+
+def test_long_attention_is_guessed_to_be_faster_in_its_kernel():
+    model, x = model_of(lambda m, x: F.scaled_dot_product_attention(x, x, x)), image(1, 1, 1500, 64)
+    assert explain(accelerate(model), x).steps[0].algorithm != "reference"
 
 
 def test_a_growing_concatenation_is_never_copied():

@@ -177,6 +177,10 @@ class FormulaTask(TensorTask, ABC):
         vars(task).update(zip(cls.operands, views, strict=True))
         return task
 
+    def products(self) -> int:
+        """Return the multiply-adds, where they far outnumber the elements."""
+        return 0
+
     def features(self) -> tuple[Sequence[Any], Sequence[float]]:
         """Return what its family has in common, and its own sizes."""
         return (self.out.ndim, self.out.layout), self.out.shape
@@ -196,7 +200,7 @@ class FormulaReference(Reference[FormulaTask]):
     that even under a smaller `workspace_limit`."""
 
     def kernel_estimate(self, task: FormulaTask, config: Config) -> float:
-        return 5e-5 + 2e-8 * _elements(task, task.out.shape)
+        return 5e-5 + 2e-8 * _elements(task, task.out.shape) + 2e-10 * task.products()
 
     def kernel_workspace(self, task: FormulaTask, config: Config) -> int:
         size, limit = _elements(task, _tile(task)) * _TEMPORARY_BYTES, task.settings.workspace_limit

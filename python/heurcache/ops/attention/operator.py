@@ -30,6 +30,9 @@ class AttentionTask(FormulaTask):
             reader, [q, k, v, mask, out], [0, 1], scale=scale, causal=reader.flag("causal")
         )
 
+    def products(self) -> int:
+        return 2 * self.out.size * self.sources["k"].given.shape[2]
+
     def formula(self, *inputs: Any) -> Array:
         q, k, v, mask = inputs
         out = np.empty((*q.shape[:3], v.shape[3]), q.dtype)

@@ -46,6 +46,9 @@ class FusedTask(FormulaTask):
     conv: ConvTask = field(init=False)
     earlier: activations.Activation = field(init=False)
 
+    def products(self) -> int:
+        return self.out.size * self.conv.terms
+
     def features(self) -> tuple[Sequence[Any], Sequence[float]]:
         family, sizes = definition.features(self.conv)
         return (family,), (*sizes, self.sources["x"].given.shape[1])
