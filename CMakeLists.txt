@@ -39,6 +39,7 @@ heurcache_extension(_cpu src/_cpu.pyx)
 target_link_libraries(_cpu PRIVATE heurcache_cpu)
 file(GLOB core_parts CONFIGURE_DEPENDS src/core/*)
 heurcache_extension(_core src/_core.pyx ${core_parts})
+target_include_directories(_core PRIVATE src/kernels/cpu)
 
 
 # CUDA kernels are compiled on the user's machine, so the wheel carries their sources.

@@ -7,7 +7,7 @@ from pathlib import Path
 SCRIPTS = [
     *("dispatch", "chooser", "learning", "resnet18_layers", "conv_layers", "filters", "matmul"),
     *("int8_conv", "narrow_types", "vendor", "conv_ranks", "linear_filter", "scaling", "models"),
-    "stores",
+    *("new_shapes", "stores"),
 ]
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from libcpp.numeric cimport gcd
 
 from core.capi cimport *
 from core.dlpack cimport *
+from core.shapes cimport *
 from core.table cimport *
 from core.words cimport *
 
@@ -69,6 +70,7 @@ include "core/families.pxi"
 include "core/evidence.pxi"
 include "core/routes.pxi"
 include "core/function_route.pxi"
+include "core/native_route.pxi"
 
 cdef KeyTable plan_cache = KeyTable()
 plans = plan_cache

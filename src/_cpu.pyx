@@ -3,6 +3,7 @@
 kernels/cpu/abi.h states the contract, and each operator's problem.h its operands and attributes.
 """
 
+cimport cython
 cimport numpy as cnp
 from cpython.number cimport PyNumber_Index
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
@@ -70,6 +71,20 @@ cdef extern from "abi.h" namespace "heurcache" nogil:
 
 cdef extern from "Python.h":
     void* raise_interrupt "PyErr_Occurred"() except *
+
+
+cdef extern from "runtime/shapes.h" namespace "heurcache" nogil:
+    cppclass Choice "heurcache::ShapePlanner::Choice":
+        const char* kernel_name
+        Options options
+
+    cppclass Shaper "heurcache::ShapePlanner":
+        const char* operator_name
+        const char* isa
+        Problem call, sample
+        const Choice* choices
+
+    bint complete(Shaper&)
 
 
 cdef extern from "runtime/workspace.h" namespace "heurcache" nogil:
@@ -215,6 +230,44 @@ cdef int read_attribute(value, Attribute* attribute) except -1:
     return 0
 
 
+@cython.final
+cdef class Request:
+    """Owns all that a `Problem` and its `Options` point to."""
+
+    cdef Problem problem
+    cdef Options options
+    cdef vector[Tensor] tensors
+    cdef vector[Attribute] attributes
+    cdef vector[const char*] option_names
+    cdef vector[int64_t] option_values
+    cdef list texts
+
+    def __init__(self, operands, attributes, options, threads):
+        cdef size_t i
+        self.texts = []
+        self.tensors.resize(len(operands))
+        self.attributes.resize(len(attributes))
+        for i, operand in enumerate(operands):
+            read_tensor(operand, &self.tensors.at(i))
+        for i, (name, value) in enumerate(attributes.items()):
+            read_attribute(value, &self.attributes.at(i))
+            self.attributes[i].name = self.text(name)
+        for name, value in options.items():
+            self.option_names.push_back(self.text(name))
+            self.option_values.push_back(value)
+        self.problem.operand_count, self.problem.operands = len(operands), self.tensors.data()
+        self.problem.attribute_count = len(attributes)
+        self.problem.attributes = self.attributes.data()
+        self.options.threads, self.options.count = threads, self.option_names.size()
+        self.options.names = self.option_names.data()
+        self.options.values = self.option_values.data()
+
+    cdef const char* text(self, str name) except NULL:
+        cdef bytes encoded = name.encode()
+        self.texts.append(encoded)
+        return encoded
+
+
 def plan(
     str operator not None, str kernel not None, str isa not None, threads, operands, attributes,
     options={},
@@ -224,40 +277,53 @@ def plan(
     Each operand is None or (dtype's name, shape, strides in elements). They are in the order of
     the kernel's call, and end with the result.
     """
-    cdef vector[Tensor] tensors = vector[Tensor](<size_t>len(operands))
-    cdef vector[Attribute] named = vector[Attribute](<size_t>len(attributes))
-    cdef vector[const char*] option_names
-    cdef vector[int64_t] option_values
-    cdef list encoded = []  # Owns the names that the structs point to.
-    cdef Problem problem
-    cdef Options chosen
-    cdef bytes name
-    cdef size_t i
+    cdef Request request
     try:
-        chosen.threads = threads
-        for i, operand in enumerate(operands):
-            read_tensor(operand, &tensors.at(i))
-        for i, (key, value) in enumerate(attributes.items()):
-            name = key.encode()
-            encoded.append(name)
-            read_attribute(value, &named.at(i))
-            named[i].name = name
-        for key, value in options.items():
-            name = key.encode()
-            encoded.append(name)
-            option_names.push_back(name)
-            option_values.push_back(value)
+        request = Request(operands, attributes, options, threads)
     except OverflowError:
         return "a size or the number of axes is too large for the native kernels"
-    problem.operand_count, problem.operands = tensors.size(), tensors.data()
-    problem.attribute_count, problem.attributes = named.size(), named.data()
-    chosen.count = option_names.size()
-    chosen.names, chosen.values = option_names.data(), option_values.data()
     cdef NativeKernel result = NativeKernel.__new__(NativeKernel)
     cdef const char* refusal = native_plan(
-        operator.encode(), kernel.encode(), isa.encode(), problem, chosen, result.planned
+        operator.encode(), kernel.encode(), isa.encode(), request.problem, request.options,
+        result.planned,
     )
     return result if refusal == NULL else refusal.decode(errors="replace")
+
+
+@cython.final
+cdef class ShapePlanner:
+    """What `_core.NativeRoute` plans new shapes with: see runtime/shapes.h.
+
+    `attributes` are for the operator's `shape` function, and `sample` are the kernels' for one
+    problem of the family. Each of `choices` is a kernel's name and its options.
+    """
+
+    cdef Shaper shaper
+    cdef vector[Choice] choices
+    cdef list requests
+
+    def __init__(self, operator, isa, threads, dtypes, attributes, sample, choices):
+        cdef Choice choice
+        operands = [dtype and (dtype, (), ()) for dtype in dtypes]
+        cdef Request request = Request(operands, attributes, {}, threads)
+        self.requests = [request]
+        self.shaper.operator_name, self.shaper.isa = request.text(operator), request.text(isa)
+        self.shaper.call = request.problem
+        request = Request((), sample, {}, threads)
+        self.requests.append(request)
+        self.shaper.sample = request.problem
+        for name, options in choices:
+            request = Request((), {}, options, threads)
+            self.requests.append(request)
+            choice.kernel_name, choice.options = request.text(name), request.options
+            self.choices.push_back(choice)
+        self.shaper.choices = self.choices.data()
+        if not complete(self.shaper):
+            raise ValueError(f"the native operator {operator!r} cannot plan new shapes")
+
+    @property
+    def address(self):
+        return <uintptr_t>&self.shaper
 
 
 cdef tuple list_names(const char* (*name_at)(int) noexcept nogil):

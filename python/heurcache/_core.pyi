@@ -318,3 +318,34 @@ class Dispatcher:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]: ...
     def _key(self, arguments: tuple[Any, ...]) -> Key: ...
+
+@final
+class Surface:
+    def __init__(self, level: float, slopes: Any, weights: Any, modelled: bool) -> None: ...
+
+@final
+class KernelSet:
+    def __init__(
+        self,
+        account: Account,
+        records: Mapping[str, Any],
+        measures: bool,
+        planner: Any,
+        surfaces: Sequence[Surface | None],
+        others: Sequence[Surface],
+        points: Any,
+        reach: float,
+    ) -> None: ...
+
+@final
+class NativeRoute(Route):
+    def __init__(
+        self,
+        planner: Any,
+        operands: Sequence[Any],
+        dtype: np.dtype[Any],
+        limit: int | None,
+        kernels_for: Callable[[Any, tuple[Any, ...], Any], KernelSet],
+        packed: int,
+        share: Callable[[str, Any], Any] | None,
+    ) -> None: ...

@@ -27,6 +27,21 @@ class NativeKernel:
     def __call__(self, *operands: _Operand) -> bool: ...
     def pack(self, w: _Operand, quant: _Operand = None) -> NDArray[np.uint8]: ...
 
+@final
+class ShapePlanner:
+    def __init__(
+        self,
+        operator: str,
+        isa: str,
+        threads: int,
+        dtypes: Sequence[str | None],
+        attributes: Mapping[str, int | float | Sequence[int]],
+        sample: Mapping[str, int | float | Sequence[int]],
+        choices: Sequence[tuple[str, Mapping[str, int]]],
+    ) -> None: ...
+    @property
+    def address(self) -> int: ...
+
 def plan(
     operator: str,
     kernel: str,

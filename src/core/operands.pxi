@@ -92,6 +92,11 @@ cdef cnp.ndarray new_array(
     )
 
 
+cdef inline char* first_cache_line(cnp.ndarray block) noexcept:
+    cdef uintptr_t data = <uintptr_t>cnp.PyArray_DATA(block) + CACHE_LINE - 1
+    return <char*>(data - data % CACHE_LINE)
+
+
 @cython.final
 cdef class Allocator:
     """Makes NumPy arrays of one spec, which has no gaps and no negative strides."""
@@ -101,14 +106,19 @@ cdef class Allocator:
     cdef Py_ssize_t size  # In bytes.
     cdef cnp.npy_intp* layout
 
-    def __cinit__(self, spec):
-        self.dtype, self.ndim = spec.dtype, len(spec.shape)
-        self.size = min(spec.nbytes, sys.maxsize - CACHE_LINE)
-        self.layout = <cnp.npy_intp*>malloc((2 * self.ndim + 1) * sizeof(cnp.npy_intp))
-        if self.layout == NULL:
-            raise MemoryError()
+    def __init__(self, spec):
+        self.open(spec.dtype, len(spec.shape), min(spec.nbytes, sys.maxsize - CACHE_LINE))
         for i, number in enumerate(spec.shape + spec.strides):
             self.layout[i] = number
+
+    cdef int open(self, dtype, int ndim, Py_ssize_t size) except -1:
+        """Set all but the values in `layout`."""
+        self.dtype, self.ndim, self.size = dtype, ndim, size
+        free(self.layout)
+        self.layout = <cnp.npy_intp*>malloc((2 * ndim + 1) * sizeof(cnp.npy_intp))
+        if self.layout == NULL:
+            raise MemoryError()
+        return 0
 
     def __dealloc__(self):
         free(self.layout)
@@ -118,9 +128,8 @@ cdef class Allocator:
             return new_array(<PyObject*>self.dtype, self.ndim, self.layout, NULL, True)
         cdef cnp.npy_intp padded = self.size + CACHE_LINE
         block = cnp.PyArray_SimpleNew(1, &padded, cnp.NPY_UINT8)
-        cdef uintptr_t data = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>block) + CACHE_LINE - 1
-        data -= data % CACHE_LINE
-        array = new_array(<PyObject*>self.dtype, self.ndim, self.layout, <void*>data, True)
+        cdef void* data = first_cache_line(<cnp.ndarray>block)
+        array = new_array(<PyObject*>self.dtype, self.ndim, self.layout, data, True)
         cnp.set_array_base(array, block)
         return array
 

@@ -34,6 +34,7 @@ from . import devices, runner
 from .adoption import adopt
 from .algorithm import Reference, T
 from .real_trials import RealTrials
+from .routes import native_route
 from .task import Role
 from .trials import GeneratedTrials
 
@@ -98,6 +99,17 @@ class BuiltinDefinition(Definition, Generic[T]):
     def parameters(self, task: T) -> Mapping[str, Any]:
         """Return the normal form of those parameters that have one, arrays apart."""
         return {}
+
+    def shape_attributes(self, task: T) -> Mapping[str, Any] | None:
+        """Return what the native operator's `shape` function reads of the parameters, or None if
+        it has no such function. With one, new shapes are planned without Python."""
+        return None
+
+    def route(self, dispatcher: Any, task: T) -> _core.Route | None:
+        # Other dispatchers, such as a network's layers, need a cache entry for each problem.
+        allowed = dispatcher is self.operator or getattr(dispatcher, "_allows_route", False)
+        attributes = self.shape_attributes(task) if allowed else None
+        return None if attributes is None else native_route(dispatcher, task, attributes)
 
     def analyse(self, problem: Problem, settings: Settings) -> T:
         task = self.describe(self.name, problem, settings)

@@ -39,6 +39,10 @@ class Weights:
         own = sum(getattr(form, "nbytes", 0) for form in self.forms.values())
         return own + sum(part.size() for part in self._parts.values())
 
+    def share(self, name: str, spec: TensorSpec, packing: str, form: Array) -> Array:
+        """Return the one packed form of an array that needs no staging: `form`, if it is new."""
+        return self.forms.setdefault((name, spec, spec, packing), form)
+
 
 class HostCall:
     """Takes the arguments' arrays in the order of `task.operands`, then their `Scales` or None."""

@@ -34,6 +34,23 @@ class NativeAlgorithm(BuiltinAlgorithm[T]):
         """Return the `_cpu.NativeKernel`, or the reason why there is none."""
         return task.once(("native", self, *config.values()), lambda: self._plan(task, config))
 
+    def needs_no_python(self, task: T, config: Config) -> bool:
+        """Return whether the kernel takes the operands as they lie, and alone decides which sizes
+        of the task's family it accepts, at what cost. A new size is then planned without Python.
+
+        An algorithm whose hooks stage or refuse by size must return False.
+        """
+        own = ("kernel_estimate", "kernel_workspace", "kernel_children", "estimate", "refusal")
+        if any(getattr(type(self), hook) is not getattr(NativeAlgorithm, hook) for hook in own):
+            return False
+        if self.priority or self.layout != "any" or task.left_to(self) is not task:
+            return False
+        if self.accumulators is not None and task.types.accumulator not in self.accumulators:
+            return False
+        if self.stage(task, config) is not task or self.native_task(task) is not task:
+            return False
+        return self.kernel_refusal(task, config) in (None, self.planned(task, config))
+
     def kernel_refusal(self, task: T, config: Config) -> str | None:
         planned = self.planned(task, config)
         return planned if isinstance(planned, str) else None
@@ -50,7 +67,7 @@ class NativeAlgorithm(BuiltinAlgorithm[T]):
 
     def _plan(self, task: T, config: Config) -> Any:
         task, settings = self.native_task(task), task.settings
-        operands, attributes = task.once("native", lambda: _description(task))
+        operands, attributes = task.once("native", lambda: description(task))
         options = self.options(task, config)
         name, isa = self.kernel_name or self.name, CPU.isa(settings)
         return _cpu.plan(
@@ -58,7 +75,7 @@ class NativeAlgorithm(BuiltinAlgorithm[T]):
         )
 
 
-def _description(task: TensorTask) -> tuple[list[Any], Mapping[str, Any]]:
+def description(task: TensorTask) -> tuple[list[Any], Mapping[str, Any]]:
     """Return the operands, with their strides in elements, and the attributes."""
     operands = [
         spec

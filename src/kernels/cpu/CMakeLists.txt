@@ -58,15 +58,19 @@ endfunction()
 
 include_all(all_problems.h problem.h)
 include_all(all_kernels.def kernels.def)
-set_property(SOURCE simd/table.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+include_all(all_shapes.def shapes.def)
+set_property(SOURCE simd/table.cpp runtime/shapes.cpp PROPERTY INCLUDE_DIRECTORIES
+             ${CMAKE_CURRENT_BINARY_DIR})
 find_files(flag_files flags.cmake)
 foreach(file IN LISTS flag_files)
   include(${file})
 endforeach()
 
-# runtime/ and each problem.cpp are compiled once, and the rest once for each instruction set.
+# runtime/, problem.cpp and shape.cpp are compiled once, and the rest for each instruction set.
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 find_files(problem_sources problem.cpp)
+find_files(shape_sources shape.cpp)
+list(APPEND problem_sources ${shape_sources})
 find_files(kernel_sources *.cpp)
 list(REMOVE_ITEM kernel_sources ${runtime_sources} ${problem_sources})
 

@@ -37,6 +37,8 @@ class Conv2d(Dispatcher):
     It keeps a detached copy of `w` and `bias`, and packs `w` once for each algorithm in use.
     """
 
+    _allows_route = True
+
     def __init__(
         self,
         w: Any,

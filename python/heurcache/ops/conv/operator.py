@@ -44,6 +44,15 @@ class ConvDefinition(BuiltinDefinition[ConvTask]):
         names = ("stride", "padding", "dilation", "groups", "activation")
         return {"layout": "NCHW", "flip": False, **{name: getattr(task, name) for name in names}}
 
+    def shape_attributes(self, task: ConvTask) -> Mapping[str, Any] | None:
+        if self.name not in ("conv2d", "conv_bias"):  # Subclasses have other parameters.
+            return None
+        given = analysis.parameters(self.name, task.problem.values)
+        before, after = zip(*(given.padding or ((0, 0), (0, 0))), strict=True)
+        steps = {name: getattr(given, name) for name in ("stride", "dilation", "groups", "flip")}
+        padding = {"pad_before": before, "pad_after": after, "same": given.padding is None}
+        return {**steps, **padding, "nhwc": given.layout == "NHWC"}
+
     def features(self, task: ConvTask) -> tuple[str, Sequence[float]]:
         grouping = "depthwise" if task.depthwise else "grouped" if task.groups > 1 else "dense"
         # Small kernels have algorithms of their own; large ones share one family.

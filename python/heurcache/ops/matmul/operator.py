@@ -43,6 +43,9 @@ class MatmulDefinition(BuiltinDefinition[MatmulTask]):
         positions = [self.positions[name] for name in task.operands]
         return on_any_kind(task, _direct(task, kernel.ufunc, general), positions)
 
+    def shape_attributes(self, task: MatmulTask) -> Mapping[str, Any]:
+        return {name: bool(task.problem.values[name]) for name in ("transpose_a", "transpose_b")}
+
     def features(self, task: MatmulTask) -> tuple[str, Sequence[float]]:
         orders = [abs(spec.strides[-1]) <= abs(spec.strides[-2]) for spec in task.factors]
         shared = [task.count > 1 and not any(spec.strides[:-2]) for spec in task.factors]
