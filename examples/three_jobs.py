@@ -64,7 +64,7 @@ def search(a: Array, members: Array) -> Array:
 
 @isin.algorithm(when=lambda a, members: a.dtype == members.dtype == np.int64 and members.size > 0)
 def table(a: Array, members: Array) -> Array:
-    if members.min() < 0 or (largest := members.max()) > 1 << 24:
+    if members.min() < 0 or (largest := int(members.max())) > 1 << 24:
         raise hc.Decline("the members need too large a table")
     present = np.zeros(largest + 2, bool)
     present[members] = True

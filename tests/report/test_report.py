@@ -48,6 +48,8 @@ onload = () => {
                 problem => all(problem, ".bar").map(bar => box(bar).width)),
             lanes: all(section, ".lanes > svg:not(.axis)").map(marks),
             planes: all(section, "figure > svg").map(marks),
+            regions: all(section, ".region").map(region => ({
+                name: region.textContent, left: box(region).left, right: box(region).right})),
             rejections: all(section, ".rejections tbody tr").map(
                 row => all(row, "td").map(cell => cell.textContent)),
         }])),
@@ -91,6 +93,13 @@ def grid(rows, columns):
 GRID = [grid(rows, columns) for rows in (2, 8, 32, 128) for columns in (10, 100)]
 
 
+def sample(size):
+    """A real call's times, of which "steep" has the least below a size of 1,000."""
+    times = {"steep": size * 1e-8, "reference": 1e-5 * (size / 1000) ** 0.2}
+    outcomes = (timed(name, times[name]) for name in sorted(times, key=times.get))
+    return replace(record(size, *outcomes, operator="learnt", spent=0.001), sampled=True)
+
+
 def workload(path, operator, calls, *records):
     lines = [
         json.dumps({"operator": operator, "arguments": json.loads(each.problem), "calls": calls})
@@ -114,12 +123,24 @@ def page(tmp_path_factory):
     ]
     unsearched = [Outcome(f"tiled[n={n}]", "1", "skipped", reason="not tried") for n in range(900)]
     spaces = [record(n + 1, timed(f"a{n}", 1.0), *unsearched, operator="space") for n in range(12)]
+    samples = [sample(round(10 * 10 ** (step / 5))) for step in range(21)]
     hopeless = record(1, failed("only"), operator="hopeless")
-    open_store(str(folder / "s.sqlite")).put([*GRID, *hostile, *spaces, hopeless])
+    open_store(str(folder / "s.sqlite")).put([*GRID, *hostile, *spaces, hopeless, *samples])
     calls = workload(folder / "work.jsonl", "grid", 400, *GRID[:4])
     arguments = folder / "s.sqlite", "--workload", calls, "-o", folder / "r.html", "--limit", 10
     assert main(["report", *map(str, arguments)]) == 0
     return in_chromium(folder / "r.html")
+
+
+def test_the_learnt_map_changes_winner_where_the_times_cross(page):
+    section = page["sections"]["learnt"]
+    regions = {region["name"]: region for region in section["regions"]}
+    steep, flat = regions["steep"], regions["reference"]
+    share = (steep["right"] - steep["left"]) / (flat["right"] - steep["left"])
+    assert share == pytest.approx(0.5, abs=0.03)
+    assert flat["left"] == pytest.approx(steep["right"], abs=1)
+    assert re.search(r"if x.shape\[0\] < (9\d0|1,[01]00): steep", section["text"])
+    assert "21 samples" in section["text"] and not section["bars"]
 
 
 def test_bars_are_as_long_as_the_times(page):

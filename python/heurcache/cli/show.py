@@ -39,6 +39,8 @@ def run(options: Namespace) -> int:
             common.print_table(options, header, map(_row, group))
             common.print_text(options, "")
     common.print_text(options, common.counted(len(found), "problem"))
+    if any(record.sampled for record in found) and not options.candidates:
+        common.print_text(options, "In brackets: the fastest of those timed on one real call.")
     return common.OK
 
 
@@ -48,4 +50,5 @@ def _row(record: Record) -> tuple[str, ...]:
     second = f"{timed[1][0]}, {format_seconds(timed[1][1])}" if len(timed) > 1 else "-"
     rejected = ", ".join(o.name for o in record.outcomes if o.status == "failed") or "-"
     problem = describe(record.operator, record.problem)
+    name = f"({name})" if record.sampled else name
     return name, format_seconds(seconds), second, rejected, problem

@@ -78,7 +78,7 @@ def check(
     for record in plan_file.records():
         causes = _staleness(record)
         yield from (Finding("stale", _label(record, plan_file), cause) for cause in causes)
-        up_to_date += [] if causes else [record]
+        up_to_date += [] if causes or record.sampled else [record]
     if workload is not None:
         for entry in workload:
             yield from (
@@ -147,7 +147,7 @@ def _unmeasured_here(
                     continue
                 which = "it" if part is task else f"its sub-problem {part.problem}"
                 name = rankings_of(part).identity, part.problem.operator, part.problem.text
-                if (record := plan_file.get(*name)) is None:
+                if (record := plan_file.get(*name)) is None or record.sampled:
                     if whole:
                         yield Finding("incomplete", str(entry), f"{which} is not in the plan")
                         return
@@ -176,6 +176,7 @@ def _missing_by_machine(entry: Entry, plan_file: PlanFile) -> Iterator[Finding]:
         if machines.is_cpu(identity) == cpu:
             facts = json.loads(identity)
             record = plan_file.get(identity, *name) if wanted.items() <= facts.items() else None
+            record = None if record and record.sampled else record
             if record and task:
                 yield from _unmeasured_algorithms(task, record, plan_file)
             machine = json.dumps({k: v for k, v in facts.items() if k not in ("threads", "isa")})

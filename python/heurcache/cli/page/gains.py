@@ -64,7 +64,12 @@ class Group:
     """The problems of one kind of machine, or of one operator on it. The costliest come first."""
 
     name: str
-    gains: Sequence[Gain]
+    measured: Sequence[Gain]
+
+    @lazy
+    def gains(self) -> list[Gain]:
+        """The problems with a ranking. A sample of a real call may hold one candidate alone."""
+        return [gain for gain in self.measured if not gain.record.sampled]
 
     @property
     def spent(self) -> float:
@@ -72,7 +77,7 @@ class Group:
 
     @property
     def saved(self) -> float | None:
-        return None if self.gains[0].calls is None else sum(gain.saved for gain in self.gains)
+        return None if self.measured[0].calls is None else sum(gain.saved for gain in self.gains)
 
     @property
     def improved(self) -> int:
@@ -105,7 +110,7 @@ class Machine(Group):
     @lazy
     def operators(self) -> list[Group]:
         groups = defaultdict(list)
-        for gain in self.gains:
+        for gain in self.measured:
             groups[gain.record.operator].append(gain)
         return [Group(name, gains) for name, gains in groups.items()]
 

@@ -14,7 +14,7 @@ from ...offline.problems import built_in
 from ...store import Outcome
 from ...tuning.search import TOO_SLOW
 from ..common import counted
-from . import maps
+from . import learnt, maps
 from .gains import Gain, Group, Machine
 from .markup import Content, Html, table, tag
 
@@ -90,25 +90,50 @@ def _totals(group: Group) -> dict[str, str]:
 
 
 def _operator(operator: Group, anchor: str, limit: int) -> Html:
-    winners, shown = maps.Winners(operator.gains), operator.gains[:limit]
-    hidden = len(operator.gains) - len(shown)
     definition = built_in(operator.name)
     note = definition.report_note if definition else None
     return tag(
         "section",
         tag("h3", operator.name),
         tag("p", note, class_="lead") if note else None,
+        _learnt(operator),
+        _ranked(operator) if operator.gains else None,
+        tag("h4", "Rejections"),
+        _rejections(operator),
+        _problems(operator.gains, limit) if operator.gains else None,
+        id=anchor,
+    )
+
+
+def _learnt(operator: Group) -> Content:
+    samples = [gain.record for gain in operator.measured if gain.record.sampled]
+    if not samples:
+        return None
+    spent = _time(sum(record.spent for record in samples))
+    return (
+        tag("h4", "What real calls have taught it"),
+        tag("p", f"The store keeps {counted(len(samples), 'sample')}, which cost {spent}."),
+        tag("div", learnt.figures(operator.measured), class_="planes"),
+    )
+
+
+def _ranked(operator: Group) -> Content:
+    winners = maps.Winners(operator.gains)
+    return (
         tag("h4", "Time spent and saved"),
         _balance(operator),
         tag("h4", "Which algorithm wins at which size"),
         maps.lanes(winners),
         maps.planes(winners),
-        tag("h4", "Rejections"),
-        _rejections(operator),
+    )
+
+
+def _problems(gains: Sequence[Gain], limit: int) -> Content:
+    hidden = len(gains[limit:])
+    return (
         tag("h4", "Candidates for each problem"),
-        (_problem(gain, place < _OPEN_PROBLEMS) for place, gain in enumerate(shown)),
+        (_problem(gain, place < _OPEN_PROBLEMS) for place, gain in enumerate(gains[:limit])),
         tag("p", f"Not shown: {counted(hidden, 'problem')}; raise --limit.") if hidden else None,
-        id=anchor,
     )
 
 
@@ -200,7 +225,7 @@ def _reasons(gain: Gain) -> Content:
 def _rejections(operator: Group) -> Content:
     problems: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str], Outcome] = {}
-    for gain in operator.gains:
+    for gain in operator.measured:
         causes = {_cause(o): o for o in gain.record.outcomes if _is_rejected(o)}
         problems.update(causes.keys())
         examples = causes | examples if causes.keys() - examples.keys() else examples

@@ -24,9 +24,12 @@ _SHAPES = (
     "m-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0-7 0z",
 )
 _MAX_POINTS = 2000
-_MAX_PLANES = 6
+MAX_PLANES = 6
 _MAX_TICKS = 7
 _MAX_LOG = 400.0
+
+# x, y, width and height.
+Box = tuple[float, float, float, float]
 
 
 class Winners:
@@ -80,41 +83,70 @@ def planes(winners: Winners) -> Content:
     for gain in winners.gains:
         families[gain.record.family].append(gain)
     figures = []
-    for gains in sorted(families.values(), key=len, reverse=True)[:_MAX_PLANES]:
+    for gains in sorted(families.values(), key=len, reverse=True)[:MAX_PLANES]:
         sample = _sample(gains)
-        if len(sample) >= 4 and len(columns := _varying(sample)) >= 2:
+        if len(sample) >= 4 and len(columns := varying(sample)) >= 2:
             figures.append(_plane(winners, sample, columns))
     return tag("div", figures, class_="planes") if figures else None
 
 
 def _plane(winners: Winners, gains: Sequence[Gain], columns: Mapping[str, Sequence[int]]) -> Html:
-    (across, xs), (up, ys), *rest = ((k, list(map(_log, v))) for k, v in columns.items())
-    x_axis, y_axis = _Axis(xs, 64, 430), _Axis(ys, 250, 8)
-    parts: list[Content] = []
-    for at, text in x_axis.ticks():
-        x = f"{x_axis(at):.1f}"
-        parts += tag("line", x1=x, x2=x, y1=8, y2=250), tag("text", text, x=x, y=266)
-    for at, text in y_axis.ticks():
-        y = f"{y_axis(at):.1f}"
-        parts += tag("line", x1=64, x2=430, y1=y, y2=y), tag("text", text, x=58, y=y, class_="end")
-    parts.append(tag("text", _short(across), x=247, y=286))
-    parts.append(tag("text", _short(up), transform="translate(10 129) rotate(-90)"))
+    names, logs = list(columns), [list(map(log2, column)) for column in columns.values()]
+    frame = Frame(names[:2], logs[:2])
     # Problems that differ only in other sizes share a spot, so its winners stand side by side.
     spots: dict[tuple[float, float], dict[int, Gain]] = defaultdict(dict)
-    for gain, spot in zip(gains, zip(xs, ys, strict=True), strict=True):
-        spots[spot].setdefault(winners.place(gain), gain)
-    for (log_x, log_y), found in spots.items():
-        for turn, (place, gain) in enumerate(sorted(found.items())):
-            shift = 9 * (turn - (len(found) - 1) / 2)
-            parts.append(_mark(place, x_axis(log_x) + shift, y_axis(log_y), gain))
-    legend = [
-        tag("span", tag("svg", _mark(place, 7, 7), class_="key"), winners.classes[place][0])
-        for place in sorted(set(map(winners.place, gains)))
+    for gain, spot in zip(gains, zip(*logs[:2], strict=True), strict=True):
+        spots[frame.place(spot)].setdefault(winners.place(gain), gain)
+    marks = [
+        _mark(place, x + 9 * (turn - (len(found) - 1) / 2), y, gain)
+        for (x, y), found in spots.items()
+        for turn, (place, gain) in enumerate(sorted(found.items()))
     ]
+    legend = [(place, winners.classes[place][0]) for place in sorted({*map(winners.place, gains)})]
     caption = f"{len(gains):,} problems like {gains[0].title}"
-    caption += f". Also varying: {', '.join(name for name, _ in rest)}" if rest else ""
-    chart = tag("svg", parts, viewBox="0 0 440 296", role="img", aria_label=f"{up} by {across}")
-    return tag("figure", chart, tag("div", legend, class_="legend"), tag("figcaption", caption))
+    caption += f". Also varying: {', '.join(names[2:])}" if names[2:] else ""
+    return frame.figure(marks, legend, caption)
+
+
+class Frame:
+    """The axes of a chart over two sizes, or of a strip over one, given their logarithms."""
+
+    def __init__(self, names: Sequence[str], logs: Sequence[Sequence[float]]) -> None:
+        self._names = names
+        self._bottom = 250 if len(logs) > 1 else 48
+        self._across = _Axis(logs[0], 64, 430)
+        self._up = _Axis(logs[1], self._bottom, 8) if len(logs) > 1 else None
+
+    def place(self, logs: Sequence[float]) -> tuple[float, float]:
+        return self._across(logs[0]), self._up(logs[1]) if self._up else 28
+
+    def cells(self, columns: int, rows: int) -> Iterator[tuple[Box, list[float]]]:
+        """Divide the span of the sizes, row by row. Yield each cell with the sizes at its middle."""
+        bands = [(8.0, 40.0, list[float]())]
+        if self._up:
+            bands = [(y, height, [size]) for y, height, size in self._up.divide(rows)]
+        for y, height, sizes in bands:
+            for x, width, size in self._across.divide(columns):
+                yield (x, y, width, height), [size, *sizes]
+
+    def figure(self, marks: Content, legend: Sequence[tuple[int, str]], caption: Content) -> Html:
+        parts: list[Content] = []
+        bottom = self._bottom
+        for at, text in self._across.ticks():
+            x = f"{self._across(at):.1f}"
+            parts += tag("line", x1=x, x2=x, y1=8, y2=bottom), tag("text", text, x=x, y=bottom + 16)
+        parts.append(tag("text", _short(self._names[0]), x=247, y=bottom + 36))
+        if self._up:
+            for at, text in self._up.ticks():
+                y = f"{self._up(at):.1f}"
+                parts.append(tag("line", x1=64, x2=430, y1=y, y2=y))
+                parts.append(tag("text", text, x=58, y=y, class_="end"))
+            upright = "translate(10 129) rotate(-90)"
+            parts.append(tag("text", _short(self._names[1]), transform=upright))
+        keys = [tag("span", tag("svg", _mark(at, 7, 7), class_="key"), name) for at, name in legend]
+        label, box = " by ".join(reversed(self._names)), f"0 0 440 {bottom + 46}"
+        chart = tag("svg", parts, marks, viewBox=box, role="img", aria_label=label)
+        return tag("figure", chart, tag("div", keys, class_="legend"), tag("figcaption", caption))
 
 
 class _Axis:
@@ -128,6 +160,12 @@ class _Axis:
 
     def __call__(self, log: float) -> float:
         return self._start + self._length * (log - self._low) / (self._high - self._low)
+
+    def divide(self, count: int) -> Iterator[tuple[float, float, float]]:
+        """Yield equal parts of the sizes' span: where each starts, its length, and its middle size."""
+        step = (self._logs[-1] - self._logs[0]) / count
+        for start in (self._logs[0] + part * step for part in range(count)):
+            yield self(start), self(start + step) - self(start), 2 ** (start + step / 2)
 
     def ticks(self) -> list[tuple[float, str]]:
         """Take powers of ten or of two, or over a narrow range the sizes themselves."""
@@ -146,14 +184,19 @@ class _Axis:
 
 def _mark(place: int, x: float, y: float, gain: Gain | None = None) -> Html:
     tip = tag("title", f"{gain.timed[0].name} wins {gain.title}") if gain else None
-    return tag("path", tip, d=f"M{x:.1f} {y:.1f}{_SHAPES[place]}", class_=f"mark c{place}")
+    shape = _SHAPES[min(place, len(_SHAPES) - 1)]
+    return tag("path", tip, d=f"M{x:.1f} {y:.1f}{shape}", class_=f"mark {colour(place)}")
+
+
+def colour(place: int) -> str:
+    return f"c{min(place, len(_SHAPES) - 1)}"
 
 
 def _sample(gains: Sequence[Gain]) -> Sequence[Gain]:
     return gains[:: math.ceil(len(gains) / _MAX_POINTS) or 1]
 
 
-def _varying(gains: Sequence[Gain]) -> dict[str, tuple[int, ...]]:
+def varying(gains: Sequence[Gain]) -> dict[str, tuple[int, ...]]:
     """Return the sizes that vary, most varied first. Those that are always equal count as one."""
     rows = [dict(_sizes(_arguments(gain), "")) for gain in gains]
     names = defaultdict(list)
@@ -196,11 +239,11 @@ def _log_size(gain: Gain) -> float:
         if is_shape:
             arrays[array] = arrays.get(array, 1) * size
     if arrays and not _work_unit(gain):
-        return _log(sum(arrays.values()))
+        return log2(sum(arrays.values()))
     return min(max(gain.record.scale, 0.0), _MAX_LOG)
 
 
-def _log(size: int) -> float:
+def log2(size: float) -> float:
     return min(math.log2(max(abs(size), 1)), _MAX_LOG)
 
 
