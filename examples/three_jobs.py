@@ -40,9 +40,9 @@ def sift(a: Array, k: int) -> Array:
 
 
 def top_by_hand(a: Array, k: int) -> Array:
-    if len(a) < 1000 or 2 * k > len(a):
+    if len(a) < 1000 or 3 * k > len(a):
         return top_by_sorting(a, k)
-    return sift(a, k) if len(a) > max(15_000, 200 * k) else partition(a, k)
+    return sift(a, k) if len(a) > max(10_000, 500 * k) else partition(a, k)
 
 
 # Membership.
@@ -72,9 +72,9 @@ def table(a: Array, members: Array) -> Array:
 
 
 def isin_by_hand(a: Array, members: Array) -> Array:
-    if len(a) < 1000:
+    if len(a) < 200 and len(members) < 1000:
         return search(a, members)
-    return isin_by_sorting(a, members) if len(members) < 8 else table(a, members)
+    return isin_by_sorting(a, members) if len(members) < 6 else table(a, members)
 
 
 # Group sums.
@@ -105,7 +105,8 @@ def scatter(keys: Array, values: Array, groups: int) -> Array:
 
 
 def sums_by_hand(keys: Array, values: Array, groups: int) -> Array:
-    return count(keys, values, groups) if len(keys) < 3000 else scatter(keys, values, groups)
+    """On that machine, `scatter` won too seldom to earn a threshold."""
+    return count(keys, values, groups)
 
 
 # Each job's operator and its threshold.

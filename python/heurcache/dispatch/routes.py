@@ -110,7 +110,7 @@ class Sample:
                 task, look, lambda: self._keep(outcomes, own, routine=bool(routine_cost))
             )
         if routine_cost:
-            route.check_urge -= max((self._stopwatch.elapsed() - self.seconds) / routine_cost, 1)
+            route.check_urge -= max((self._stopwatch.worked() - self.seconds) / routine_cost, 1)
         else:
             self._pay(own, runs)
         return result
@@ -127,12 +127,12 @@ class Sample:
 
     def _pay(self, own: float, runs: float) -> None:
         """Charge all but the call's own time. `runs` is the time of every algorithm that ran."""
-        route, elapsed = self._route, self._stopwatch.elapsed()
+        route, worked = self._route, self._stopwatch.worked()
         self.seconds = min(own, self._expected)
-        self._family.credit -= max(elapsed - self.seconds, route.overhead)
+        self._family.credit -= max(worked - self.seconds, route.overhead)
         # A running median, since copies make a few large calls far dearer.
         route.overhead = max(
-            route.overhead * (1.15 if elapsed - runs > route.overhead else 0.87), 2e-4
+            route.overhead * (1.15 if worked - runs > route.overhead else 0.87), 2e-4
         )
 
 
@@ -149,4 +149,4 @@ def note_surprise(
     if sampling.was_warm(candidate) and not (busy or tuner.in_trial()):
         outcome = sampling.timing(task, candidate, seconds)
         sampling.keep(task, [outcome], 0.0, contended=explained)
-    route.account.credit -= max(stopwatch.elapsed(), route.overhead)
+    route.account.credit -= max(stopwatch.worked(), route.overhead)

@@ -150,7 +150,7 @@ class Watch:
             self._seconds |= {c: e.best for c, e in look.entrants.items() if e.best < math.inf}
         if self._slow_calls >= _SLOW_CALLS:
             self._usual, self._slow_calls = self._latest, 0
-        self._credit -= max(stopwatch.elapsed() - self.live * self._latest, _SETUP)
+        self._credit -= max(stopwatch.worked() - self.live * self._latest, _SETUP)
 
     def _leaders(self, look: Look) -> list[Candidate]:
         def leaders() -> list[Candidate]:

@@ -25,5 +25,9 @@ class Stopwatch:
     def waited(self) -> float:
         return self._backend.waited(whole_process=self._whole) - self._waited
 
+    def worked(self) -> float:
+        """Return the seconds without the waits, which would have befallen other work as well."""
+        return max(-self.waited() + self.elapsed(), 0.0)
+
     def contended(self) -> bool:
         return is_contended(self.waited(), self.elapsed())

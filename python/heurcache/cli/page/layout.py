@@ -67,12 +67,12 @@ def _machine(machine: Machine, anchor: str, limit: int) -> Html:
     totals = _totals(machine)
     tiles = (tag("div", tag("dt", name), tag("dd", value)) for name, value in totals.items())
     identity = " · ".join(f"{key}: {value}" for key, value in machine.identity.items())
+    ranked = tag("dl", tiles, class_="tiles"), table(("Operator", *totals), rows, "totals")
     return tag(
         "article",
         tag("h2", _name(machine)),
         tag("p", identity, class_="lead"),
-        tag("dl", tiles, class_="tiles"),
-        table(("Operator", *totals), rows, "totals"),
+        ranked if machine.gains else None,
         (_operator(each, at, limit) for at, each in operators),
         id=anchor,
     )
