@@ -54,16 +54,13 @@ bench: $(VENV)/built $(VENV)/group-bench
 	$(PIP) install --quiet --no-deps openvino
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
-# The wheel is built from the sdist, which proves that too.
-wheel: $(VENV)/group-build $(VENV)/group-wheel
-	rm -rf dist
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m build --no-isolation --outdir dist/raw
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/auditwheel repair --strip --wheel-dir dist dist/raw/*.whl
-	mv dist/raw/*.tar.gz dist
-	rm -r dist/raw
+# The oldest and the newest Python.
+WHEELS ?= 3.11 3.15
+wheel:
+	tools/wheels.sh $(WHEELS)
 
 test-wheel: wheel
-	tests/builds/installed.sh $(PYTHON)
+	tests/builds/installed.sh $(PYTHON) $(WHEELS)
 
 clean:
 	rm -rf $(VENV) build dist .cache

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the wheel in dist/, and then a git URL, into clean environments, and uses each from
-# another folder. Usage: installed.sh PYTHON
+# Installs each wheel that tools/wheels.sh made, and then a git URL, into clean environments, and
+# uses each from another folder. Usage: installed.sh PYTHON VERSION...
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
@@ -8,14 +8,16 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 export XDG_CACHE_HOME=$scratch/cache
 
-wheel=$(echo "$root"/dist/*.whl)
-size=$(wc -c <"$wheel")
-echo "$(basename "$wheel"): $size bytes"
-[ "$size" -lt 10000000 ]
-
-"$1" -m venv from-wheel
-CXX=false from-wheel/bin/python -m pip install --quiet --only-binary=:all: "$wheel"
-from-wheel/bin/heurcache demo
+for version in "${@:2}"; do
+  tag=cp${version/./}
+  wheel=$(echo "$root"/dist/*-"$tag-$tag"-*manylinux_2_28*.whl)
+  size=$(wc -c <"$wheel")
+  echo "$(basename "$wheel"): $size bytes"
+  [ "$size" -lt 10000000 ]
+  "$root/.cache/python$version/bin/python" -m venv "$version"
+  CXX=false "$version/bin/python" -m pip install --quiet --only-binary=:all: "$wheel"
+  "$version/bin/heurcache" demo
+done
 
 "$1" -m venv from-git
 from-git/bin/python -m pip install --quiet -C cmake.define.HEURCACHE_ISAS=baseline "git+file://$root"
