@@ -202,7 +202,7 @@ def main() -> None:
         vendor=False,
         mode="tune",
         max_searches=1000,
-        budget="60ms",
+        budget="400ms",
     )
     versions("torch", "onnxruntime")
     for title in options.suites:

@@ -33,7 +33,7 @@ def run(
 
 def main(threads: int) -> None:
     torch.set_num_threads(threads)
-    hc.configure(budget="100ms")
+    hc.configure(budget="400ms")
     versions("torch")
     rows = []
     for dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16):

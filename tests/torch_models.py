@@ -50,7 +50,9 @@ def assert_same(model, fast, *args, **kwargs):
         with torch.no_grad():
             results.append((module(*given, **kwargs), [x for x in given if torch.is_tensor(x)]))
     expected, result = results
-    torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
+    # Sums in another order may round to the next bfloat16.
+    within = 2e-2 if getattr(expected[0], "dtype", None) == torch.bfloat16 else 1e-4
+    torch.testing.assert_close(result, expected, rtol=within, atol=within, equal_nan=True)
     assert type(result[0]) is type(expected[0])
     if torch.is_tensor(expected[0]):
         assert strides(result[0]) == strides(expected[0])

@@ -362,11 +362,27 @@ def test_a_global_hook_sees_every_module():
     assert set(seen) == set(fast.modules())
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
-def test_other_types_stay_pytorchs(dtype):
+def test_float64_stays_pytorchs():
     model = block()
     fast = checked(model)
-    assert_same(model.to(dtype), fast.to(dtype), image().to(dtype))
+    assert_same(model.double(), fast.double(), image().double())
+
+
+def test_bfloat16_convolutions_are_ours():
+    model, x = block().to(memory_format=torch.channels_last), image().bfloat16()
+    fast = checked(model)
+    assert_same(model.bfloat16(), fast.bfloat16(), x)
+    assert not left_to_pytorch(fast, x, among={"conv2d"})
+
+
+def test_autocast_may_come_and_go():
+    model, x = block(), image()
+    fast = checked(model)
+    with torch.autocast("cpu"):
+        assert_same(model, fast, x)
+        assert left_to_pytorch(model, x, among={"conv2d"})
+        assert not left_to_pytorch(fast, x, among={"conv2d"})
+    assert_same(model, fast, x)
 
 
 def test_other_devices_stay_pytorchs():
@@ -401,8 +417,6 @@ def test_pytorchs_own_transforms_see_the_convolutions():
         assert_same(model, torch.jit.trace(fast, image()), x)
         assert_same(model, torch.export.export(fast, (image(),)).module(), x)
     assert_same(model, lambda x: torch.vmap(fast)(x[:, None])[:, 0].contiguous(), x)
-    with torch.autocast("cpu"):
-        assert_same(model, fast, x)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

@@ -23,6 +23,7 @@ from .memory import allocate_exactly, copier, distinct, operand_viewer
 from .quantised import Quantized, values_of
 from .task import TensorTask, footprint, memory_order
 from .types import Array
+from .vendor import TorchOnCpu, as_tensor
 
 if TYPE_CHECKING:
     from .definition import BuiltinDefinition
@@ -71,6 +72,9 @@ class GeneratedTrials(Trials):
         definition, algorithm = self._definition, plan.candidate.algorithm
         if getattr(algorithm, "allocates", False) and self._task.problem.values["out"] is None:
             values["out"] = None
+        if isinstance(algorithm, TorchOnCpu):  # So that converting them is not timed.
+            owned = definition.layer_operands if self._task.packed else ()
+            values = {name: a if name in owned else as_tensor(a) for name, a in values.items()}
         by_user = not algorithm.builtin
         self._require_memory(plan.workspace + by_user * self._held, values["out"] is None)
         runs = self._layers(plan, values) if self._task.packed else [plan.runner]

@@ -195,8 +195,6 @@ def _obstacle(arguments: tuple[Any, ...]) -> str | None:
     """Return why a call is not worth capturing, else None."""
     if not is_eager():
         return "PyTorch is tracing or transforming the call"
-    if torch.is_autocast_enabled("cpu"):
-        return "autocast is on"
     if _modules._has_any_global_hook():
         return "a global hook must see every module"
     for x in arguments:

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from ..graph.network import Network
 from ..graph.nodes import Constant, Node, Unsupported, ordered
+from ._bfloat16 import BFloat16Conv
 from ._capture import Capture, Form
 from ._operators import DROPOUTS, IN_PLACE, ORDER_BLIND, SPELLINGS
 from ._program import NetworkStep, Program, TorchStep, call
@@ -71,7 +73,7 @@ class _Lowering:
         self._homes: dict[fx.Node, _Stretch] = {}
         self._made = set(capture.arguments)  # What will be a tensor by this point of a run.
         self._exposed: set[fx.Node] = set()
-        self._steps: list[_Stretch | TorchStep] = []
+        self._steps: list[_Stretch | TorchStep | BFloat16Conv] = []
         self._stretch = _Stretch()
         remaining = iter(keys)
         roles = zip(capture.arguments, arguments, capture.is_weight, capture.is_size, strict=True)
@@ -259,8 +261,15 @@ class _Lowering:
                 self._expose(operand)
         self._made.add(node)
         arguments = self._arguments(node, lambda operand: operand)
-        step = TorchStep(self._capture.module, node, arguments, _describe(node), reason)
-        self._steps.append(step)
+        facts, label = self._facts[node], _describe(node)
+        if facts.name == "conv2d" and not facts.needs_gradient:
+            with suppress(Unsupported):
+                self._shape(node, (torch.bfloat16,))
+                strides = self._sizes(facts.value.strides)
+                return self._steps.append(
+                    BFloat16Conv(node, arguments, self._known, strides, label)
+                )
+        self._steps.append(TorchStep(self._capture.module, node, arguments, label, reason))
 
     def _make(self, node: fx.Node) -> None:
         """See that a value is one of PyTorch's objects by this point."""

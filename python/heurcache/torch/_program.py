@@ -89,7 +89,8 @@ class NetworkStep(NamedTuple):
 
 
 class Program:
-    def __init__(self, arguments: Sequence[fx.Node], steps: Sequence[TorchStep | NetworkStep]):
+    def __init__(self, arguments: Sequence[fx.Node], steps: Sequence[Any]):
+        """Each step has `inputs`, `results` and `run`, as a `TorchStep` does."""
         last = {node: step for step in steps for node in (*step.results, *step.inputs)}
         self._result = steps[-1].results[0]
         self._arguments = [(node, place) for place, node in enumerate(arguments) if node in last]
