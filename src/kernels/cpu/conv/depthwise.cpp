@@ -288,7 +288,7 @@ void choose_blocks(Depthwise& g) {
   g.block_columns = round_up(ceil_div(c.columns.out, g.column_blocks), g.variant->columns);
   g.column_blocks = ceil_div(c.columns.out, g.block_columns);
   const Index row_bytes = c.columns.span(g.block_columns) * g.chunk_channels * kFloatBytes;
-  const Index fitting = kCacheBytes / 2 / row_bytes / c.rows.stride;
+  const Index fitting = cache_bytes() / 2 / row_bytes / c.rows.stride;
   // A staged band repeats its neighbours' edge rows, so it should not be too thin.
   const Index rows = max(fitting, g.staged ? 2 * c.rows.span(1) : 1);
   g.bands = g.staged || !g.writes_in_place ? ceil_div(c.rows.out, rows) : 1;

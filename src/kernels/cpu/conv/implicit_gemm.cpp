@@ -330,7 +330,7 @@ void choose_blocks(Gemm& g) {
   const Index lines = c.batch * c.rows.out;
   const Index pixel_bytes = c.channels * kFloatBytes * min(c.rows.stride, c.rows.taps) *
                             min(c.columns.stride, c.columns.taps);
-  const Index pixels = min(max<Index>(kCacheBytes / 2 / pixel_bytes, 64), kMaxBlockPixels);
+  const Index pixels = min(max<Index>(cache_bytes() / 2 / pixel_bytes, 64), kMaxBlockPixels);
   g.column_blocks = ceil_div(c.columns.out, pixels);
   g.line_blocks = ceil_div(lines, pixels / ceil_div(c.columns.out, g.column_blocks));
   g.panel_parts = 1;
@@ -410,7 +410,7 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Native
   g.packs_first = !c.packed && g.line_blocks * g.column_blocks > 1;
   kernel.packed_bytes = g.panels * g.panel_floats() * kFloatBytes;
   g.pixels_outermost = g.writes_in_place && (kMasks || c.group_filters() % kLanes == 0) &&
-                       kernel.packed_bytes <= kCacheBytes && (c.packed || g.packs_first);
+                       kernel.packed_bytes <= cache_bytes() && (c.packed || g.packs_first);
   lay_out_workspace(g);
   const bool taps_adjoin = g.pixel_stride * c.columns.dilation == c.group_channels();
   g.run_length = listed ? 1 : c.group_channels() * (taps_adjoin ? c.columns.taps : 1);

@@ -27,8 +27,10 @@ Index default_block_tiles(const Winograd& g) {
   const Index tile_bytes =
       g.scheme->positions() * (g.stack_stride / kTileRows + kPanel) * kFloatBytes;
   const Index weight_bytes = g.panels * g.panel_floats() * kFloatBytes;
-  const Index least = weight_bytes > 16 * kCacheBytes ? 66 : weight_bytes > kCacheBytes ? 24 : 12;
-  return max(least, min<Index>(kCacheBytes / 2 / tile_bytes, 48) / kTileRows * kTileRows);
+  const Index least = weight_bytes > 16 * cache_bytes() ? 66
+                      : weight_bytes > cache_bytes()    ? 24
+                                                        : 12;
+  return max(least, min<Index>(cache_bytes() / 2 / tile_bytes, 48) / kTileRows * kTileRows);
 }
 
 void choose_blocks(Winograd& g, Index wanted_tiles) {

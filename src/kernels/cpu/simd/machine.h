@@ -18,7 +18,7 @@ constexpr double kMultiplyCycles = 0.75;
 // What a kernel may fill of a core's second-level cache.
 HC_INLINE Index cache_bytes() { return processor().second_cache / 2; }
 
-// The same for the float32 convolutions, whose cost models were fitted to blocks of this size.
+// The same for the filters, whose blocks do not follow the machine.
 constexpr Index kCacheBytes = 256 << 10;
 
 // Cycles to add one product to each of `sums` vectors. A multiply-add has a latency of four cycles,
