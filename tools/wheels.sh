@@ -19,10 +19,10 @@ platform=linux-${machine/x86_64/64}
 environment toolchain "gxx_$platform=13" "sysroot_$platform=$glibc" ccache
 export PATH=$root/.cache/toolchain/bin:$PATH CXX=$machine-conda-linux-gnu-g++
 export CMAKE_CXX_COMPILER_LAUNCHER=ccache
-# This compiler's C++ library is newer than the oldest systems', and it would record its own folder
-# as a place to look for that.
+# This compiler's C++ library is newer than the oldest systems'. It is linked in, so the wheels need
+# not look for it in the compiler's folder.
 export LDFLAGS="-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"
-export CMAKE_ARGS="-DCMAKE_INSTALL_REMOVE_ENVIRONMENT_RPATH=ON ${CMAKE_ARGS:-}"
+sed -i 's|-rpath [^ }]*||' .cache/toolchain/lib/gcc/*/*/specs
 
 rm -rf dist
 for version in "$@"; do
