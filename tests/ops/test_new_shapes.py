@@ -250,3 +250,33 @@ def test_a_route_does_not_keep_its_layer_alive():
     del layer
     gc.collect()
     assert reference() is None
+
+
+def test_generated_filters_give_what_python_gives():
+    for _ in range(40):
+        ndim, dtype, styles = pick(1, 2, 3), pick("f4", "f8"), [style() for _ in range(3)]
+        axes = tuple(map(int, rng.permutation(ndim)[: rng.integers(1, ndim + 1)]))
+        options = {"axes": axes, "flip": pick(False, True), "origin": pick(0, 0, -1)}
+        options |= {"border": pick("reflect", "constant"), "cval": pick(0, 2.5)}
+        factors = pick(None, tuple(floats(rng.integers(1, 5)) for _ in axes))
+        mode, call = pick("full", "same", "valid"), pick("convolve", "correlate", "fftconvolve")
+        for _ in range(5):
+            x = laid_out(rng.integers(1, 14, ndim), dtype, styles[0])
+            kernel = factors or laid_out(rng.integers(1, 5, len(axes)), dtype, styles[1])
+            expected = assert_as_in_python(hc.linear_filter, x, kernel, **options)
+            assert_out_is_filled(hc.linear_filter, (x, kernel), options, expected, styles[2])
+            other = laid_out([rng.integers(1, size + 1) for size in x.shape], dtype, styles[1])
+            assert_as_in_python(getattr(hc.signal, call), x, other, mode)
+
+
+def test_the_drop_ins_plan_new_sizes_without_python(planned):
+    def filter_sizes(sizes):
+        for size in sizes:
+            hc.ndimage.gaussian_filter(floats(size, size + 3), 1.5)
+            hc.ndimage.convolve(floats(size, 20), floats(3, size // 4))
+            hc.signal.convolve(floats(10 * size), floats(size))
+
+    filter_sizes(range(20, 26))
+    planned.clear()
+    filter_sizes(range(26, 60))
+    assert not planned

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,15 @@ from ...opkit.types import FLOAT32, FLOAT64, DType, Types, kind_of
 from .task import FilterTask
 from .windows import BORDERS, Window
 
+# In the order of their numbers in the native `shape` function.
+_MODES = (None, "full", "same", "valid")
+
 
 def analyse(operator: str, problem: Problem, settings: Settings) -> FilterTask:
     values = problem.values
     x, kernel = (_numbers(operator, name, values[name]) for name in ("x", "kernel"))
     cval = _cval(operator, values["cval"], x)
-    mode = arguments.one_of(operator, "mode", values["mode"], (None, "full", "same", "valid"))
+    mode = arguments.one_of(operator, "mode", values["mode"], _MODES)
     nan = arguments.one_of(operator, "nan", values["nan"], ("propagate", "interpolate"))
     flip, truncates, direct = (
         arguments.flag(operator, name, values[name]) for name in ("flip", "truncate", "direct")
@@ -72,6 +75,23 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> FilterTask:
         skips_border=bool(mode) and not cval and set(borders) == {"constant"},
         direct=direct,
     )
+
+
+def shape_attributes(operator: str, task: FilterTask) -> Mapping[str, Any] | None:
+    """Return the parameters as the native `shape` function reads them, if it takes the task."""
+    values = task.problem.values
+    axes = _axes(operator, values["axes"], task.x.ndim)
+    if len(axes) > 3:
+        return None
+    return {
+        "count": len(axes),
+        "axes": axes,
+        "origins": _each(operator, "origin", values["origin"], len(axes)),
+        "lengths": values["taps"] or [0] * len(axes),
+        "mode": _MODES.index(values["mode"]),
+        "flip": bool(values["flip"]),
+        "truncates": task.truncates,
+    }
 
 
 def _numbers(operator: str, name: str, value: Any) -> TensorSpec:

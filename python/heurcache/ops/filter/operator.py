@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...model.errors import bad_argument
@@ -26,6 +26,9 @@ class FilterDefinition(BuiltinDefinition[FilterTask]):
     def coerce(self, parameter: str, value: Any) -> Any:
         refuse_dask(self.name, parameter, value)
         return super().coerce(parameter, value)
+
+    def shape_attributes(self, task: FilterTask) -> Mapping[str, Any] | None:
+        return analysis.shape_attributes(self.name, task)
 
     def features(self, task: FilterTask) -> tuple[str, Sequence[float]]:
         axes = [axis for axis, window in enumerate(task.windows) if window.taps]

@@ -16,6 +16,9 @@ class Fft(NativeFilter):
     # A cap on the side of a tile, below which a model chooses. A 1-D tile is a side squared.
     space = MappingProxyType({"tile": (1 << 14, 128, 48)})
 
+    def needs_no_python(self, task: FilterTask, config: Config) -> bool:
+        return not task.direct and super().needs_no_python(task, config)
+
     def kernel_refusal(self, task: FilterTask, config: Config) -> str | None:
         if task.direct:
             return "the call asks for direct sums"
