@@ -98,10 +98,11 @@ void check_convolution(const Shape& s, DType dtype) {
   Operand x(x_type, {s.batch, s.groups * s.channels, s.height, s.width}, {order, 0, irregular});
   Operand w(w_type, {result[1], s.channels, s.rows, s.columns},
             {one_in(5) ? last : first, shared, one_in(8)});
-  Operand out(out_type, result, {order, 0, irregular});
+  const std::vector<int>& out_order = s.channels <= 4 && one_in(2) ? last : order;
+  Operand out(out_type, result, {out_order, 0, irregular});
   std::optional<Operand> bias, z;
   if (one_in(2)) bias.emplace(dtype, result, Layout{first, 0b1101});
-  if (one_in(4)) z.emplace(one_in(2) ? out_type : dtype, result, Layout{order, 0, irregular});
+  if (one_in(4)) z.emplace(one_in(2) ? out_type : dtype, result, Layout{out_order, 0, irregular});
   p.x = x.tensor, p.w = w.tensor, p.out = out.tensor;
   if (bias) p.bias = bias->tensor;
   if (z) p.z = z->tensor;

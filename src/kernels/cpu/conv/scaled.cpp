@@ -11,6 +11,7 @@ namespace heurcache::HC_ISA {
   }
 
 HC_SCALED(implicit_gemm)
+HC_SCALED(line_gemm)
 HC_SCALED(split_bf16)
 HC_SCALED(winograd_f2)
 HC_SCALED(winograd_f4)

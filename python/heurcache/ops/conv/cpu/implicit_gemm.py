@@ -12,6 +12,12 @@ class ImplicitGemm(NativeAlgorithm[ConvTask]):
     batch_invariant = True
 
 
+class LineGemm(ImplicitGemm):
+    """The form for 1×1 layers and for channels-first images, whose pixels lie evenly apart."""
+
+    name = "line_gemm"
+
+
 class FirstLayer(ImplicitGemm):
     """The form for an image of at most four channels."""
 

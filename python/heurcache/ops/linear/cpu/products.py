@@ -7,5 +7,9 @@ class ImplicitGemm(implicit_gemm.ImplicitGemm):
     name = "implicit_gemm"
 
 
+class LineGemm(implicit_gemm.LineGemm):
+    name = "line_gemm"
+
+
 class SplitBFloat16(split.SplitBFloat16):
     name = "split_bf16"

@@ -14,6 +14,9 @@ namespace {
 constexpr Index kMinTerms = 16;
 constexpr Index kMaxStripColumns = 128, kMaxHalo = 256;
 
+// An idle matrix unit takes a few microseconds to start.
+constexpr double kWakingCycles = 10e3;
+
 SplitAxis split_axis(const Axis& axis, Index outputs) {
   const Index halo = (axis.span(1) - 1) / axis.stride;
   return {axis.taps, min(axis.stride, axis.span(1)), halo, outputs + halo};
@@ -49,7 +52,7 @@ double count_cycles(const Split& g) {
   const double halves = double(ceil_div(g.places, kLanes) * ceil_div(c.filters, kLanes));
   const double products = halves * (double(g.steps) * 105 + 60);
   const double results = double(c.pixels() * ceil_div(c.filters, kLanes)) *
-                         (c.activation.cycles() + (g.writes_in_place ? 3 : finishing_cycles(c)));
+                         (c.activation.cycles() + (g.writes_in_place ? 6 : finishing_cycles(c)));
   const double staged = double(g.panel_parts * (g.places + g.blocks * g.reach()));
   double splitting = double(place_bytes(g)) / 10;
   if (!g.reads_in_place)
@@ -59,7 +62,7 @@ double count_cycles(const Split& g) {
   const double packing =
       c.packed ? 0 : double(weight_bytes(g) / kVectorBytes) * (kGatherCycles + 8);
   return share * (max(products + results, streaming) + staged * splitting) + packing / c.threads +
-         600;
+         kWakingCycles;
 }
 
 // Every block reads all the weights, so large weights want large blocks. Otherwise small ones keep

@@ -7,6 +7,10 @@ class ImplicitGemm(DirectFormula):
     name = "implicit_gemm"
 
 
+class LineGemm(ImplicitGemm):
+    name = "line_gemm"
+
+
 class SplitBFloat16(ImplicitGemm):
     name = "split_bf16"
     precision = "default"
