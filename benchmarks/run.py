@@ -7,7 +7,7 @@ from pathlib import Path
 SCRIPTS = [
     *("dispatch", "chooser", "learning", "resnet18_layers", "conv_layers", "filters", "matmul"),
     *("int8_conv", "narrow_types", "vendor", "conv_ranks", "linear_filter", "scaling", "models"),
-    *("new_shapes", "stores"),
+    *("new_shapes", "fusions", "stores"),
 ]
 
 if __name__ == "__main__":

@@ -152,6 +152,7 @@ void check_convolutions() {
     const DType dtype = i % 4 == 3 ? halves : i % 4 ? DType::kFloat32 : DType::kInt32;
     const Index odd = pick<Index>({3, 5, 7}), few = pick<Index>({2, 4, 8});
     const Shape layers[] = {
+        {seldom(2), 1, upto(4), 8 * upto(9), upto(12), upto(30), odd, odd, upto(2)},
         {seldom(2), 1, upto(70), upto(70), upto(10), upto(12), 1, 1, seldom(2)},
         {seldom(2), 1, upto(36), upto(36), upto(12), upto(14), 3, 3},
         {1, 1, upto(20), upto(20), upto(10), upto(12), odd, odd, upto(2)},

@@ -40,14 +40,15 @@ struct Window {
 Activation without_slope() { return Activation(random_between(0, kActivationCount - 2)); }
 
 void check_scaled_conv() {
-  for (int i = 0; i < 40; ++i) {
-    const Window window{pick({1, 3}), one_in(4) ? 2 : 1};
+  for (int i = 0; i < 120; ++i) {
+    const Window window{pick({1, 1, 1, 3}), one_in(4) ? 2 : 1};
     const Array x({up_to(2), up_to(50), up_to(9), up_to(12)}),
-        w({up_to(40), x.shape[1], window.side, window.side});
+        w({i % 4 ? 8 * up_to(5) : up_to(40), x.shape[1], window.side, window.side});
     const Indices shape = window.result(x.shape, w.shape[0]);
     const Array scale({x.shape[0], x.shape[1]}, one_in(2));
     const OptionalArray shift = perhaps(scale.shape, 1), bias = perhaps(shape, 0b1101);
-    const Activation before = without_slope(), last = without_slope();
+    const Activation before = one_in(3) ? Activation::kNone : without_slope(),
+                     last = without_slope();
     std::vector<double> middle = x.values();
     for (Index n = 0; n < x.size(); ++n) {
       const Index plane = n / x.shape[2] / x.shape[3];
