@@ -61,7 +61,7 @@ def reusing(count, view=lambda array: array):
 
 
 @pytest.mark.parametrize(
-    "candidate", [reusing(1), reusing(5), reusing(1, lambda array: array[:][:])], ids=str
+    "candidate", [reusing(1), reusing(5), reusing(1, lambda array: array[:][:])]
 )
 def test_a_reused_buffer_is_rejected(candidate):
     assert "later call" in verdict(lambda x: x * 2, candidate, X)
