@@ -20,6 +20,7 @@ LONGEST_SHORT_SEQUENCE: Final[int]
 BACKENDS: Final[tuple[str | None, ...]]
 LAYOUTS: Final[tuple[str, ...]]
 MOST_OPTIONS: Final[int]
+NO_OPTION: Final[int]
 SPEED_CHANGED_AFTER: Final[int]
 plans: KeyTable
 routes: KeyTable
@@ -255,6 +256,7 @@ class Account:
     share: float
     experience: float
     price: float
+    lessons: int
     def pay(self, seconds: float, calls: int, new_size: bool) -> None: ...
     def note_ranking(self, values: Iterable[float]) -> None: ...
 

@@ -6,15 +6,17 @@
 
 cdef enum:
     MAX_OPTIONS = 32
-    FEWEST_SIZES = 8  # A family that has met fewer tries nothing new.
+    FEWEST_SIZES = 8  # A family that has met fewer tries nothing new, unless they keep recurring.
+    ELSEWHERE = -2  # The place of a candidate that may serve, but is no option.
     CHANGED_AFTER = 5  # Slow calls in a row.
 
 MOST_OPTIONS = MAX_OPTIONS
 SPEED_CHANGED_AFTER = CHANGED_AFTER
+NO_OPTION = ELSEWHERE
 
 cdef double MARGIN = 0.05  # By which, in log time, a rival must beat the default.
 cdef double PAYBACK = 4  # Measuring may cost this many times the loss that it is expected to end.
-cdef double CHECK_SHARE = 0.006, RIVALS_SHARE = 0.003, SAVINGS_SHARE = 0.25
+cdef double CHECK_SHARE = 0.006, RIVALS_SHARE = 0.003, SAVINGS_SHARE = 0.25, LOSS_SHARE = 0.5
 cdef double NEAR = 0.4  # The most spread of an estimate that has timings nearby.
 cdef double SURPRISE = 0.6  # In log time.
 cdef double POLL_SECONDS = 2
@@ -161,12 +163,13 @@ cdef object as_hooks_see(value):
 @cython.final
 cdef class FunctionRoute(Route):
     """`options` has the reference first. `rule` is the author's heuristic, and `places` has the
-    option for each name that it may return. `limit` is the workspace limit."""
+    option for each name that it may return, or -1 to ignore that. `limit` is the workspace limit."""
 
     cdef tuple options
     cdef object rule, limit
     cdef dict places
     cdef public bint measures
+    cdef bint rule_has_failed
     cdef public double overhead  # The seconds that Python adds to a sample.
     cdef public double check_urge
     cdef double polled, surprises, usual_scale
@@ -186,6 +189,9 @@ cdef class FunctionRoute(Route):
         if guess is None and self.account.calls < 256 and sizes.shapes == self.last_shapes:
             dispatcher._notice_repeat(as_tuple(call.arguments, call.count))
         self.last_shapes = sizes.shapes
+        cdef double loss = 0 if guess is None else self.loss_to_coverage(it)
+        if loss:  # These sizes recur, so a check here is sure to end it.
+            self.account.credit += LOSS_SHARE * loss * guess.unpaid
         if len(self.options) > 1:
             request = self.request(it, 1 if guess is None else guess.unpaid)
             if request is not None:
@@ -193,8 +199,25 @@ cdef class FunctionRoute(Route):
                     self, as_tuple(call.arguments, call.count), *request
                 )
                 self.pay(seconds, guess)
+                if guess is not None:  # Its runner was chosen before this sample.
+                    guess.left = 0
                 return result
-        return self.run(it, guess)
+        result = self.run(it, guess)
+        if loss > 0.1 * self.overhead:
+            guess.left = 0
+        return result
+
+    cdef double loss_to_coverage(self, Situation it) except -1:
+        """Return the seconds that a rival would surely save, if only its checks covered the call."""
+        cdef double loss = 0, saving
+        cdef int place
+        for place in range(len(self.options) if self.measures else 0):
+            if it.estimates[place].known and not it.estimates[place].allowed and place != it.serving:
+                saving = it.time_of(it.serving, -1) - it.time_of(place, 1)
+                saving /= option_at(self.options, place).evidence.back_off
+                if saving > loss and self.accepts(it, place):
+                    loss = saving
+        return loss
 
     cdef object recover(self, Call* call, Sizes* sizes, Guess guess, error):
         return self.fall_back(call, sizes, guess.option, 0, error)
@@ -210,6 +233,10 @@ cdef class FunctionRoute(Route):
                 it.ruled = -1 if name is None else self.places[name]
             except Exception as error:
                 propagate(error)
+                if not self.rule_has_failed:  # Python gives the warning.
+                    self.rule_has_failed = True
+                    return None
+            if it.ruled == ELSEWHERE:
                 return None
             it.estimates[max(it.ruled, 0)].allowed = True
         while True:
@@ -379,11 +406,14 @@ cdef class FunctionRoute(Route):
         cdef Account account = self.account
         cdef Evidence evidence = option_at(self.options, place).evidence
         cdef double credit = account.credit
+        cdef bint started = account.experience >= FEWEST_SIZES or (
+            account.experience >= 2 and account.calls >= FEWEST_TUNED_CALLS
+        )
         if place == it.serving:
-            return credit >= cost and account.experience >= FEWEST_SIZES
+            return credit >= cost and started
         if not it.estimates[place].known:
             # Nothing says how its time grows, so it starts on one of the smaller calls.
-            if account.experience < FEWEST_SIZES or (scale > self.usual_scale and account.calls < 64):
+            if not started or (scale > self.usual_scale and account.calls < 64):
                 evidence.too_far |= cost > 0
                 return False
         else:

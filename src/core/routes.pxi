@@ -38,6 +38,8 @@ cdef class Account:
     cdef public double experience
     # For a built-in operator: the credit at which a call should go to the `_miss` hook.
     cdef public double price
+    # How many measurements it has learnt from. A new one makes every Guess ask its route again.
+    cdef public long lessons
     cdef set ranked
 
     def __cinit__(self):
@@ -93,7 +95,7 @@ cdef class Guess(Runner):
     cdef Route route
     cdef PyObject* runner  # Borrowed, so that threads can replace it. It is the route's, or `owned`.
     cdef object owned
-    cdef long left, unpaid, calls
+    cdef long left, unpaid, calls, lessons
     cdef int option  # For the route's own use.
     cdef double seconds
     cdef tuple sizes
@@ -103,7 +105,8 @@ cdef class Guess(Runner):
         cdef PyObject* runner = self.runner
         self.unpaid += 1
         failure = None
-        if self.left > 0 and runner != NULL and not self.route.retired:
+        current = self.lessons == self.route.account.lessons and not self.route.retired
+        if self.left > 0 and runner != NULL and current:
             self.left -= 1
             try:
                 return (<Runner>runner).run(call)
@@ -121,7 +124,7 @@ cdef class Guess(Runner):
     cdef void note(self, double seconds) noexcept:
         self.seconds = min(seconds, self.seconds) if self.calls else seconds
         self.calls += self.unpaid
-        self.unpaid = 0
+        self.unpaid, self.lessons = 0, self.route.account.lessons
         self.left = min(4 * self.calls, <long>(SECONDS_BETWEEN_TIMINGS / max(seconds, 1e-7)))
 
 

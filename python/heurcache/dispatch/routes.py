@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _core
-from ..model.algorithm import Candidate, Definition, Runner, Task
+from ..model.algorithm import Algorithm, Candidate, Definition, Runner, Task
 from ..model.errors import Error
 from ..planner import constraints, guess, sampling, tuner
 from ..planner.family import Family
@@ -22,6 +23,8 @@ _MOST_BACK_OFF = 1e6
 
 # For each thread, a stopwatch that was started at its last surprise.
 _since_surprise = threading.local()
+
+_samples_taken = itertools.count()
 
 
 def make_route(dispatcher: Any, task: Task, sizes: Sequence[float]) -> _core.Route | None:
@@ -40,10 +43,7 @@ def make_route(dispatcher: Any, task: Task, sizes: Sequence[float]) -> _core.Rou
 def _function_route(task: Task, family: Family) -> _core.Route | None:
     definition: Definition = task.problem.owner
     settings, algorithms = task.settings, constraints.matching(task)
-    options, places = [], {algorithm.name: -1 for algorithm in definition.kernels.keys}
-    for algorithm in algorithms:  # The rule may name an algorithm that cannot serve this family.
-        if not guess.is_withdrawn(task, algorithm.candidates[0]):
-            del places[algorithm.name]
+    options, places = [], _places_of_others(task, algorithms) if definition.rule else {}
     suggested = guess.suggestion(task, algorithms)
     for place, candidate in enumerate(guess.contenders(task, algorithms, family.map, suggested)):
         algorithm = candidate.algorithm
@@ -65,6 +65,24 @@ def _function_route(task: Task, family: Family) -> _core.Route | None:
     return _core.FunctionRoute(
         family, tuple(options), dimensions, definition.rule, places, limit, measures
     )
+
+
+def _places_of_others(task: Task, algorithms: Sequence[Algorithm]) -> dict[str, int]:
+    """Say what a name from the author's rule means where the route has no option for it.
+
+    One that cannot serve this family is ignored. Any other is left to Python.
+    """
+    places = {
+        name: -1
+        for algorithm in task.problem.owner.kernels.keys
+        for name in (algorithm.name, *(candidate.name for candidate in algorithm.candidates))
+    }
+    for algorithm in algorithms:
+        first, *others = algorithm.candidates
+        places |= {c.name: _core.NO_OPTION for c in others if not guess.has_failed(task, c)}
+        if not guess.is_withdrawn(task, first):
+            places[algorithm.name] = places[first.name] = _core.NO_OPTION
+    return places
 
 
 class Sample:
@@ -128,6 +146,9 @@ class Sample:
     def _pay(self, own: float, runs: float) -> None:
         """Charge all but the call's own time. `runs` is the time of every algorithm that ran."""
         route, worked = self._route, self._stopwatch.worked()
+        # The first one imports modules and opens the store, which says nothing of the next.
+        if not next(_samples_taken):
+            worked = min(worked, runs + route.overhead)
         self.seconds = min(own, self._expected)
         self._family.credit -= max(worked - self.seconds, route.overhead)
         # A running median, since copies make a few large calls far dearer.

@@ -59,7 +59,9 @@ class Family(_core.Account):
             self._early = [*self._early[-2 * _READ_FROM_EACH_END :], record]
             return False
         self._count(record)
-        return self.map.add(record)
+        wider = self.map.add(record)
+        self.lessons += 1
+        return wider
 
     def prune(self, store: Store | None) -> None:
         if self._samples <= _MOST_SAMPLES:

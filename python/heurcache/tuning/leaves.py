@@ -24,6 +24,7 @@ Leaves: TypeAlias = list[tuple[str, Any]]
 NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 _ATOMS = (*NUMBERS, *_CODE, str, bytes, bytearray, type(None), np.generic, np.dtype)
+IMMUTABLE = frozenset((bool, int, float, complex, str, bytes, type(None)))
 _MAX_PARTS = 2_000_000
 CACHED_PROPERTY = functools.cached_property  # noqa: TID251
 
@@ -55,6 +56,14 @@ def on_host(array: Any) -> Array:
 
 def gradient_of(array: Any) -> Any:
     return array.grad if getattr(array, "is_leaf", False) else None
+
+
+def is_flat(value: Any) -> bool:
+    """Return whether a value is a plain container of numbers and strings, which needs no walk."""
+    if type(value) not in (list, tuple, set, frozenset, dict) or len(value) > _MAX_PARTS:
+        return False
+    items = value.values() if type(value) is dict else ()
+    return IMMUTABLE.issuperset(map(type, value)) and IMMUTABLE.issuperset(map(type, items))
 
 
 def parts(value: Any, path: str, *, stored: bool = True) -> Iterator[tuple[str, Any]]:
@@ -101,6 +110,9 @@ def leaves(value: Any, path: str) -> Leaves:
         return [(path, "a numpy.ndarray"), (path, value)]
     if type(value) in (int, float, str, bool) or value is None:
         return [(path, value)]
+    if type(value) in (list, tuple) and is_flat(value):
+        items = [(f"{path}[{place}]", item) for place, item in enumerate(value)]
+        return [(path, f"a {type_name(type(value))}"), *items]
     found: Leaves = []
     for where, part in parts(value, path, stored=False):
         if not _core.is_array(part):

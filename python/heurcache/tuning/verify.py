@@ -72,7 +72,7 @@ class Tolerance:
         for (where, value), (place, wanted) in zip(found, expected, strict=False):
             if where != place:
                 return f"there is {where} where {place} is expected"
-            if fault := self._difference(value, wanted):
+            if value is not wanted and (fault := self._difference(value, wanted)):
                 return f"{where}{fault}"
         if len(found) != len(expected):
             longer = max(found, expected, key=len)

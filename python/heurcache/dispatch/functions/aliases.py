@@ -20,8 +20,6 @@ _MAX_PARTS = 64
 _MIN_RUNS, _MAX_RUNS = 2, 64
 _PATIENCE = 0.25
 
-_IMMUTABLE = frozenset((bool, int, float, complex, str, bytes, type(None)))
-
 
 class Sharing(NamedTuple):
     """`arguments` has pairs of a part of the result and the name of an argument."""
@@ -103,14 +101,14 @@ def _mutable_parts(value: Any, path: str) -> list[tuple[str, Any]]:
     """Return the first arrays, containers and objects of a value that its holder could change."""
     if type(value) is np.ndarray:
         return [(path, value)]
-    if type(value) in _IMMUTABLE or isinstance(value, np.generic):
+    if type(value) in leaves.IMMUTABLE or isinstance(value, np.generic):
         return []
     return [part for part, _ in zip(_walk(value, path, 4), range(_MAX_PARTS), strict=False)]
 
 
 def _walk(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     children: Any = ()
-    if type(value) in _IMMUTABLE or isinstance(value, np.generic) or callable(value):
+    if type(value) in leaves.IMMUTABLE or isinstance(value, np.generic) or callable(value):
         return
     if leaves.is_table(value):  # They copy their arrays on writing. An index cannot be written.
         yield from [(path, value)] if hasattr(value, "axes") else ()

@@ -13,12 +13,10 @@ from ...backends import for_device
 from ...model.algorithm import Untunable
 from ...model.interrupts import propagate
 from ...tuning import memory
-from ...tuning.leaves import gradient_of, parts
+from ...tuning.leaves import IMMUTABLE, gradient_of, is_flat, parts
 
 # A pristine copy, and the one that a run gets.
 _COPIES = 2
-
-_IMMUTABLE = frozenset((bool, int, float, complex, str, bytes, type(None)))
 
 
 def arrays_in(values: Mapping[str, Any]) -> list[Any]:
@@ -26,7 +24,7 @@ def arrays_in(values: Mapping[str, Any]) -> list[Any]:
     for name, value in values.items():
         if type(value) is np.ndarray:
             found[id(value)] = value
-        elif type(value) not in _IMMUTABLE:
+        elif type(value) not in IMMUTABLE and not is_flat(value):
             found.update({id(part): part for _, part in parts(value, name) if _core.is_array(part)})
     return list(found.values())
 
@@ -36,7 +34,7 @@ def sentinels(values: Mapping[str, Any], defaults: Sequence[Any]) -> dict[int, A
     found = [
         part
         for name, value in values.items()
-        if type(value) is not np.ndarray and type(value) not in _IMMUTABLE
+        if type(value) is not np.ndarray and type(value) not in IMMUTABLE and not is_flat(value)
         for _, part in parts(value, name)
         if type(part) is object
     ]
@@ -78,7 +76,7 @@ def _bytes(values: Mapping[str, Any]) -> dict[str, int]:
 
 
 def copied(values: Mapping[str, Any], kept: Mapping[int, Any]) -> dict[str, Any]:
-    memo = dict(kept)
+    memo = {id(value): copy.copy(value) for value in values.values() if is_flat(value)} | {**kept}
     copies = {}
     parameter = None
     try:

@@ -42,9 +42,11 @@ class Outline:
             return rest if self._take(sizes) else (*rest, value.shape)
         if type(value) is Sized:
             item, count = self._rest(value.item, f"{name}[0]"), len(value.sizes)
-            names = (
-                [f"len({name})"] if count == 1 else [f"{name} size {n + 1}" for n in range(count)]
-            )
+            names = [f"{name}.shape[{axis}]" for axis in range(count)]
+            if count == 1:
+                names = [f"len({name})"]
+            elif hasattr(value.type, "nnz") or value.traits.startswith("sparse"):
+                names[-1] = f"{name}.nnz"
             taken = self._take(dict(zip(names, value.sizes, strict=True)))
             return type_name(value.type), value.traits, item, count if taken else value.sizes
         if self._is_size(value) and self._take({name: value}):
