@@ -59,6 +59,7 @@ include "core/arrays.pxi"
 include "core/quantised.pxi"
 include "core/operands.pxi"
 include "core/torch.pxi"
+include "core/overlaps.pxi"
 include "core/cache.pxi"
 include "core/binding.pxi"
 include "core/runners.pxi"
@@ -133,8 +134,8 @@ cdef class Dispatcher:
         self.vectorcall = <void*>vectorcall
         enable_vectorcall(self, Dispatcher, &self.vectorcall)
 
-    def __init__(self, str name, signature, modes, counting=None):
-        self.binder = Binder(name, signature, modes, counting)
+    def __init__(self, str name, signature, modes, counting=None, written=()):
+        self.binder = Binder(name, signature, modes, counting, written)
 
     def __call__(self, /, *args, **kwargs):
         return call_slowly(self, args, kwargs)
@@ -206,8 +207,9 @@ cdef class Dispatcher:
                 self.binder.add_argument(&words, held, i, arguments[i])
                 for i in range(self.binder.count)
             ])
+            overlaps = self.binder.add_overlaps(&words, held, PySequence_Fast_ITEMS(arguments))
             key = new_key(words.data, words.count, 0, held)
-            key.torch_state = max(words.torch_state, 0)
+            key.torch_state, key.overlaps = max(words.torch_state, 0), overlaps
         finally:
             words_close(&words)
         key.described = described

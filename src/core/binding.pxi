@@ -28,8 +28,9 @@ cdef class Binder:
     cdef bint regular  # It has no *args or **kwargs, and fits the stack.
     cdef bint has_operands
     cdef Py_ssize_t out  # The position of the operand that is written to, or -1.
+    cdef bytes written  # A flag for each parameter whose overlaps count, or None if none's do.
 
-    def __init__(self, str operator, signature, modes, counting):
+    def __init__(self, str operator, signature, modes, counting, written):
         parameters = list(signature.parameters.values())
         self.operator = operator
         self.names = tuple([sys.intern(p.name) for p in parameters])
@@ -49,6 +50,7 @@ cdef class Binder:
         )
         self.has_operands = OPERAND_MODE in list(self.mode_bytes)
         self.out = self.names.index("out") if "out" in self.names else -1
+        self.written = bytes([name in written for name in self.names]) if written else None
         if self.has_operands and self.count > STACK_ARGUMENTS:
             raise ValueError(f"an operator with operands has at most {STACK_ARGUMENTS} parameters")
 
@@ -117,7 +119,17 @@ cdef class Binder:
                 or not add_common(words, value)
             ):
                 self.add_argument(words, None, i, <object>value)
+        if self.written is not None:
+            self.add_overlaps(words, None, call.arguments)
         return True
+
+    cdef tuple add_overlaps(self, Words* words, list held, Arguments arguments):
+        if self.written is None:
+            return ()
+        cdef tuple overlaps = find_overlaps(arguments, self.names, self.written)
+        if overlaps:
+            add_value(words, held, overlaps, ALL_BY_VALUE, 0)
+        return overlaps
 
     cdef object add_argument(self, Words* words, list held, Py_ssize_t i, value):
         cdef int mode = self.modes[i]

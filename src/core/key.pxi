@@ -193,6 +193,7 @@ cdef class Key:
     cdef tuple described
     cdef readonly object label
     cdef readonly int torch_state
+    cdef readonly tuple overlaps  # Set only by a dispatcher's `_key`.
 
     def __init__(self):
         raise ArgumentTypeError("keys are made by make_key()")

@@ -58,6 +58,19 @@ def clone(arrays: Sequence[Any]) -> list[Any]:
     return [_like(*pair) for pair in zip(arrays, copies, strict=True)]
 
 
+def overlay(arrays: Sequence[Any], offsets: Sequence[int]) -> list[Any]:
+    """Copy arrays, in order, into one block, in which each starts at its offset in bytes."""
+    placed = [(locate(array)[0], offset) for array, offset in zip(arrays, offsets, strict=True)]
+    low = min(offset + spec.extent[0] for spec, offset in placed)
+    high = max(offset + spec.extent[1] for spec, offset in placed)
+    anchor, start = max(placed, key=lambda pair: pair[0].alignment)
+    block = aligned_bytes(high - low, anchor.alignment % MAX_ALIGNMENT + low - start)
+    copies = [np.ndarray(s.shape, s.dtype, block, offset - low, s.strides) for s, offset in placed]
+    for array, copy in zip(arrays, copies, strict=True):
+        copy[...] = view(array)
+    return [_like(*pair) for pair in zip(arrays, copies, strict=True)]
+
+
 def share(first: Any, second: Any) -> bool:
     """Return whether two arrays of any kind have an element's memory in common, or may have."""
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):

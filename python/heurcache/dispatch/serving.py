@@ -31,7 +31,8 @@ class Server(_core.Dispatcher):
     def __init__(
         self, definition: Definition, signature: inspect.Signature, modes: Mapping[str, Any]
     ) -> None:
-        super().__init__(definition.name, signature, modes, definition.counting)
+        written = definition.outputs if definition.needs_arguments else ()
+        super().__init__(definition.name, signature, modes, definition.counting, written)
         self._definition = definition
         self._title = definition.name  # Its name in errors.
         self._signature = signature
@@ -43,7 +44,7 @@ class Server(_core.Dispatcher):
 
     def _problem(self, key: _core.Key) -> Problem:
         values = dict(zip(self._names, key.values(), strict=True))
-        return Problem(self._definition.name, values, self._definition, key)
+        return Problem(self._definition.name, values, self._definition, key, key.overlaps)
 
     def _runner(self, plan: Plan) -> Runner:
         return plan.runner

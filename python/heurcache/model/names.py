@@ -1,8 +1,9 @@
 """One call can have several names, and a plan file may hold any of them.
 
 Release 0.1 named sparse matrices and collections by their type, and all texts and sequences by
-their contents. Today a short text is named by its length once its parameter has proved to be data,
-which a process that has just started does not know. All values here are encoded.
+their contents. It named neither units nor overlaps. Today a short text is named by its length once
+its parameter has proved to be data, which a process that has just started does not know. All values
+here are encoded.
 """
 
 from __future__ import annotations
@@ -12,6 +13,8 @@ from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 from .._core import LONGEST_SHORT_SEQUENCE
+from .codec import problem_text
+from .problem import OVERLAPS
 
 _T = TypeVar("_T")
 
@@ -64,6 +67,21 @@ def without_sizes(data: Any) -> Any:
     if _is(data, "dict"):
         return {"dict": {name: without_sizes(item) for name, item in data["dict"].items()}}
     return _outline(data) if _is(data, "sized") and _is(_outline(data), "type") else data
+
+
+def without_unit(kind: str) -> str:
+    """Return an array's kind, such as `Quantity[km]`, as its type alone."""
+    return kind[: kind.index("[")] if kind.endswith("]") and "[" in kind else kind
+
+
+def without_units_and_overlaps(problem: str) -> str:
+    def plain(data: dict[str, Any]) -> dict[str, Any]:
+        is_array = "shape" in data and isinstance(data.get("kind"), str)
+        return {**data, "kind": without_unit(data["kind"])} if is_array else data
+
+    arguments = json.loads(problem, object_hook=plain)
+    arguments.pop(OVERLAPS, None)
+    return problem_text(arguments)
 
 
 def _is(data: Any, tag: str) -> bool:

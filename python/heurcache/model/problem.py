@@ -11,19 +11,24 @@ from .errors import printable
 from .lazy import lazy
 from .specs import Opaque, Sized, TensorSpec, type_name
 
+# What a problem's name calls its overlaps. No parameter can have this name.
+OVERLAPS = "shared memory"
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """An operator's name, and what the key holds of each argument, in the signature's order.
 
     `owner` is the operator's definition. `key` is the core's key without the settings; a problem
-    that no plain call can pose has none.
+    that no plain call can pose has none. `overlaps` says which arrays share memory with one that is
+    written: see `src/core/overlaps.pxi`.
     """
 
     operator: str
     values: Mapping[str, Any]
     owner: Any = None
     key: Any = None
+    overlaps: tuple[tuple[Any, ...], ...] = ()
 
     @lazy
     def text(self) -> str:
@@ -33,9 +38,12 @@ class Problem:
     def to_json(self) -> dict[str, Any]:
         """Return the encoded arguments, but for those at a default that the name implies."""
         implied = self.owner.implied if self.owner else {}
-        encoded = ((name, encode(value)) for name, value in self.values.items())
+        encoded = ((name, encode(value)) for name, value in self._named().items())
         # Compared as text, since 1, 1.0 and True name three problems.
         return {n: v for n, v in encoded if n not in implied or repr(v) != repr(implied[n])}
+
+    def _named(self) -> Mapping[str, Any]:
+        return {**self.values, OVERLAPS: self.overlaps} if self.overlaps else self.values
 
     def with_values(self, **values: Any) -> Problem:
         return Problem(self.operator, {**self.values, **values}, self.owner)
@@ -53,7 +61,7 @@ class Problem:
         return hash((self.operator, self.text))
 
     def __repr__(self) -> str:
-        shown = (f"{name}={value_repr(value)}" for name, value in self.values.items())
+        shown = (f"{name}={value_repr(value)}" for name, value in self._named().items())
         return printable(f"{self.operator}({', '.join(shown)})")
 
 

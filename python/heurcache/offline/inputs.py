@@ -19,6 +19,7 @@ from ..model.problem import Problem, value_repr, visible
 from ..model.report import format_bytes
 from ..model.specs import NUMPY, Opaque, QuantSpec, Sized, TensorSpec, type_name
 from ..store.workload import Entry
+from .overlaps import overlaid
 from .problems import operator_named
 from .script import find_loaded
 from .sized import sized_value
@@ -50,6 +51,8 @@ def arguments_for(
             arguments[name] = parameter.default
             continue
         arguments[name] = _generated(name, value, random)
+    if problem.overlaps:
+        arguments = overlaid(problem, arguments)
 
     try:
         posed = operator._problem(operator._key(tuple(arguments.values())))
@@ -61,6 +64,8 @@ def arguments_for(
             source = "inputs= gave" if name in supplied else f"{ADVICE}: heurcache could make"
             source = source if sample is None else "it has"
             raise Untunable(f"{source} {value_repr(found)} for {name!r}, not {value_repr(wanted)}")
+    if posed.overlaps != problem.overlaps:
+        raise Untunable(f"cannot make arrays that share memory as {problem.overlaps} says")
     return tuple(arguments.values())
 
 

@@ -15,7 +15,7 @@ from ..model.algorithm import Definition
 from ..model.catalogue import BUILT_INS, is_private
 from ..model.codec import decode, problem_text
 from ..model.errors import ArgumentError, brief
-from ..model.problem import Problem
+from ..model.problem import OVERLAPS, Problem
 from ..store import Record
 from ..store.workload import Entry
 from . import script
@@ -47,6 +47,8 @@ def pose(entry: Entry) -> Problem:
     if operator.name not in BUILT_INS:
         script.name_as_in(entry)
     given = definition.normalise_spelling(entry.arguments)
+    writes = definition.needs_arguments and definition.outputs
+    overlaps = _overlaps(operator.name, given.pop(OVERLAPS, [])) if writes else ()
     flags = {name: given.pop(name, False) for name in definition.flags}
     for name, flag in flags.items():
         if not isinstance(flag, bool):
@@ -70,7 +72,7 @@ def pose(entry: Entry) -> Problem:
                 mode(default) if callable(mode) else default, parameter, mode != "automatic"
             )
     values.update({name: True for name, flag in flags.items() if flag})
-    return Problem(operator.name, values, definition)
+    return Problem(operator.name, values, definition, overlaps=overlaps)
 
 
 def stored_name(entry: Entry) -> tuple[str, str]:
@@ -95,11 +97,24 @@ def in_signature_order(record: Record) -> Record:
     """Undo a formatter's sorting of a plan file's keys, since stores go by the exact text."""
     with suppress(UnknownOperator):
         definition = operator_named(record.operator)._definition
-        order = [*definition.signature.parameters, *definition.flags]
+        order = [*definition.signature.parameters, *definition.flags, OVERLAPS]
         arguments = json.loads(record.problem)
         ordered = {name: arguments[name] for name in order if name in arguments}
         return replace(record, problem=problem_text(ordered | arguments))
     return record
+
+
+def _overlaps(operator: str, data: Any) -> tuple[tuple[Any, ...], ...]:
+    def is_overlap(item: Any) -> bool:
+        match item:
+            case [str(), "at", str()] | [str(), "before" | "after", str(), int()]:
+                return True
+        return False
+
+    if not (isinstance(data, list) and all(map(is_overlap, data))):
+        expected = 'a list of ["x", "at", "out"] or ["x", "before" or "after", "out", bytes]'
+        raise ArgumentError(f"{operator}: {OVERLAPS!r} is {brief(data)}; expected {expected}")
+    return tuple(map(tuple, data))
 
 
 def _default_of(operator: str, parameter: Parameter) -> Any:

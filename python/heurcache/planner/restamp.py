@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..model.algorithm import Algorithm, Definition
 from ..model.catalogue import BUILT_INS
-from ..model.names import NameIndex
+from ..model.names import NameIndex, without_units_and_overlaps
 from ..store import Record, Source
 from ..store.base import Verdicts, add_verdicts, candidate_name
 from .constraints import stamp_of
@@ -25,7 +25,9 @@ class RestampedPlan(Source):
         self._respelt: NameIndex[Record] | None = None
 
     def get(self, identity: str, operator: str, problem: str) -> Record | None:
-        record = self._plan.get(identity, operator, problem) or self._alike(identity, problem)
+        record = self._find(identity, operator, problem)
+        if record is None and self._frozen and self._definition.needs_arguments:
+            record = self._as_released(identity, operator, problem)
         return record and self._restamped(record)
 
     def near(
@@ -65,10 +67,27 @@ class RestampedPlan(Source):
     def _named(self, candidate: str) -> Sequence[Algorithm]:
         return self._definition.kernels.named(candidate.partition("[")[0])
 
-    def _alike(self, identity: str, problem: str) -> Record | None:
-        """Return the record of this problem under a name that counts some argument otherwise."""
-        if self._definition.name in BUILT_INS:
+    def _as_released(self, identity: str, operator: str, problem: str) -> Record | None:
+        """Return the record of this problem as release 0.1 named it, with that release's outcomes.
+
+        Later ones are known to be of other arguments, so of those only the reference's counts.
+        """
+        former = without_units_and_overlaps(problem)
+        if former == problem or (record := self._find(identity, operator, former)) is None:
             return None
+        outcomes = tuple(
+            outcome
+            for outcome in record.outcomes
+            if outcome.name == self._definition.reference
+            or any(outcome.version == a.format_1_stamp for a in self._named(outcome.name))
+        )
+        return replace(record, outcomes=outcomes)
+
+    def _find(self, identity: str, operator: str, problem: str) -> Record | None:
+        """Return the record of this problem, if need be under another name of an argument."""
+        record = self._plan.get(identity, operator, problem)
+        if record or self._definition.name in BUILT_INS:
+            return record
         if self._respelt is None:
             own = (r for r in self._plan.records() if r.operator == self._definition.name)
             self._respelt = NameIndex((r.problem, r) for r in own if r.identity == identity)

@@ -9,7 +9,7 @@ from ..backends import for_device
 from ..model.algorithm import Definition, Task
 from ..model.codec import decode, describe
 from ..model.errors import Error
-from ..model.problem import Problem
+from ..model.problem import OVERLAPS, Problem
 from ..model.report import Rules
 from ..model.settings import current
 from ..store import Record
@@ -62,7 +62,9 @@ def _size_names(definition: Definition, record: Record) -> list[str]:
     try:
         stored = {**definition.implied, **json.loads(record.problem)}
         values = {name: decode(value, lambda name: None) for name, value in stored.items()}
-        task = definition.analyse(Problem(definition.name, values, definition), current())
+        overlaps = values.pop(OVERLAPS, ())
+        problem = Problem(definition.name, values, definition, overlaps=overlaps)
+        task = definition.analyse(problem, current())
         names = list(definition.size_names(task))
     except Error:
         return generic

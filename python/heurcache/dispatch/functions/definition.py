@@ -17,7 +17,7 @@ from ...model.catalogue import BUILT_INS
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument, brief, warn
 from ...model.interrupts import propagate
 from ...model.lazy import lazy
-from ...model.problem import Problem, visible
+from ...model.problem import OVERLAPS, Problem, visible
 from ...model.settings import Settings
 from ...model.specs import Opaque, Sized, TensorSpec
 from ...tuning.verify import Tolerance
@@ -192,8 +192,13 @@ class FunctionDefinition(Definition):
         return CopiedTrials(task, values, defaults, reference, *roles, self.tolerance, self.cases)
 
     def features(self, task: Task) -> tuple[str, Sequence[float]]:
-        outline = Outline(task.problem.values)
+        outline = self._outline(task.problem)
         return outline.family, outline.sizes
+
+    def _outline(self, problem: Problem) -> Outline:
+        """A call without overlaps says so too, since former families had calls of both kinds."""
+        values = problem.values
+        return Outline({**values, OVERLAPS: problem.overlaps} if self.outputs else values)
 
     def former_features(self, task: Task) -> tuple[str, Sequence[float]]:
         outline = FormerOutline(task.problem.values)
@@ -218,10 +223,10 @@ class FunctionDefinition(Definition):
         return None
 
     def size_names(self, task: Task) -> Sequence[str]:
-        return Outline(task.problem.values).names
+        return self._outline(task.problem).names
 
     def options(self, task: Task) -> Sequence[int]:
-        return Outline(task.problem.values).integers
+        return self._outline(task.problem).integers
 
     def adopt(self, function: Callable[..., Any], scratch: bool, stream: bool) -> Adopted:
         calls: dict[tuple[str, ...], Call] = {}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...model.codec import encode
+from ...model.names import without_unit
 from ...model.specs import Opaque, Sized, TensorSpec, dtype_name, type_name
 
 _MOST_SIZES = 64
@@ -32,7 +33,7 @@ class Outline:
         """Take a value's sizes, and return what is left of it."""
         if type(value) is TensorSpec:
             rest = (
-                value.kind,
+                self._kind(value),
                 dtype_name(value.dtype),
                 value.device,
                 self._layout(value),
@@ -70,6 +71,9 @@ class Outline:
         number = type(value) is int or isinstance(value, np.integer | float)
         return number and abs(value) < 2**63 and math.isfinite(value)
 
+    def _kind(self, spec: TensorSpec) -> str:
+        return spec.kind
+
     def _layout(self, spec: TensorSpec) -> str:
         """Code that is right for one kind of stride can be wrong for another."""
         if (layout := spec.layout) != "any":
@@ -85,6 +89,9 @@ class FormerOutline(Outline):
 
     def _is_size(self, value: Any) -> bool:
         return super()._is_size(value) and (isinstance(value, float) or abs(value) > 4)
+
+    def _kind(self, spec: TensorSpec) -> str:
+        return without_unit(spec.kind)
 
     def _layout(self, spec: TensorSpec) -> str:
         return spec.layout
