@@ -63,6 +63,19 @@ def defined(source, value):
         """,
         "class K:\n def go(self): return VALUE\nf = lambda x: K().go()",
         "import types\nC = types.SimpleNamespace(p=VALUE)\nf = lambda x: C.p",
+        "f = (lambda p: lambda x: pow(x, p))(VALUE)",
+        "P = VALUE\nf = lambda x: [x for _ in range(int(P))]",
+        "def g(x): return x * VALUE\nf = lambda x: sorted(x, key=g)",
+        "C = {'p': VALUE, 'n': 0}\ndef f(x):\n C['n'] += 1\n return x ** C.get('p', 1)",
+        "class C: p = VALUE\nf = lambda x: getattr(C, 'p')",
+        "class C: p2 = VALUE\nf = lambda x: getattr(C, 'p' + x)",
+        "C = {'a': 1, 'ab': VALUE}\nf = lambda x: C.get('a' + x)",
+        "C = {'a': 1, 'b': VALUE}\nf = lambda x, k='a': C[k]",
+        "C, i = [1, VALUE], 0\ndef f(x):\n global i\n i += 1\n return C[i]",
+        "W = [VALUE]\ndef g(w):\n w = list(w)\n w.append(0)\n return w\nf = lambda x: g(W)",
+        "P = VALUE\ndef f(x):\n for i in x:\n  if i: return q\n  q = P",
+        "g = np.ma.median if VALUE > 1 else np.median\nf = lambda x: g(x)",
+        "f = functools.singledispatch(lambda x: x)\nf.register(int, lambda x: VALUE)",
         "import fractions\nC = fractions.Fraction(VALUE)\nf = lambda x: C",
     ],
 )
@@ -90,6 +103,8 @@ def test_what_a_function_reads_counts(source):
         "buffer = np.zeros(3)\nf = lambda x: np.add(x, 1, out=buffer).sum()",
         "buffer = np.zeros(3)\ndef f(x):\n buffer[:] = x\n return buffer.sum()",
         "def f(x):\n f.calls = getattr(f, 'calls', 0) + 1",
+        "class C: n = 0\nf = lambda x: setattr(C, 'n', C.n + 1)",
+        "runs = {}\ndef f(x, name='f'):\n runs[name] = runs.get(name, 0) + 1",
         "g = functools.cache(lambda n: n)\nf = lambda x: g(x)",
         "c, lock = itertools.count(), threading.Lock()\ndef f(x):\n with lock: next(c)",
         "from unittest import mock\nspy = mock.Mock()\nf = lambda x: spy(x)",
@@ -111,6 +126,23 @@ def test_state_does_not_count(source):
     f(1), f(2)
     assert version_of(f) == before
     assert before.complete
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "C = {'p': VALUE}\ndef f(x):\n C[x] = x\n return x ** C['p']",
+        "class C: w = VALUE\ndef f(x):\n C.w = np.asarray(C.w)\n return x * C.w",
+        "w = VALUE\ndef f(x):\n global w\n w = float(w)\n return x * w",
+        "P = VALUE\nf = lambda x: x * globals()['P']",
+        "import contextvars\nP = contextvars.ContextVar('p', default=VALUE)\nf = lambda x: P.get()",
+    ],
+)
+def test_a_value_that_the_hash_may_miss_leaves_it_steady_but_incomplete(source):
+    f = defined(source, "2.0")
+    before = version_of(f)
+    f(1)
+    assert (version_of(f), before.complete) == (before, False)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,10 @@ import importlib.util
 import inspect
 import re
 import sys
+import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -33,7 +35,7 @@ from ...model.interrupts import propagate, suppress
 from ...tuning import leaves
 from . import format_1, packages
 from .places import MISSING, Place, attribute, getter_of, item, mutates, with_key, wrapped_by
-from .uses import Import, Step, Use, uses_in
+from .uses import Import, Step, Use, assigned_in, uses_in
 
 _MAX_VALUES = 200_000
 _MAX_BYTES = 1 << 30
@@ -46,6 +48,8 @@ _MACHINERY = re.compile(
     r"|numpy\.random|weakref|_weakrefset|_contextvars|unittest\.mock|_abc|typing|dataclasses|os"
     r"|heurcache)\b"
 )
+# These reach values that no name in the code shows.
+_REFLECTIVE = frozenset(("eval", "exec", "globals", "locals"))
 _QUANTISED = (_core.QuantTypeBase, _core.QuantizedBase)
 
 _code_hash = functools.lru_cache(maxsize=1024)(format_1.version_of)
@@ -89,6 +93,7 @@ class _Walk:
             self.words.append(hex(value) if type(value) is int else repr(value))
         elif id(value) in self._state or value is MISSING:
             self.words.append("state")
+            self._values(*args, *kwargs.values())  # A built-in function is `MISSING` too.
         elif self._depth >= _MAX_DEPTH or len(self.words) > _MAX_VALUES:
             self.complete = False
         else:
@@ -129,6 +134,7 @@ class _Walk:
             self.value(getattr(definition, "function", definition.name), *args, **kwargs)
         elif (wrapped := wrapped_by(value)) is not None and not self._is_own_class(kind):
             self.value(wrapped, *args, **kwargs)
+            self.value(getattr(value, "registry", None) and dict(value.registry))  # singledispatch
         elif (
             self._is_own_class(kind)
             and isinstance(kind.__call__, FunctionType)
@@ -157,13 +163,20 @@ class _Walk:
             *code.co_cellvars,
             *(use.name for use in uses_in(code) if isinstance(use, Use)),
         }
+        # A parameter that is assigned to may hold something else by the time that it is used.
+        self._values(
+            *(bound.pop(name) for name in named if name in assigned_in(code) & bound.keys())
+        )
         for name, value in bound.items():
             if name not in given and name not in mentioned:
                 self.value(value)
             # `super()` hands the instance on without naming it.
             if type(value) in _ATOMS or name not in named or "super" in code.co_names:
                 self._values(name, value)
-        variables = {name: Place(value) for name, value in bound.items()}
+        variables = {
+            name: Place(value, default=given.get(name, MISSING) is MISSING)
+            for name, value in bound.items()
+        }
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             variables[name] = Place(MISSING, (id(cell), ""))
             with suppress(ValueError):  # It has no value yet.
@@ -179,18 +192,29 @@ class _Walk:
             value = module.get(name, MISSING)
             if name in sys.stdlib_module_names and value is sys.modules.get(name):
                 return None
+            self.complete &= value is not MISSING or name not in _REFLECTIVE
             return Place(value, (id(module), name))
 
+        def find_key(use: Use, scope: str, name: str) -> Place | None:
+            place = find(scope, name)
+            varies = place and (
+                place.slot in self._state or (place.default and use.action != "write")
+            )
+            return None if varies else place
+
+        unknown = set()
         calls: dict[int | None, tuple[Any, dict[Any, Any]]] = {}
         for use in uses_in(code):
             if isinstance(use, Import):
                 self._import(use, module)
-            elif root := find(use.scope, use.name):
-                path = [with_key(step, find) for step in use.path]
+            elif (root := find(use.scope, use.name)) is None:
+                unknown.add(use.name)
+            else:
+                path = [with_key(step, functools.partial(find_key, use)) for step in use.path]
                 place = self._follow(root, path, use)
                 if place is None:
                     continue
-                if use.action == "alias":
+                if use.action == "alias" and use.detail not in unknown:
                     variables[str(use.detail)] = place
                 elif use.action == "call":
                     calls[use.call] = place.value, {}
@@ -214,6 +238,11 @@ class _Walk:
         writes = use.action == "write"
         for position, step in enumerate(path):
             value = place.value
+            step = step.item if step.item and isinstance(value, dict) else step
+            if id(value) in self._state and step.kind == "constant" and not writes:
+                # It may be a setting that is kept among the state.
+                held = item(value, step.key)
+                self.complete &= not held or held.slot in self._state or held.value is MISSING
             if place.slot in self._state or id(value) in self._state or value is MISSING:
                 return None
             inner = attribute(value, step.key, self._home) if step.kind == "attribute" else None
@@ -230,6 +259,7 @@ class _Walk:
             place = inner
         if writes and place.slot and (use.detail == "update" or not self._aside):
             self._state.setdefault(place.slot, place)
+            self.complete &= use.detail != "convert"
         return None if writes or place.slot in self._state else place
 
     def _import(self, statement: Import, importer: dict[str, Any]) -> None:
@@ -299,6 +329,7 @@ class _Walk:
         elif kind.__module__ == "types" and hasattr(value, "__dict__"):
             self._members(vars(value), id(value))
         elif kind is object or _MACHINERY.match(kind.__module__):
+            self.complete &= kind not in (ContextVar, weakref.ref)
             held = getattr(value, "__dict__", {})  # A mock may pass its calls on.
             self._values(held.get("_mock_wraps"), held.get("_mock_side_effect"))
             self.value(value.__reduce__() if isinstance(value, _QUANTISED) else None)
@@ -318,10 +349,12 @@ class _Walk:
 
     def _routine(self, routine: Any) -> None:
         """Add a function or class of another package, or one that is compiled."""
-        owner = getattr(routine, "__self__", None)
-        self.words.append(getattr(routine, "__name__", type(routine).__name__))
-        self._package(getattr(routine, "__module__", None))
-        if mutates(owner, [Step("attribute", self.words[-2])]):
+        owner, module = getattr(routine, "__self__", None), getattr(routine, "__module__", None)
+        self.words.append(name := getattr(routine, "__name__", type(routine).__name__))
+        self._package(module)
+        if not str(module).startswith("heurcache"):  # Plans outlast the moves of its functions.
+            self.words.append(str(module))
+        if mutates(owner, [Step("attribute", name)]):
             self._state[id(owner)] = owner
         elif not isinstance(owner, ModuleType):
             self.value(owner)

@@ -28,6 +28,7 @@ class Place(NamedTuple):
     value: Any
     slot: Hashable = None
     computed: bool = False  # It is a property, and `value` is the method that gives it.
+    default: bool = False  # It is a parameter's default, so a call may bring another.
 
 
 def attribute(owner: Any, name: str, home: str) -> Place | None:
@@ -74,6 +75,8 @@ def wrapped_by(wrapper: Any) -> Any:
 
 def with_key(step: Step, find: Any) -> Step:
     """Make the key of an item a constant, if it is a variable with a known, plain value."""
+    if step.item:
+        return step._replace(item=with_key(step.item, find))
     place = find(step.kind, step.key) if step.kind in ("local", "global") else None
     return Step("constant", place.value) if place and type(place.value) in (str, int) else step
 

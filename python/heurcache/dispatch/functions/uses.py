@@ -10,6 +10,7 @@ from types import CodeType
 from typing import Any, Literal, NamedTuple
 
 _SILENT = ("NOP", "EXTENDED_ARG", "RESUME", "NOT_TAKEN")
+_SIMPLE = ("constant", "local", "global")
 _NO_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RERAISE")
 
 # One name for what the versions of Python spell differently.
@@ -29,17 +30,22 @@ _SYNONYMS = {
 
 
 class Step(NamedTuple):
-    """`.key`; or `[key]` with a "constant" key, the value of a variable, or an "unknown"."""
+    """`.key`; or `[key]` with a "constant" key, the value of a variable, or an "unknown".
+
+    For `.get(...)`, `item` is the step that it stands for if its owner is a dict.
+    """
 
     kind: str
     key: Any = None
+    item: Step | None = None
 
 
 class Use(NamedTuple):
     """One mention of a variable, and the attributes and items that follow it.
 
     `detail` is the alias's name; for an argument its position or keyword; for a write "update", if
-    the new value comes from the old. The function of a call and its arguments have the same `call`.
+    the new value comes from the old by arithmetic, or "convert", if by a call. The function of a
+    call and its arguments have the same `call`.
     """
 
     scope: str  # "local" or "global"
@@ -73,16 +79,56 @@ def uses_in(code: CodeType) -> tuple[Use | Import, ...]:
     aliases = {name for name, count in stores.items() if count == 1}
     aliases -= {*parameters, *code.co_freevars}
     found: list[Use | Import] = []
+    statement = 0  # Where in `found` the uses of this statement start.
     for place, (name, value, *_) in enumerate(operations):
+        statement = statement if operations[place - 1].depth > 0 else len(found)
         if name in ("local", "global"):
-            found.append(_follow(operations, place, aliases))
+            use = _by_name(operations, place) or _follow(operations, place, aliases)
+            found.append(_converting(use, found[statement:], operations[place - 1]))
         elif name == "set global" or (name == "set local" and value in code.co_freevars):
             update = "update" if operations[place - 1].name == "BINARY_OP" else None
-            found.append(Use(name.removeprefix("set "), value, (), "write", update))
+            use = Use(name.removeprefix("set "), value, (), "write", update)
+            found.append(_converting(use, found[statement:], operations[place - 1]))
         elif name == "IMPORT_NAME":
             level, names = (operation.value for operation in operations[place - 2 : place])
             found.append(Import(value, level, names or ()))
     return tuple(found)
+
+
+@functools.lru_cache(maxsize=1024)
+def assigned_in(code: CodeType) -> frozenset[str]:
+    return frozenset(o.value for o in _operations(code) if o.name == "set local")
+
+
+def _converting(use: Use, earlier: Sequence[Use | Import], previous: _Operation) -> Use:
+    """Tell `self.w = convert(self.w)` from other writes."""
+    if use.action != "write" or previous.name != "call":
+        return use
+    read = (u for u in earlier if isinstance(u, Use) and u[:2] == use[:2])
+    converts = any(u.path[: len(use.path)] == use.path for u in read)
+    return use._replace(detail="convert") if converts else use
+
+
+def _by_name(operations: Sequence[_Operation], start: int) -> Use | None:
+    """Read `getattr(a, "b")` as `a.b`, and likewise for `hasattr` and `setattr`."""
+    function, name = operations[start - 1], operations[start + 1]
+    if function.name != "global" or function.value not in ("getattr", "hasattr", "setattr"):
+        return None
+    if (
+        name.name != "constant"
+        or not isinstance(name.value, str)
+        or not _is_whole(operations, start + 1)
+    ):
+        return None
+    action: Literal["read", "write"] = "write" if function.value == "setattr" else "read"
+    return Use(*operations[start][:2], (Step("attribute", name.value),), action)
+
+
+def _is_whole(operations: Sequence[_Operation], place: int) -> bool:
+    """Return whether what one operation loads is a whole argument of a call."""
+    depth = operations[place].depth
+    taker = next((i for i in range(place + 1, len(operations)) if operations[i].depth <= depth), 0)
+    return operations[taker].name == "call" and operations[taker].depth < depth
 
 
 def _follow(operations: Sequence[_Operation], start: int, aliases: set[str]) -> Use:
@@ -91,7 +137,10 @@ def _follow(operations: Sequence[_Operation], start: int, aliases: set[str]) -> 
         depth = operations[last].depth
         if operations[last + 1].name == "attribute":
             last += 1
-            use = use._replace(path=(*use.path, Step("attribute", operations[last].value)))
+            step, key = Step("attribute", operations[last].value), operations[last + 1]
+            if step.key == "get" and key.name in _SIMPLE and _is_whole(operations, last + 1):
+                step = step._replace(item=Step(key.name, key.value))
+            use = use._replace(path=(*use.path, step))
             continue
         # The operation that takes the value is the first to leave nothing above it on the stack.
         later = range(last + 1, len(operations))
@@ -99,7 +148,7 @@ def _follow(operations: Sequence[_Operation], start: int, aliases: set[str]) -> 
         taker, previous, first = operations[place], operations[place - 1], operations[last + 1]
         augmented = previous.name == "SWAP"  # As in `a[i] += b`, whose result lies on top.
         above = previous.depth - depth - augmented
-        simple = first.depth == depth + 1 and first.name in ("constant", "local", "global")
+        simple = first.depth == depth + 1 and first.name in _SIMPLE
         alone = place == last + 2 or (augmented and operations[last + 2].name == "COPY")
         item = Step(first.name, first.value) if simple and alone else Step("unknown")
         if taker.name == "item" and above == 1:
