@@ -244,3 +244,12 @@ def test_new_weights_and_sigmas_pose_no_new_problem():
     misses = hc.linear_filter.cache_info().misses
     filter_with(2.0)
     assert hc.linear_filter.cache_info().misses == misses
+
+
+@pytest.mark.parametrize("function", [ndimage.correlate, signal.convolve2d, signal.fftconvolve])
+@pytest.mark.parametrize("form", [np.ma.asarray, list])
+def test_masked_elements_are_an_error_and_a_mask_that_hides_nothing_is_not(function, form):
+    x, kernel = np.arange(16.0).reshape(4, 4), np.ones((3, 3))
+    assert_allclose(function(form(np.ma.masked_greater(x, 99)), kernel), function(x, kernel))
+    with pytest.raises(TypeError, match="without a mask"):
+        function(form(np.ma.masked_greater(x, 9)), kernel)

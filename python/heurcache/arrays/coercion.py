@@ -44,10 +44,21 @@ def as_array(operator: str, parameter: str, value: Any) -> Any:
     return np.asarray(array)
 
 
-def _refuse_mask(operator: str, parameter: str, value: Any) -> None:
+def refuse_masked_elements(operator: str, parameter: str, value: Any, ndim: int) -> None:
+    """For functions that take any array, as SciPy's do: a mask that hides nothing is no error."""
+    for part in value, *_arrays_in(value, ndim):
+        if (mask := _mask_of(part)) is not None and np.any(mask):
+            _refuse_mask(operator, parameter, part)
+
+
+def _mask_of(value: Any) -> Any:
     # Not hasattr(value, ...), which would find a table's column of that name.
     declared = hasattr(type(value), "mask") or "mask" in getattr(value, "__dict__", ())
-    if declared and value.mask is not None and not callable(value.mask):  # pandas has a method.
+    return value.mask if declared and not callable(value.mask) else None  # pandas has a method.
+
+
+def _refuse_mask(operator: str, parameter: str, value: Any) -> None:
+    if _mask_of(value) is not None:
         allowed = "an array without a mask, such as its filled(np.nan)"
         raise bad_argument(operator, parameter, _A("masked array"), allowed, wrong_type=True)
 

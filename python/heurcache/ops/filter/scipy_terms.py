@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...arrays.coercion import refuse_masked_elements
 from ...opkit.types import Array, DType, native
 from .operator import refuse_dask
 from .windows import BORDERS
@@ -24,7 +25,9 @@ def array(function: str, name: str, value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
     refuse_dask(function, name, value)
-    return np.asarray(value)
+    plain = np.asarray(value)
+    refuse_masked_elements(function, name, value, plain.ndim)
+    return plain
 
 
 def constant(cval: Any, is_complex: bool) -> Array:
