@@ -8,6 +8,7 @@ the compiler can inline across them.
 cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_Next, PyDict_Size
+from cpython.dict cimport PyDict_Size, PyDict_Values
 from cpython.exc cimport PyErr_Clear
 from cpython.object cimport PyObject, PyObject_GenericSetAttr, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid

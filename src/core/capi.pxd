@@ -6,6 +6,9 @@ from libc.stdint cimport uint64_t
 ctypedef PyObject* const* Arguments
 
 cdef extern from "Python.h":
+    """
+    #define HEURCACHE_HAS_DICT(object) (Py_TYPE(object)->tp_dictoffset != 0)
+    """
     Py_ssize_t PyVectorcall_NARGS(size_t)
     PyObject* PyObject_Vectorcall(PyObject*, Arguments, size_t, PyObject*)
     PyObject** PySequence_Fast_ITEMS(object)
@@ -16,6 +19,8 @@ cdef extern from "Python.h":
     long long PyLong_AsLongLongAndOverflow(PyObject*, int*)
     const char* PyUnicode_AsUTF8AndSize(PyObject*, Py_ssize_t*)
     int PyUnicode_Compare(PyObject*, PyObject*)
+    object PyObject_GenericGetDict(object, void*)
+    bint has_attribute_dict "HEURCACHE_HAS_DICT"(object)
     object steal "(PyObject*)"(PyObject*)
 
 cdef extern from "core/native.h" namespace "heurcache" nogil:

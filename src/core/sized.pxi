@@ -69,6 +69,8 @@ cdef object add_object(Words* words, list held, value, TypeInfo info):
     except Exception as error:  # A call must not fail on a property that it would never read.
         propagate(error)
         sizes = None
+    if sizes is None or isinstance(value, dict):
+        add_state_of_hidden_tensors(words, value)
     if sizes is None:
         return add_opaque(words, held, type(value))
     return add_sized(words, held, type(value), traits, NO_ITEM, sizes, 0)

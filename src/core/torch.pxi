@@ -22,15 +22,23 @@ cdef enum:
     NO_GRAD = 2
     UNUSUAL = 4  # Autocast, tangents, tracing, modes, functorch; a lazy conjugate or negative.
     DEFAULT_DTYPE = 8 | 16  # Its place in `default_dtypes`.
+    HIDDEN_GRADIENT = 32  # A tensor inside a dict or another object requires one.
 
 TORCH_NO_GRAD, TORCH_UNUSUAL, TORCH_DEFAULT_DTYPE = NO_GRAD, UNUSUAL, DEFAULT_DTYPE
+
+cdef enum:
+    MOST_SEARCHED = 64  # Values, in a search for the tensors inside one argument.
+
+cdef object any_tensor, any_module
+cdef object loaded_modules = sys.modules
+cdef object dict_values = getattr(dict, "values")  # Not a subclass's, and not inlined.
 
 
 cdef int load_torch(torch) except -1:
     global torch_module, from_numpy, is_grad_enabled, tensor_info, parameter_info, tensor_type
     global parameter_type, requires_grad, is_neg, is_conj, increment_version, forward_ad
     global is_tracing, count_dispatch_modes, has_function_mode
-    global is_autocasting, is_transforming, default_dtype, default_dtypes
+    global is_autocasting, is_transforming, default_dtype, default_dtypes, any_tensor, any_module
     from_numpy, is_grad_enabled = torch.from_numpy, torch.is_grad_enabled
     Tensor, Parameter = torch.Tensor, torch.nn.Parameter
     is_neg, is_conj, forward_ad = Tensor.is_neg, Tensor.is_conj, vars(torch.autograd.forward_ad)
@@ -40,6 +48,7 @@ cdef int load_torch(torch) except -1:
     is_transforming = torch._C._are_functorch_transforms_active
     default_dtype = torch.get_default_dtype
     default_dtypes = torch.float32, torch.float64, torch.float16, torch.bfloat16
+    any_tensor, any_module = Tensor, torch.nn.Module
     cdef TypeInfo info = new_info(Tensor)
     if info.exchange != NULL:
         tensor_info, parameter_info = info, new_info(Parameter)
@@ -100,6 +109,43 @@ cdef object add_tensor_with_state(Words* words, list held, value, TypeInfo info)
     if words.torch_state != HAS_TENSORS:
         words_add(words, NONE_TAG | words.torch_state << 8)
     return described
+
+
+cdef int add_state_of_hidden_tensors(Words* words, value) except -1:
+    """Likewise for a dict or another object, if it has tensors, which the key does not describe."""
+    cdef int left = MOST_SEARCHED, found
+    if torch_module is None and not ("torch" in loaded_modules and torch_state()):
+        return 0
+    if words.torch_state >= 0 and (found := search_tensors(value, &left, 0)):
+        words.torch_state = (words.torch_state or torch_state()) | found
+        words_add(words, NONE_TAG | words.torch_state << 8)
+    return 0
+
+
+cdef int search_tensors(value, int* left, int depth) except -1:
+    """Return HAS_TENSORS and HIDDEN_GRADIENT as they apply."""
+    cdef int found = 0
+    left[0] -= 1
+    if PyObject_TypeCheck(value, <PyTypeObject*>any_tensor):
+        return HAS_TENSORS | (HIDDEN_GRADIENT if value.requires_grad else 0)
+    if PyObject_TypeCheck(value, <PyTypeObject*>any_module):
+        return HAS_TENSORS
+    if depth == MAX_SEARCH_DEPTH:
+        return 0
+    if type(value) is list or type(value) is tuple:
+        items = value[:LONG_SEQUENCE]
+    elif isinstance(value, dict) or has_attribute_dict(value):
+        value = value if isinstance(value, dict) else PyObject_GenericGetDict(value, NULL)
+        if PyDict_Size(value) <= MOST_SEARCHED:
+            items = PyDict_Values(value)
+        else:
+            items = list(itertools.islice(dict_values(value), MOST_SEARCHED))
+    else:
+        return 0
+    for item in items:
+        if left[0] > 0:
+            found |= search_tensors(item, left, depth + 1)
+    return found
 
 
 cdef int add_plain_tensor(

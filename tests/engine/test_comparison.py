@@ -1,6 +1,7 @@
 """A comparison is not fooled by scale, memory or hidden state, and accepts equal results."""
 
 import itertools
+import types
 
 import numpy as np
 import pytest
@@ -219,6 +220,33 @@ def test_the_reference_serves_where_pytorchs_state_changes_the_meaning(product):
         torch.set_default_dtype(torch.float32)
     with torch.inference_mode():
         assert product.explain(x).chosen == "with_numpy"
+
+
+@pytest.mark.parametrize("holder", [dict, types.SimpleNamespace])
+def test_pytorchs_state_counts_for_tensors_inside_a_dict_or_an_object(clock, holder):
+    torch = pytest.importorskip("torch")
+
+    def square(held, detach=False):
+        x = (held if holder is dict else vars(held))["x"][0]
+        return torch.from_numpy(x.detach().numpy() @ x.detach().numpy()) if detach else x @ x
+
+    op = hc.operator(name="square")(lambda held: clock.spend(0.01) or square(held))
+    op.algorithm(name="with_numpy")(lambda held: square(held, detach=True))
+    x = torch.ones(3, 3)
+    assert op.tune(holder(x=[x])).chosen == "with_numpy"
+    assert op(holder(x=[x])).dtype == torch.float32
+    with torch.autocast("cpu"):
+        assert op(holder(x=[x])).dtype == torch.bfloat16
+        assert op.explain(holder(x=[np.ones((3, 3))])).chosen == "with_numpy"
+    with pytest.warns(hc.HeurcacheWarning, match="gradient"):
+        assert all(op(holder(x=[x.requires_grad_()])).requires_grad for _ in range(3))
+
+
+@pytest.mark.parametrize("size", [4, 40])
+def test_a_sparse_result_must_not_share_its_values_with_an_argument(size):
+    sparse = pytest.importorskip("scipy.sparse")
+    matrix = sparse.csr_matrix(np.diag(np.arange(1.0, size + 1)))
+    assert "shares memory" in verdict(lambda a: a.copy(), lambda a: sparse.csr_matrix(a), matrix)
 
 
 def test_a_pass_without_gradients_does_not_vouch_for_a_captured_parameter(clock):

@@ -1,4 +1,4 @@
-"""An algorithm that is right on separate arrays may be wrong when it writes to one of its inputs."""
+"""An algorithm that is right on separate arrays may be wrong when it overwrites an input."""
 
 import numpy as np
 import pytest

@@ -77,5 +77,5 @@ def test_users_text_reaches_no_terminal_raw(caplog):
     shown = [str(report), str(caught[0].message), str(error.value), "\n".join(caplog.messages)]
     assert all("\\x1b]0;title" in each for each in shown)
     shown += [repr(op), repr(op.using("picky")), repr(op.problem(x)), str(op.problem(x))]
-    shown += [repr(hc.registry), repr(op.cache_info())]
+    shown += [repr(hc.registry), repr(op.cache_info()), str(op.rules())]
     assert [each for each in shown if not each.replace("\n", "").isprintable()] == []

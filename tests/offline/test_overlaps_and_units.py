@@ -39,7 +39,9 @@ def test_offline_trials_share_memory_as_the_recorded_calls_did(shell, samples):
     shell.python("-c", record, record="work.jsonl", mode="off", record_samples=samples)
     shell.call("tune work.jsonl --import kernels --store none -o plan.json")
     shell.call("check plan.json work.jsonl --import kernels")
-    serve = "from kernels import *\nfor call in calls(): flip(*call); print(flip.explain(*call).chosen)"
+    serve = (
+        "from kernels import *\nfor call in calls(): flip(*call); print(flip.explain(*call).chosen)"
+    )
     chosen = shell.python("-c", serve, mode="frozen", plan="plan.json", on_miss="error")
     assert chosen.split() == ["in_halves", "reference", "reference"]
 
@@ -76,7 +78,9 @@ def test_a_frozen_plan_that_lacks_them_serves_by_an_algorithm_only_if_the_releas
         outcomes = [
             replace(o, version=kernels.named(o.name)[0].format_1_stamp) for o in record.outcomes
         ]
-        family = FormerOutline({"x": (spec := op.problem(*separate).values["x"]), "out": spec}).family
+        family = FormerOutline(
+            {"x": (spec := op.problem(*separate).values["x"]), "out": spec}
+        ).family
         assert list(json.loads(record.problem)) == ["x", "out"]
         write_plan("plan.json", [replace(record, family=family, outcomes=tuple(outcomes))])
 

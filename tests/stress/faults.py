@@ -15,8 +15,8 @@ import numpy as np
 import heurcache as hc
 
 # A family's checks say nothing of these: values that they have not seen, one size between two that
-# passed, and arguments that share memory where the checked ones did not.
-ONLY_LIKELY = ("value", "inner size", "shared arguments")
+# passed, and arguments that share memory though neither is written.
+ONLY_LIKELY = ("value", "inner size", "shared inputs")
 
 
 @dataclass
@@ -27,13 +27,17 @@ class Call:
     view: Any = field(default=lambda x: x)
     special: float | None = None
     sharing: str = ""
+    out: str = ""
 
     def arguments(self, rng):
         x, y = (rng.uniform(1, 99, (2, self.rows, self.columns))).astype(self.dtype)
         x, y = self.view(x.copy()), y.copy()
         if self.special is not None:
             x[rng.integers(self.rows), rng.integers(self.columns)] = self.special
-        return x, {"same": x, "reversed": x[::-1]}.get(self.sharing, y)
+        block = np.concatenate([x[:1], x, x[:1]])
+        x = block[1:-1] if self.out else x
+        outs = {"apart": y + 1, "x": x, "y": y, "earlier": block[:-2], "later": block[2:]}
+        return x, {"same": x, "reversed": x[::-1]}.get(self.sharing, y), outs.get(self.out)
 
 
 def right(x, y):
@@ -149,9 +153,34 @@ def one_layout(rng):
     )
 
 
-def shared_arguments(rng):
+def shared_inputs(rng):
     sharing = rng.choice(["same", "reversed"])
     return spoilt(np.may_share_memory), lambda: usual(rng), lambda: usual(rng, sharing=sharing)
+
+
+def in_steps(rng):
+    """It is right in place of `x`, and overwrites `y` before reading it."""
+
+    def algorithm(x, y, out):
+        return np.add(np.multiply(x, 3, out=out), y, out=out)
+
+    return (
+        algorithm,
+        lambda: usual(rng, out=rng.choice(["apart", "x"])),
+        lambda: usual(rng, out="y"),
+    )
+
+
+def in_halves(rng):
+    """It is right unless `out` starts later than `x`."""
+
+    def algorithm(x, y, out):
+        for half in slice(4), slice(4, None):
+            out[half] = right(x[half], y[half])
+        return out
+
+    safe = "apart", "x", "earlier"
+    return algorithm, lambda: usual(rng, out=rng.choice(safe)), lambda: usual(rng, out="later")
 
 
 def reused_buffer(rng):
@@ -178,7 +207,8 @@ KINDS = {
     "value": (special_value,),
     "dtype": (narrowing, one_dtype),
     "stride": (one_layout,),
-    "shared arguments": (shared_arguments,),
+    "shared inputs": (shared_inputs,),
+    "overlap": (in_steps, in_halves),
     "alias": (reused_buffer, overwritten_argument),
     "no fault": (sound,),
 }
@@ -191,18 +221,19 @@ def try_one(generate, rng, calls):
     referred = []
 
     @hc.operator(name=f"faults.{generate.__name__}.{rng.integers(1 << 40)}")
-    def op(x, y):
+    def op(x, y, out):
         referred.append(True)
         time.sleep(0.001)
-        return right(x, y)
+        return np.add(3 * x, y, out=out)
 
     op.algorithm(name="fast")(function)
     for turn in range(calls):
         hard = turn >= calls // 2 and rng.random() < 1 / 3
-        x, y = (unsafe if hard else safe)().arguments(rng)
-        expected, kept = right(x, y), y.copy()
+        x, y, out = (unsafe if hard else safe)().arguments(rng)
+        expected = right(x, y)
+        kept = expected if out is y else y.copy()
         referred.clear()
-        earlier.append((op(x, y), expected))
+        earlier.append((op(x, y, out), expected))
         sure = [np.allclose(*pair, rtol=1e-9, atol=0, equal_nan=True) for pair in earlier]
         if wrong := not (all(sure) and np.array_equal(y, kept, equal_nan=True)):
             earlier.clear()

@@ -84,13 +84,16 @@ def share(first: Any, second: Any) -> bool:
 
 
 def _is_simple(array: Any) -> bool:
-    return type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject
+    plain = type(array) is np.ndarray and array.flags.forc
+    return plain and array.itemsize > 0 and not array.dtype.hasobject
 
 
 def _clone_simple(array: npt.NDArray[Any]) -> npt.NDArray[Any]:
-    block = np.empty(array.nbytes + _LINE, np.uint8)
-    offset = (array.ctypes.data - block.ctypes.data) % _LINE
-    copy = np.ndarray(array.shape, array.dtype, block, offset, array.strides)
+    # SciPy copies a view of under half its base's elements where it would share the original.
+    line = _LINE if array.nbytes >= 2 * _LINE else MAX_ALIGNMENT
+    block = np.empty(array.size + line // array.itemsize + 1, array.dtype)
+    offset = (array.ctypes.data - block.ctypes.data) % line
+    copy = np.ndarray(array.shape, array.dtype, block.view(np.uint8), offset, array.strides)
     copy[...] = array
     if not array.flags.writeable:
         copy.flags.writeable = False

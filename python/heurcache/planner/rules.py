@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ..backends import for_device
 from ..model.algorithm import Definition, Task
 from ..model.codec import decode, describe
-from ..model.errors import Error
+from ..model.errors import Error, printable
 from ..model.problem import OVERLAPS, Problem
 from ..model.report import Rules
 from ..model.settings import current
@@ -29,8 +29,8 @@ def rules_of(definition: Definition) -> Rules:
         families.setdefault((record.family, len(record.sizes)), []).append(record)
     blocks = ["\n".join(_lines(definition, records)) for records in families.values()]
     if text := "\n\n".join(filter(None, blocks)):
-        return Rules(text)
-    return Rules(f"{definition.name}: nothing has been measured on this kind of machine")
+        return Rules(printable(text))
+    return Rules(f"{printable(definition.name)}: nothing has been measured on this kind of machine")
 
 
 def _lines(definition: Definition, records: list[Record]) -> Iterator[str]:

@@ -31,7 +31,8 @@ def rechecked(runner: Runner, plan: Plan) -> Runner:
     hidden_gradients = definition.may_hide_gradients(task)
     if not hidden_gradients and (hashed or plan.origin == "measured"):
         return runner
-    subject = candidate.name, definition.features(task)[0], hidden_gradients
+    state = hidden_gradients and task.problem.key.torch_state
+    subject = candidate.name, definition.features(task)[0], state
 
     def run(*arguments: Any) -> Any:
         if subject in algorithm.passed_here or _checking.get() or in_trial():
