@@ -8,8 +8,10 @@ import time
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import heurcache as hc
+from heurcache.planner import sampling
 from heurcache.store import open_store
 from heurcache.store.plan_file import write_plan
 from support import Doubler, candidates, ramp
@@ -42,6 +44,23 @@ def test_a_fast_algorithm_serves_nearly_all_of_ever_new_sizes(clock):
         double.op(POOL[:size])
     assert double.runs["reference"] < 60
     assert double.op.cache_info().size < 10
+
+
+@pytest.mark.parametrize("count", [5, 37])
+def test_recurring_sizes_leave_the_reference_though_checks_are_dear(clock, monkeypatch, count):
+    keep = sampling.keep
+    monkeypatch.setattr(sampling, "keep", lambda *a, **k: clock.spend(0.004) or keep(*a, **k))
+    double = Doubler(clock, 0.002, fast=0.00002)
+    for call in range(600):
+        double.op(POOL[: 1000 + call % count])
+    assert double.runs["reference"] < 150
+
+
+def test_a_repeated_size_takes_up_what_its_family_has_learnt_since(clock):
+    double = Doubler(clock, 0.002, fast=0.00002)
+    assert [double.served_by(POOL[:size]) for size in (10, 500, 500)] == ["reference"] * 3
+    double.op.tune(POOL[:101]), double.op.tune(POOL[:999])
+    assert double.served_by(POOL[:500]) == "fast"
 
 
 def test_a_crossover_is_learnt_and_a_second_process_starts_with_it(clock, store):
@@ -248,6 +267,27 @@ def test_rules_print_as_thresholds_in_a_second_process_too(clock, store):
     assert 750 <= int(bound.replace(",", "")) <= 1300
 
 
+def test_the_rules_of_a_forwarding_operator_are_its_childs():
+    hc.configure(budget=0.01)
+    hc.conv2d.tune(ramp(1, 1, 6, 6), ramp(1, 1, 3, 3))
+    assert "1 measured" in hc.conv2d.rules()
+
+
+def test_rules_name_the_sizes_of_a_sparse_matrix(clock):
+    double = Doubler(clock, fast=0.001)
+    for size in (10, 30):
+        double.op.tune(scipy.sparse.eye_array(size, size + 1, k=size // 4, format="csr"))
+    assert "x.shape[1] from 11 to 31; x.nnz from 9 to 24" in double.op.rules()
+
+
+def test_checking_a_long_list_runs_no_python_for_each_item(clock):
+    op = hc.operator(name="ordered")(lambda items: sorted(items))
+    op.algorithm(name="copy")(lambda items: list(items))
+    op.algorithm(name="wrong")(lambda items: [*items[:-1], 0])
+    with pytest.warns(hc.HeurcacheWarning, match=r"result\[9999\] is 0"):
+        assert len(python_frames(op.tune, list(range(10_000)))) < 60_000
+
+
 def by_size(x):
     return "bulk" if x.size >= 1000 else "reference"
 
@@ -280,11 +320,14 @@ def test_when_still_applies_to_the_rules_choice(clock):
 
 
 @pytest.mark.parametrize("rule", [lambda x: "absent", lambda x: [], lambda x: 1 / 0])
-def test_a_broken_rule_costs_one_warning(clock, rule):
+def test_a_broken_rule_costs_one_warning_and_the_family_learns_without_it(clock, rule):
     double = Doubler(clock, fast=0.001, options={"heuristic": rule})
     with pytest.warns(hc.HeurcacheWarning, match="heuristic=") as caught:
         assert [double.served_by(POOL[:size]) for size in (10, 11, 12)] == ["reference"] * 3
+        for size in log_uniform(500):
+            double.op(POOL[:size])
     assert len(caught) == 1
+    assert double.runs["reference"] < 100
 
 
 @pytest.fixture

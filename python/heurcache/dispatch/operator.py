@@ -133,7 +133,10 @@ class Operator(Dispatcher, Generic[P, R]):
         """Return what it has learnt on this machine, which prints as thresholds on sizes."""
         from ..planner.rules import rules_of
 
-        return rules_of(self._definition)
+        # An operator that only forwards has nothing measured under its own name.
+        definition = self._definition
+        forwards = definition.filed_under and len(definition.kernels.keys) == 1
+        return rules_of((operators[definition.filed_under] if forwards else self)._definition)
 
     def verify(self, /, *args: Any, **kwargs: Any) -> None:
         """Run every algorithm on these arguments, if any, and on the operator's cases.

@@ -46,7 +46,7 @@ class Outline:
             names = [f"{name}.shape[{axis}]" for axis in range(count)]
             if count == 1:
                 names = [f"len({name})"]
-            elif hasattr(value.type, "nnz") or value.traits.startswith("sparse"):
+            elif "sparse" in type_name(value.type) + value.traits:
                 names[-1] = f"{name}.nnz"
             taken = self._take(dict(zip(names, value.sizes, strict=True)))
             return type_name(value.type), value.traits, item, count if taken else value.sizes
