@@ -247,6 +247,18 @@ def exports_a_copy(array):
     return flags & DL_COPIED != 0 or first.data != second.data
 
 
+def dlpack_stream(array):
+    """Return the stream that a producer works on, if it tells that through the exchange interface.
+    Describing an array that way waits for nothing."""
+    cdef TypeInfo info = info_for(type(array))
+    cdef DLTensor tensor
+    cdef void* stream = NULL
+    if describe_tensor(info, array, &tensor) and info.exchange.current_stream != NULL:
+        info.exchange.current_stream(tensor.device_type, tensor.device_id, &stream)
+        raise_interrupt()  # Any exception that it has set.
+        return <uintptr_t>stream
+
+
 def dlpack_layout(array):
     """Return a DLPack producer's spec, its address, and whether it is read-only."""
     cdef TypeInfo info = info_for(type(array))

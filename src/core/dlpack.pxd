@@ -46,4 +46,4 @@ cdef struct DLExchange:
     void* export_managed
     void* import_managed
     int (*describe)(PyObject*, DLTensor*) noexcept
-    void* current_stream
+    int (*current_stream)(int32_t, int32_t, void**) noexcept

@@ -118,7 +118,7 @@ cdef class NativeCall(Runner):
         cdef int i
         if self.slow is None:
             return True
-        if out.kind == OTHER_OPERAND:
+        if out.kind in (DEVICE_OPERAND, OTHER_OPERAND):
             return False
         if out.kind == NUMPY_OPERAND and not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>out.array):
             return False

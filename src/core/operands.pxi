@@ -5,6 +5,7 @@ cdef enum:
 
 cdef enum OperandKind:
     ABSENT_OPERAND, NUMPY_OPERAND, TENSOR_OPERAND
+    DEVICE_OPERAND  # A tensor on an NVIDIA GPU.
     OTHER_OPERAND  # Its address is not recorded.
 
 cdef struct Operand:
@@ -37,6 +38,15 @@ cdef inline void record_ndarray(Operand* operand, PyObject* array) noexcept:
     record(operand, NUMPY_OPERAND, array, cnp.PyArray_DATA(<cnp.ndarray>array))
 
 
+cdef inline bint has_address(DLTensor* tensor) noexcept:
+    return tensor.device_type in (DL_CPU, DL_CUDA) and tensor.data != NULL
+
+
+cdef inline void record_tensor(Operand* operand, PyObject* array, DLTensor* tensor) noexcept:
+    cdef OperandKind kind = TENSOR_OPERAND if tensor.device_type == DL_CPU else DEVICE_OPERAND
+    record(operand, kind, array, tensor.data + tensor.byte_offset)
+
+
 cdef int read_operand(PyObject* value, Operand* operand) except -1:
     """Record where an operand is, when no key does: after `_coerce`, and in a call from Python."""
     cdef DLTensor tensor
@@ -48,8 +58,8 @@ cdef int read_operand(PyObject* value, Operand* operand) except -1:
         record_ndarray(operand, value)
     elif tensor_type != NULL and PyObject_TypeCheck(<object>value, <PyTypeObject*>tensor_type):
         if describe_tensor(tensor_info, <object>value, &tensor):
-            if tensor.device_type == DL_CPU and tensor.data != NULL:
-                record(operand, TENSOR_OPERAND, value, tensor.data + tensor.byte_offset)
+            if has_address(&tensor):
+                record_tensor(operand, value, &tensor)
     return 0
 
 

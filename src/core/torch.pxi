@@ -152,13 +152,13 @@ cdef int add_plain_tensor(
     Words* words, PyObject* value, quant, bint written, Operand* operand
 ) except -1:
     """Add a Tensor or a Parameter as `_coerce` would return it. Return 0, having added nothing,
-    unless it is in host memory that holds its values and no gradient is wanted."""
+    unless its memory, the host's or CUDA's, holds its values and no gradient is wanted."""
     cdef DLTensor tensor
     cdef PyObject* info = <PyObject*>tensor_info
     # Sparse, nested, quantised and meta tensors have no description, nor have those under vmap.
     if not describe_tensor(tensor_info, <object>value, &tensor):
         return 0
-    if tensor.device_type != DL_CPU or tensor.data == NULL:
+    if not has_address(&tensor):
         return 0
     if is_true(is_neg, value) or (tensor.code == DL_COMPLEX and is_true(is_conj, value)):
         return 0
@@ -169,7 +169,7 @@ cdef int add_plain_tensor(
     elif Py_TYPE_OF(value) == parameter_type:
         info = <PyObject*>parameter_info
     add_dltensor(words, &tensor, <TypeInfo>info, quant)
-    record(operand, TENSOR_OPERAND, value, tensor.data + tensor.byte_offset)
+    record_tensor(operand, value, &tensor)
     return 1
 
 

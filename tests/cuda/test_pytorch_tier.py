@@ -177,3 +177,27 @@ def test_a_users_operator_is_tuned_on_copies():
 def test_a_round_trip_says_that_it_needs_pycuda():
     with hc.settings(device="cuda"), pytest.raises(hc.Error, match="does not run under ROCm"):
         hc.matmul(A, A)
+
+
+@pytest.mark.parametrize("reduced", [True, False])
+@pytest.mark.parametrize(("dtype", "short"), [("float16", "fp16"), ("bfloat16", "bf16")])
+def test_matmul_widens_while_pytorch_may_sum_in_16_bits(monkeypatch, dtype, short, reduced):
+    pytest.importorskip("ml_dtypes")
+    a, types, matmul = put(A % 5).to(getattr(torch, dtype)), [], torch.matmul
+    for_device("cuda:0").identity(current())
+    flag = f"allow_{short}_reduced_precision_reduction"
+    monkeypatch.setattr(torch.backends.cuda.matmul, flag, reduced)
+    monkeypatch.setattr(torch, "matmul", lambda *a, out: types.append(matmul(*a, out=out).dtype))
+    multiply = hc.matmul.using("torch_rocm")
+    multiply(a, a)
+    monkeypatch.setattr(torch.version, "hip", None)  # The switches are cuBLAS's.
+    np.testing.assert_array_equal(get(multiply(a, a).float()), (A % 5) @ (A % 5))
+    assert types == [a.dtype, torch.float32 if reduced else a.dtype]
+
+
+def test_autograd_notices_that_out_was_written():
+    weight, out = torch.ones(6, 6, requires_grad=True), torch.ones(6, 6)
+    loss = (weight * out).sum()
+    hc.matmul.using("reference")(put(A), put(A), out=out.as_subclass(OnGpu))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

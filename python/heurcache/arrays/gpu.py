@@ -8,12 +8,13 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from operator import attrgetter, methodcaller
 from typing import Any, Protocol
 
 import numpy as np
 
+from .._core import dlpack_stream
 from ..model.specs import MAX_ALIGNMENT, TensorSpec, dtype_name, type_name
 from .layout import address_of
 
@@ -68,6 +69,13 @@ class Library(ABC):
         """Return the stream that orders the uses of an array."""
         return self.current_stream()
 
+    def hides_stream(self, array: Any) -> bool:
+        """Whether an array's owner works on a stream that cannot be made to wait for a call."""
+        return False
+
+    def mark_written(self, array: Any) -> None:  # noqa: B027
+        """Note that a call writes to an array's memory."""
+
     @abstractmethod
     def aligned_allocator(self, spec: TensorSpec) -> Callable[[], Any]:
         """Return a maker of arrays, for a spec with full alignment and no negative stride."""
@@ -86,6 +94,10 @@ class Library(ABC):
             return self.aligned_allocator(spec)
         first = (spec.alignment + low) % MAX_ALIGNMENT - low
         return lambda: self.view(self.allocate_bytes(first + high), spec, first)
+
+    def result_allocator(self, spec: TensorSpec, limit: int | None) -> Callable[[], Any]:
+        """Like `allocator`, for arrays that are written on the current stream at every call."""
+        return self.allocator(spec)
 
     def borrow(self, size: int) -> tuple[Any, int]:
         """Return a workspace and its address, for work that is ordered on the current stream.
@@ -110,12 +122,13 @@ class TorchLibrary(Library):
         self._device = torch.device(device)
         self.address = methodcaller("data_ptr")
         # The public route builds a Stream object, which takes as long as a launch.
-        self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
+        raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
             lambda index: torch.cuda.current_stream(index).cuda_stream
         )
+        self.current_stream = partial(raw_stream, self._device.index)  # type: ignore[method-assign]
 
-    def current_stream(self) -> int:
-        return self._raw_stream(self._device.index)  # type: ignore[no-any-return]
+    def mark_written(self, array: Any) -> None:
+        mark_tensor_written(array)
 
     def aligned_allocator(self, spec: TensorSpec) -> Callable[[], Any]:
         torch, shape, strides = self._torch, spec.shape, _element_strides(spec)
@@ -143,6 +156,11 @@ class TorchLibrary(Library):
     def dtype(self, spec: TensorSpec) -> Any:
         names = spec.dtype.names  # A type that NumPy lacks is described by one named field.
         return getattr(self._torch, names[0] if names else dtype_name(spec.dtype))
+
+
+def mark_tensor_written(tensor: Any) -> None:
+    """Tell autograd of a write, or it would use a saved tensor that has changed."""
+    sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def _element_strides(spec: TensorSpec) -> list[int]:
@@ -191,6 +209,18 @@ class PycudaLibrary(Library):
 
         return allocate
 
+    def result_allocator(self, spec: TensorSpec, limit: int | None) -> Callable[[], Any]:
+        """The driver's own allocating and freeing may wait for the whole device."""
+        low, size = spec.extent
+        if low or spec.alignment != MAX_ALIGNMENT:
+            return self.allocator(spec)
+
+        def allocate() -> Any:
+            lease = self._device.pool.lease(size, limit)
+            return self.array_at(lease.address, spec, lease)
+
+        return allocate
+
     def view(self, array: Any, spec: TensorSpec, offset: int) -> Any:
         return self.array_at(self.address(array) + offset, spec, array)
 
@@ -217,9 +247,21 @@ class ForeignLibrary(PycudaLibrary):
         self.address = address_of
 
     def stream_of(self, array: Any) -> int:
-        # Exporting through DLPack has ordered the array with the default stream already.
-        stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
-        return DEFAULT_STREAM if stream in (None, _LEGACY_STREAM) else int(stream)
+        if (stream := _named_stream(array)) is not None:
+            return DEFAULT_STREAM if stream == _LEGACY_STREAM else stream
+        # An export makes the default stream wait for the array. Unless the array has the other
+        # interface too, as JAX's do, finding its address has been one.
+        if hasattr(array, "__dlpack__") and hasattr(array, "__cuda_array_interface__"):
+            array.__dlpack__(stream=_LEGACY_STREAM)
+        return DEFAULT_STREAM
+
+    def hides_stream(self, array: Any) -> bool:
+        return hasattr(array, "__dlpack__") and _named_stream(array) is None
+
+
+def _named_stream(array: Any) -> int | None:
+    stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
+    return dlpack_stream(array) if stream is None else int(stream)
 
 
 @cache

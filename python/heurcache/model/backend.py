@@ -31,6 +31,10 @@ class Backend(ABC):
     def settle(self) -> None:  # noqa: B027
         """Wait for what the last trial left running, so that it does not slow the next."""
 
+    def lost(self) -> str | None:
+        """Wait for queued work. Return the error if the device can no longer be used."""
+        return None
+
     def waited(self, *, whole_process: bool) -> float:
         """Return the seconds for which this thread, or all, have been kept from running so far."""
         return 0.0

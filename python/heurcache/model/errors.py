@@ -35,6 +35,12 @@ class DeviceError(Error, RuntimeError):
     """A device, or the software that drives it, cannot be used."""
 
 
+class DeviceLost(DeviceError):
+    """A fault in a kernel has made every later use of the device fail. `culprit` was on trial."""
+
+    culprit: object = None
+
+
 class VerificationError(Error, AssertionError):
     """`verify` has found algorithms that differ from the reference. The message lists them."""
 

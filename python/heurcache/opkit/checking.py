@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,6 +53,16 @@ class Checker:
         """Return what is wrong with a result that was poisoned beforehand, without the reference.
         All arrays are the task's views."""
         return None
+
+    def samples_pass(
+        self,
+        read: Callable[[tuple[Array, ...]], Array],
+        inputs: Mapping[str, Array],
+        scales: Scales | None,
+    ) -> bool:
+        """Return whether `fault` would pass a result that holds no poison. `read` gives the
+        elements at some indices. False proves nothing."""
+        return False
 
     def rounding(self, out: Array) -> float:
         """Return how far an integer result may be from the reference's."""

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..arrays.gpu import TORCH, family, mark_tensor_written
 from ..backends import for_device
-from ..model.algorithm import Plan
+from ..model.algorithm import Plan, Runner
 from ..model.specs import TensorSpec
 from .algorithm import Reference, T
 from .contraction.task import ContractionTask
 from .host import HostCall
 from .task import TensorTask
+
+if TYPE_CHECKING:
+    from .cuda.survey import Survey
 
 
 def adapt(task: T) -> T:
@@ -30,6 +34,35 @@ def call(plan: Plan) -> Callable[..., Any]:
     from . import cuda
 
     return cuda.call(plan)
+
+
+def marking(task: TensorTask, call: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the call, which now tells autograd if it writes to the caller's tensor."""
+    if family(task.result.kind) != TORCH:
+        return call
+
+    def run(*arguments: Any) -> Any:
+        if arguments[-2] is not None:
+            mark_tensor_written(arguments[-2])
+        return call(*arguments)
+
+    return run
+
+
+def native(
+    call: Callable[..., Any], positions: Mapping[str, int], fixed: Mapping[str, Any], slow: Runner
+) -> Runner | None:
+    """Return a runner like `HostCall.native`'s, if the call has one."""
+    from . import cuda
+
+    return cuda.native(call, positions, fixed, slow)
+
+
+def survey(task: TensorTask) -> Survey | None:
+    """Return a way to check results where they lie, if that is better than downloading them."""
+    from .cuda.survey import survey_of
+
+    return survey_of(task)
 
 
 def on_host(task: TensorTask, reference: Reference[Any]) -> Callable[..., Any]:

@@ -26,7 +26,9 @@ def build(
     quantised = task.types.quantised
     quantisation = quantisation_of(operator, task, positions, fixed) if quantised else None
     if task.backend.name != "cpu":
-        return _unwrapping(task, devices.call(plan), positions, fixed, quantisation)
+        call = devices.call(plan)
+        slow = _unwrapping(task, devices.marking(task, call), positions, fixed, quantisation)
+        return devices.native(call, positions, fixed, slow) or slow
 
     if whole := plan.kernel.kernel.whole:
         return _unwrapping(task, whole(fixed), positions, fixed, None)

@@ -62,6 +62,7 @@ class GeneratedTrials(Trials):
         self._expected: Array | None = None
         # Whether the latest run was of a user's algorithm, which is trusted less.
         self._users_algorithm = False
+        self._survey = None if on_host else devices.survey(task)
 
     def prepare(self, plan: Plan) -> Callable[[], Any]:
         values = {**self._arrays, "out": self._out}
@@ -111,8 +112,13 @@ class GeneratedTrials(Trials):
         self._home.assign(self._out, np.broadcast_to(poison(spec), spec.shape))
 
     def fault(self, result: Any) -> str | None:
-        checker, out = self._checker, self._on_host(result)
+        checker, survey, values = self._checker, self._survey, values_of(result)
         self._views = self._views or {n: self._view(n, array) for n, array in self._inputs.items()}
+        if survey and checker.samples and not (self._users_algorithm or survey.poisoned(values)):
+            with np.errstate(all="ignore"):
+                if checker.samples_pass(partial(survey.read, values), self._views, self._scales):
+                    return None
+        out = self._on_host(result)
         with np.errstate(all="ignore"):
             fault = checker.fault(self._view("out", out), self._views, self._scales)
             if fault or (checker.samples and not self._users_algorithm):
@@ -120,6 +126,8 @@ class GeneratedTrials(Trials):
             return self._changed_input() or checker.difference(out, self._reference())
 
     def digest(self, result: Any) -> object:
+        if self._survey:
+            return self._survey.digest(values_of(result))
         out = self._on_host(result).transpose(memory_order(self._task.result))
         if out.dtype.char in "gG":  # Extended floats have padding bytes, which mean nothing.
             out = out.astype(np.complex128)

@@ -16,9 +16,9 @@ from typing import Any
 
 from .. import _core
 from ..model.algorithm import Candidate, Definition, Plan, Task, Untunable
-from ..model.errors import warn
+from ..model.errors import DeviceLost, warn
 from ..model.interrupts import propagate
-from ..store import Record
+from ..store import Outcome, Record
 from ..tuning.measure import Bench
 from ..tuning.search import Entrant, Search
 from ..tuning.stopwatch import Stopwatch, is_contended
@@ -150,6 +150,13 @@ def run_slice(
         if _run(task, progress, arguments, credit):
             return _conclude(task, tuning, progress)
         tuning.paused = progress
+    except DeviceLost as lost:
+        # Only the candidate that was running is stored, so that the next process avoids it.
+        if progress and (blamed := [e for e in progress.search.entrants if e is lost.culprit]):
+            blamed[0].status, blamed[0].reason = "failed", str(lost)
+            news = _record(task, progress, (blamed[0].outcome(),))
+            rankings.save(news, news.over(ranking_of(task)[0]))
+        raise
     except MemoryError as error:
         propagate(error)
         tuning.obstacle = "trials ran out of memory"
@@ -214,6 +221,22 @@ def for_trial(task: Task, candidate: Candidate) -> Plan:
     return Chooser().admit(task, candidate, "measured") if tasks else plan
 
 
+def _record(task: Task, progress: _Progress, outcomes: tuple[Outcome, ...]) -> Record:
+    rankings = rankings_of(task)
+    family, sizes = task.problem.owner.features(task)
+    return Record(
+        rankings.identity,
+        rankings.operator,
+        task.problem.text,
+        family,
+        tuple(map(float, sizes)),
+        outcomes,
+        max(progress.spent, 0.0),
+        time.time(),
+        contended=is_contended(progress.waited, progress.spent),
+    )
+
+
 def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
     """Keep what a search has found. Return whether that counts as a tuning."""
     definition: Definition = task.problem.owner
@@ -229,18 +252,7 @@ def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
     tuning.declines += bool(tuning.declined)
     if len(tuning.declined) == len(search.entrants):
         return False
-    family, sizes = definition.features(task)
-    news = Record(
-        rankings.identity,
-        rankings.operator,
-        task.problem.text,
-        family,
-        tuple(map(float, sizes)),
-        search.outcomes(),
-        max(progress.spent, 0.0),
-        time.time(),
-        contended=is_contended(progress.waited, progress.spent),
-    )
+    news = _record(task, progress, search.outcomes())
     earlier, origin = ranking_of(task)
     renewed, tuning.renewing, tuning.watch = bool(tuning.renewing), frozenset(), None
     state.searches += not renewed and (earlier is None or origin != "measured")
@@ -250,7 +262,9 @@ def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
     warnings = list(complaints(task, search.entrants))
     rankings.save(news, tuning.record)
     if not definition.needs_arguments or len(search.entrants) >= _core.MOST_OPTIONS:
-        state.retire_routes(rankings.family(family, sizes))  # They would now be made otherwise.
+        state.retire_routes(
+            rankings.family(*definition.features(task))
+        )  # They would now be made otherwise.
     if _log.isEnabledFor(logging.INFO):
         times = ", ".join(f"{o.name} {o.seconds:.3g} s" for o in news.outcomes[:5] if o.seconds)
         _log.info("measured %s in %.3g s: %s", task.problem, progress.spent, times)

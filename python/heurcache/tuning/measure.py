@@ -8,7 +8,7 @@ from typing import Any
 from ..model import interrupts
 from ..model.algorithm import Candidate, Plan, Trials, Untunable
 from ..model.backend import Backend
-from ..model.errors import Decline, PlanError
+from ..model.errors import Decline, DeviceLost, PlanError
 
 # A timing shorter than this is mostly the timer and cold caches, so it is taken over several runs.
 SHORT = 200e-6
@@ -70,13 +70,21 @@ class Bench:
         """Return the seconds of one call. The first few samples are checked runs too."""
         return self._attempt(self._sample, candidate)
 
+    def require_device(self, suspect: Candidate | None = None, culprit: object = None) -> None:
+        """Raise if a fault has made the device useless: what ran next would be blamed for it."""
+        if cause := self._backend.lost():
+            when = f"in a trial of {suspect.name}" if suspect else "before a trial"
+            error = DeviceLost(f"the device failed {when}; only a new process can use it: {cause}")
+            error.culprit = culprit
+            raise error
+
     def _attempt(self, step: Callable[[Candidate], float], candidate: Candidate) -> float:
         try:
             return step(candidate)
         except Exception as error:
             if (original := interrupts.find(error)) is not None:
                 raise Interrupted(original) from original
-            final = WrongResult | Decline | MemoryError | PlanError | Untunable
+            final = WrongResult | Decline | MemoryError | DeviceLost | PlanError | Untunable
             if isinstance(error, final) or candidate.name in self._raised:
                 raise
             self._raised.add(candidate.name)

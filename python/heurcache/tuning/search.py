@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..model.algorithm import Candidate, Untunable
-from ..model.errors import Decline, PlanError
+from ..model.errors import Decline, DeviceLost, PlanError
 from ..model.interrupts import propagate
 from ..store import Outcome
 from ..store.record import MARGIN, WRONG_RESULT
@@ -86,6 +86,7 @@ class Entrant:
     def run(self, bench: Bench) -> None:
         """Take one more timing, or find why there can be none."""
         self.inputs = bench.trials.inputs
+        bench.require_device()
         try:
             with bench.watch(self.candidate):
                 if self.first is None:
@@ -97,11 +98,13 @@ class Entrant:
             self.status, self.reason = "failed", f"{WRONG_RESULT}: {fault}"
         except (Decline, MemoryError) as error:
             self.status, self.reason = "declined", f"declined: {str(error) or 'these values'}"
-        except (PlanError, Untunable):
+        except (DeviceLost, PlanError, Untunable):
             raise
         except Exception as error:
             propagate(error)
             self.status, self.reason = "failed", f"raised {type(error).__name__}: {error}"
+        if self.status != "timed":
+            bench.require_device(self.candidate, self)
         if self.candidate.name in bench.irreproducible:
             self.reproducible = False
 

@@ -10,6 +10,7 @@ import pytest
 from cuda_support.instances import by_template
 from heurcache.backends.cuda import compiler
 from heurcache.model.errors import DeviceError
+from support import python
 
 TEMPLATES = by_template()
 NVCC = Path(os.environ["CUDA_HOME"], "bin", "nvcc")
@@ -40,7 +41,7 @@ def test_nvcc_compiles_without_spills(tmp_path, template, architecture):
 
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_kernels_move_sixteen_bytes_at_a_time(tmp_path, template):
-    half = next(instance for instance in TEMPLATES[template] if "Half" in instance.arguments)
+    half = min(TEMPLATES[template], key=lambda instance: "Half" not in instance.arguments)
     nvcc(tmp_path, [half], "--ptx", "-arch", "sm_80")
     ptx = (tmp_path / "all.out").read_text()
     wide = r"\.global(\.nc)?\.(v4\.[ubf]32|v2\.[ubf]64)"
@@ -65,3 +66,14 @@ def test_nvrtc_compiles_without_headers(nvrtc, template):
 def test_nvrtc_reports_the_compilers_message(nvrtc):
     with pytest.raises(DeviceError, match="no_such_name"):
         nvrtc.compile("__global__ void f() { no_such_name(); }", "sm_80")
+
+
+def test_nvrtc_works_when_something_else_has_loaded_it_first():
+    script = """
+        import ctypes, pathlib, sys
+        found = (p for d in sys.path for p in pathlib.Path(d).glob("nvidia/*/lib/libnvrtc.so.13"))
+        ctypes.CDLL(str(next(found)))
+        from heurcache.backends.cuda import compiler
+        print(compiler.find(13)[-1].compile("__global__ void f() {}", "sm_80")[1:4].decode())
+    """
+    assert python(script) == "ELF"

@@ -1,7 +1,8 @@
 """Every tile kernel, and the other kernels in each type."""
 
 from heurcache.model.specs import TensorSpec
-from heurcache.opkit.cuda import tiles, work
+from heurcache.opkit.checking import poison
+from heurcache.opkit.cuda import survey, tiles, work
 from heurcache.opkit.cuda.program import run_instance
 from heurcache.ops.conv.cuda import depthwise
 from heurcache.ops.matmul.cuda import tiny
@@ -20,6 +21,8 @@ def other_instances():
     yield from (run_instance("transfer", name) for name in types)
     yield from (run_instance("direct", names) for names in factors)
     yield from (depthwise.instance(names, side) for names in factors for side in (0, 3))
+    for spec in (TensorSpec((), dtype) for dtype in ("f2", "f4", "f8", "i1")):
+        yield survey.instance(spec.dtype, poison(spec))
     for dtype in ("float16", "bfloat16", "float32", "float64"):
         for side, kib in zip((3, 16), tiny.Tiny.space["kib"], strict=True):
             matrices = TensorSpec((100, side, side), dtype)

@@ -11,7 +11,8 @@ from cuda_support import dlpack
 from cuda_support.gpu import context, cuda, current
 
 libcuda = ctypes.CDLL("libcuda.so.1")
-libcuda.emu_launch_count.restype = ctypes.c_size_t
+for _counter in ("launch_count", "allocation_count", "transferred_bytes"):
+    getattr(libcuda, f"emu_{_counter}").restype = ctypes.c_size_t
 _thread = threading.local()
 # Like those libraries' pools, this never frees: freeing would wait for every stream.
 _pool = []
@@ -98,6 +99,10 @@ class Array:
         layout = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}
         return {**layout, "data": (self.address, read_only), "version": 3}
 
+    def capsule(self):
+        host = np.asarray(SimpleNamespace(__array_interface__=self.interface()))
+        return dlpack.relabelled(host.__dlpack__(), dlpack.CUDA)
+
 
 class Foreign(Array):
     """An array of some other library, which names its stream."""
@@ -107,6 +112,25 @@ class Foreign(Array):
     @property
     def __cuda_array_interface__(self):
         return {**self.interface(self.read_only), "stream": self.stream}
+
+
+class Exported(Array):
+    """Like JAX's arrays, it names no stream, and makes one wait for its own only when exported."""
+
+    __cuda_array_interface__ = property(Array.interface)
+
+    def __dlpack__(self, stream=None, **_):
+        event = created("cuEventCreate", 0)
+        driver("cuEventRecord", event, current_stream())
+        driver("cuStreamWaitEvent", stream or 0, event, 0)
+        return self.capsule()
+
+
+class Exchanged(Array):
+    """It is described through DLPack's exchange interface, which waits for nothing."""
+
+    __dlpack_c_exchange_api__ = dlpack.exchange_api(current_stream)
+    __dlpack__ = Exported.__dlpack__
 
 
 class MemoryPointer:
@@ -129,7 +153,10 @@ class ndarray(Array):
 
 class Tensor(Array):
     __module__ = "torch"
-    requires_grad = is_quantized = is_nested = is_cpu = False
+    __dlpack_c_exchange_api__ = dlpack.exchange_api(current_stream)
+    requires_grad = property(lambda self: False)
+    _version = 0
+    is_quantized = is_nested = is_cpu = False
     layout = "strided"
     __torch_dispatch__ = None
 
@@ -160,8 +187,7 @@ class Tensor(Array):
         return self
 
     def __dlpack__(self, **_):
-        host = np.asarray(SimpleNamespace(__array_interface__=self.interface()))
-        return dlpack.relabelled(host.__dlpack__(), dlpack.CUDA)
+        return self.capsule()
 
     def __dlpack_device__(self):
         return dlpack.CUDA, 0
@@ -171,6 +197,16 @@ def _empty_strided(shape, strides, dtype, device):
     last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     return Tensor(0, (), dtype).set_(allocate((last + 1) * dtype.itemsize), 0, shape, strides)
 
+
+def _increment_version(tensors):
+    for tensor in tensors:
+        tensor._version += 1
+
+
+_STATES = (
+    "_is_tracing _is_any_autocast_enabled _len_torch_dispatch_stack _get_tracing_state "
+    "_is_torch_function_mode_enabled _are_functorch_transforms_active"
+)
 
 cupy = ModuleType("cupy")
 cupy.ndarray = ndarray
@@ -182,7 +218,12 @@ cupy.cuda = SimpleNamespace(
 
 torch = ModuleType("torch")
 vars(torch).update(
-    {name: np.dtype(name) for name in ("uint8", "int8", "int32", "float32")},
+    {name: np.dtype(name) for name in ("uint8", "int8", "int32", "float16", "float32", "float64")},
+    bfloat16=None,
+    from_numpy=None,
+    is_grad_enabled=lambda: True,
+    get_default_dtype=lambda: np.dtype("f4"),
+    nn=SimpleNamespace(Parameter=type("Parameter", (Tensor,), {})),
     Tensor=Tensor,
     strided="strided",
     version=SimpleNamespace(hip=None, cuda="13.0"),
@@ -190,11 +231,13 @@ vars(torch).update(
     empty=lambda size, dtype, device: Tensor(0, (size,), dtype),
     empty_strided=_empty_strided,
     _C=SimpleNamespace(
-        _cuda_getCurrentRawStream=lambda index: current_stream(), _get_tracing_state=lambda: None
+        _cuda_getCurrentRawStream=lambda index: current_stream(),
+        _increment_version=_increment_version,
+        **dict.fromkeys(_STATES.split(), bool),
     ),
     autograd=SimpleNamespace(
         forward_ad=SimpleNamespace(_current_level=-1),
-        graph=SimpleNamespace(increment_version=lambda tensor: None),
+        graph=SimpleNamespace(increment_version=lambda tensor: _increment_version([tensor])),
     ),
     cuda=SimpleNamespace(
         OutOfMemoryError=type("OutOfMemoryError", (RuntimeError,), {}),

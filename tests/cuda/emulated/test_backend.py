@@ -14,7 +14,7 @@ import pytest
 from pycuda import gpuarray
 
 import heurcache as hc
-from cuda_support.gpu import cuda, current, get, on_cpu, put, whole_numbers
+from cuda_support.gpu import context, cuda, current, get, on_cpu, put, whole_numbers
 from cuda_support.stand_ins import libcuda
 from heurcache.backends import for_device
 from heurcache.backends.cuda import compiler, diagnose
@@ -31,6 +31,7 @@ INSTANCE = run_instance("transfer", "float")
 @pytest.fixture
 def pool():
     pool = for_device("cuda").device.pool
+    gc.collect()
     pool.trim(0)
     return pool
 
@@ -126,8 +127,9 @@ def test_a_layer_packs_its_weights_once():
 def test_workspace_is_what_the_report_says_and_is_reused(pool):
     x, w = put(X[:1]), put(W)
     rows = {row.name: row for row in hc.conv_bias.explain(x, w).candidates}
+    out = put(on_cpu(X[:1], W))
     for _ in range(2):
-        hc.conv_bias.using("implicit_gemm")(x, w)
+        hc.conv_bias.using("implicit_gemm")(x, w, out=out)
         assert pool.idle_bytes == rows["implicit_gemm"].workspace == X[:1].nbytes + W.nbytes
 
 
@@ -155,16 +157,51 @@ def test_idle_workspace_is_given_up_for_a_result(pool, leave_free):
     assert pool.idle_bytes == 0
 
 
-def test_a_result_dropped_on_another_thread_is_freed():
-    a, b = put(A), put(B)
-    gc.collect()
-    free = free_bytes()
-    results = [hc.matmul.using("cuda_direct")(a, b)]
-    assert free_bytes() == free - (A @ B).nbytes
+def test_a_result_dropped_on_another_thread_returns_to_the_pool(pool):
+    results = [hc.matmul.using("cuda_direct")(put(A), put(B))]
     thread = threading.Thread(target=results.clear)
     thread.start()
     thread.join()
-    assert free_bytes() == free
+    assert pool.idle_bytes == (A @ B).nbytes
+
+
+def test_results_reuse_memory_but_not_while_a_view_holds_it(pool):
+    a, b, multiply = put(A), put(B), hc.matmul.using("cuda_direct")
+    row, negated = multiply(a, b)[3], put(-A)
+    multiply(negated, b)
+    allocations = libcuda.emu_allocation_count()
+    for _ in range(3):
+        np.testing.assert_array_equal(get(multiply(negated, b)), -A @ B)
+    assert libcuda.emu_allocation_count() == allocations
+    np.testing.assert_array_equal(get(row), (A @ B)[3])
+
+
+@pytest.mark.parametrize("limit", [None, 50_000, 0])
+def test_cublas_gets_the_workspace_that_is_reported(pool, limit):
+    a, b, out = put(A), put(B), put(0 * A @ B)
+    with hc.settings(workspace_limit=limit):
+        rows = {row.name: row for row in hc.matmul.explain(a, b, out=out).candidates}
+        hc.matmul.using("blas")(a, b, out=out)
+    np.testing.assert_array_equal(get(out), A @ B)
+    assert pool.idle_bytes == rows["blas"].workspace == (1 << 20 if limit is None else limit)
+
+
+@pytest.mark.parametrize("name", ["cuda_direct", "blas", "reference"])
+def test_a_device_that_another_library_chose_stays_current(name):
+    a, b, found = put(A), put(B), ctypes.c_int()
+    with current(0):  # As pycuda.autoprimaryctx does, before torch.cuda.set_device(1).
+        libcuda.cuCtxSetCurrent(ctypes.c_void_p(context(1).handle))
+        for _ in range(2):
+            hc.matmul.using(name)(a, b)
+            libcuda.cuCtxGetDevice(ctypes.byref(found))
+            assert found.value == 1
+
+
+def test_tuning_on_the_second_device_keeps_to_its_streams():
+    a, b = put(A[:5], 1), put(B, 1)
+    with current(0), hc.settings(mode="tune", budget=0):
+        np.testing.assert_array_equal(get(hc.matmul(a, b), 1), A[:5] @ B)
+        assert hc.matmul.explain(a, b).origin == "measured"
 
 
 def test_the_timer_counts_the_work_and_not_its_queueing():
@@ -209,7 +246,7 @@ def test_the_next_compiler_serves_when_a_cubin_does_not_load(monkeypatch):
         with pytest.raises(DeviceError, match=r"cannot build transfer<float>.*\nbroken 1.0"):
             device.kernel(INSTANCE)
         monkeypatch.setattr(compiler, "available", lambda: [Broken(), working])
-        assert isinstance(device.kernel(INSTANCE), cuda.Function)
+        assert device.kernel(INSTANCE)
 
 
 def test_compiling_counts_toward_the_budget(monkeypatch):

@@ -12,6 +12,7 @@ import heurcache as hc
 from cuda_support import stand_ins
 from cuda_support.gpu import cuda, current, get, on_cpu, put, whole_numbers
 from cuda_support.stand_ins import Foreign, captured, new_stream
+from heurcache.backends import for_device
 
 A, B = whole_numbers(20, 24), whole_numbers(24, 12)
 X, W = whole_numbers(2, 8, 9, 9), whole_numbers(8, 8, 3, 3)
@@ -152,3 +153,73 @@ def test_a_users_kernel_is_ordered_with_the_callers_stream(kind, name):
         x = kind.of(A)
         negate.using(name)(x)
         np.testing.assert_array_equal(x.read(), -A)
+
+
+@pytest.mark.parametrize("producer", [stand_ins.Exported, stand_ins.Exchanged])
+def test_a_producer_with_no_stream_in_its_interface_is_ordered_both_ways(producer):
+    b = put(B)
+    with new_stream():
+        a = producer.of(A)
+        result = hc.matmul.using("cuda_direct")(a, b)
+        a.write(-A).read()  # As when its memory is reused.
+    np.testing.assert_array_equal(get(result), A @ B)
+
+
+@pytest.mark.parametrize("kind", ["torch"], indirect=True)
+@pytest.mark.parametrize("name", ["cuda_direct", "reference"])
+def test_writing_to_a_tensor_changes_its_version(kind, name):
+    a, out = kind.of(A), kind.of(A @ B)
+    for b in (kind.of(B), kind.of(B), put(B)):
+        before = out._version
+        hc.matmul.using(name)(a, b, out=out)
+        assert out._version > before
+    assert a._version == 0
+
+
+def test_an_overlapped_array_of_another_library_is_copied_first(kind):
+    square = whole_numbers(24, 24)
+    with new_stream():
+        b = put(square)
+        hc.matmul.using("cuda_direct")(kind.of(square), b, out=b)
+    np.testing.assert_array_equal(get(b), square @ square)
+
+
+@pytest.mark.parametrize("kind", ["torch"], indirect=True)
+def test_a_warm_call_on_tensors_runs_none_of_the_packages_python(kind):
+    called = []
+    with new_stream():
+        x, w, out = kind.of(X), kind.of(W), kind.of(0 * on_cpu(X, W))
+        convolve = hc.conv_bias.using("cuda_direct")
+        for profile in (None, None, lambda frame, *_: called.append(frame.f_globals["__name__"])):
+            sys.setprofile(profile)
+            convolve(x, w, out=out)
+            sys.setprofile(None)
+        np.testing.assert_array_equal(out.read(), on_cpu(X, W))
+    assert called
+    assert not [name for name in called if name.startswith("heurcache")]
+
+
+def test_a_graph_keeps_the_packed_weights_of_a_layer_that_has_gone(kind):
+    with new_stream():
+        x, layer = kind.of(X), hc.Conv2d(kind.of(W)).using("implicit_gemm")
+        layer(x), layer(x)
+        with captured() as replay:
+            recorded = layer(x)
+        del layer
+        hc.cache_clear()
+        gc.collect()
+        replay()
+        np.testing.assert_array_equal(recorded.read(), on_cpu(X, W))
+
+
+def test_an_old_driver_is_not_asked_to_load_a_kernel_during_a_capture(kind, monkeypatch):
+    device, multiply = for_device("cuda").device, hc.matmul.using("cuda_direct")
+    monkeypatch.setattr(device.driver, "version", (12, 2))
+    monkeypatch.setattr(device, "_kernels", {})
+    with new_stream():
+        a, b = kind.of(A), kind.of(B)
+        with captured(), pytest.raises(hc.Error, match="make the same call before it"):
+            multiply(a, b)
+        multiply(a, b)
+        with captured():
+            multiply(a, b)

@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr int kDevices = 2;
+using emu::kDevices;
 CUctx_st primary_contexts[kDevices] = {{0}, {1}};
 pid_t initialised_by;
 thread_local std::vector<CUcontext> context_stack;
@@ -26,12 +26,17 @@ std::recursive_mutex& driver_mutex() {
 
 CUresult check_context() {
   if (initialised_by != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
-  return context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
+  return context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : context_stack.back()->sticky_error;
 }
 
 CUcontext current_context() { return context_stack.back(); }
 
 }  // namespace emu
+
+// A real process cannot recover, but the next test must.
+extern "C" void emu_clear_errors() {
+  for (CUctx_st& context : primary_contexts) context.sticky_error = CUDA_SUCCESS;
+}
 
 CUresult cuInit(unsigned) {
   const char* visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -113,10 +118,16 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 }
 
 CUresult cuCtxPopCurrent(CUcontext* context) {
-  EMU_TRY(emu::check_context());
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   if (context) *context = context_stack.back();
   context_stack.pop_back();
   return CUDA_SUCCESS;
+}
+
+// This is how the runtime, and so PyTorch, changes device.
+CUresult cuCtxSetCurrent(CUcontext context) {
+  if (!context_stack.empty()) context_stack.pop_back();
+  return context ? cuCtxPushCurrent(context) : CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
@@ -125,7 +136,7 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 }
 
 CUresult cuCtxGetDevice(CUdevice* device) {
-  EMU_TRY(emu::check_context());
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   *device = emu::current_context()->device;
   return CUDA_SUCCESS;
 }

@@ -14,6 +14,9 @@ enum Compute { k32F = 68, k32FFastTf32 = 77, k64F = 70 };
 
 struct Handle {
   CUstream stream = nullptr;
+  bool has_workspace = false;
+  CUdeviceptr workspace = 0;
+  size_t workspace_bytes = 0;
 };
 
 double read(const void* data, cudaDataType type, long long i) {
@@ -56,6 +59,13 @@ int cublasGetProperty(libraryPropertyType property, int* value) {
 
 int cublasSetStream_v2(Handle* handle, CUstream stream) {
   handle->stream = stream;
+  handle->has_workspace = false;
+  return kSuccess;
+}
+
+int cublasSetWorkspace_v2(Handle* handle, CUdeviceptr workspace, size_t bytes) {
+  if (workspace % 256) return kInvalidValue;
+  *handle = {handle->stream, true, workspace, bytes};
   return kSuccess;
 }
 
@@ -74,6 +84,11 @@ int cublasGemmStridedBatchedEx(Handle* handle, int transpose_a, int transpose_b,
     return kInvalidValue;
   }
   if (a_type != b_type || !is_supported(compute, a_type, c_type)) return kNotSupported;
+  // The real library would allocate its own, which no limit of the caller's bounds.
+  if (!handle->has_workspace) return kInvalidValue;
+  if (cuMemsetD8Async(handle->workspace, 0xff, handle->workspace_bytes, handle->stream)) {
+    return kInvalidValue;
+  }
   const cudaDataType scale_type = compute == k64F ? CUDA_R_64F : CUDA_R_32F;
   const double scale = read(alpha, scale_type, 0), keep = read(beta, scale_type, 0);
   emu::enqueue(handle->stream, [=] {

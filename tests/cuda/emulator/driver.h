@@ -8,6 +8,8 @@
 
 struct CUctx_st {
   CUdevice device;
+  // Set by a fault in a kernel. From then on, whatever needs the context fails with it.
+  CUresult sticky_error = CUDA_SUCCESS;
 };
 
 namespace emu {
@@ -15,7 +17,9 @@ namespace emu {
 // Held by every entry point, so kernels never overlap.
 std::recursive_mutex& driver_mutex();
 
-// CUDA_SUCCESS if this process initialised the driver and this thread has a context.
+constexpr int kDevices = 2;
+
+// CUDA_SUCCESS if this process initialised the driver and this thread has a sound context.
 CUresult check_context();
 CUcontext current_context();
 

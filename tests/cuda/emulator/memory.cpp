@@ -18,7 +18,7 @@ struct Allocation {
 };
 
 auto& allocations = *new std::map<CUdeviceptr, Allocation>;
-size_t used_bytes;
+size_t used_bytes, allocation_count, transferred_bytes;
 size_t capacity = size_t{1} << 32;
 
 size_t round_up(size_t n, size_t multiple) { return (n + multiple - 1) / multiple * multiple; }
@@ -40,6 +40,11 @@ CUresult check_range(CUdeviceptr pointer, size_t bytes) {
 
 // Lets a test run the device out of memory.
 extern "C" void emu_leave_free(size_t bytes) { capacity = used_bytes + bytes; }
+
+extern "C" size_t emu_allocation_count() { return allocation_count; }
+
+// Between the host and the devices.
+extern "C" size_t emu_transferred_bytes() { return transferred_bytes; }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   EMU_ENTER();
@@ -63,6 +68,7 @@ CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
   *pointer = reinterpret_cast<CUdeviceptr>(start + open - round_up(bytes, 16));
   allocations[*pointer] = {bytes, emu::current_context(), mapping, mapped};
   used_bytes += bytes;
+  ++allocation_count;
   return CUDA_SUCCESS;
 }
 
@@ -96,6 +102,7 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
 CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes, CUstream stream) {
   EMU_ENTER();
   EMU_TRY(check_range(target, bytes));
+  transferred_bytes += bytes;
   const char* first = static_cast<const char*>(source);
   return emu::enqueue(stream, [target, staged = std::vector<char>(first, first + bytes)] {
     memcpy(host(target), staged.data(), staged.size());
@@ -107,6 +114,7 @@ CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t bytes, CUstr
   EMU_TRY(check_range(source, bytes));
   EMU_TRY(emu::finish(stream));
   memcpy(target, host(source), bytes);
+  transferred_bytes += bytes;
   return CUDA_SUCCESS;
 }
 

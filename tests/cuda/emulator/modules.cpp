@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <string>
+#include <utility>
 
 #include "driver.h"
 #include "threads.h"
@@ -17,6 +18,7 @@ namespace {
 
 constexpr char kMagic[] = "EMU:";
 size_t launches;
+bool ignoring_launches, next_launch_faults;
 
 bool fits(emu::Dim3 grid, emu::Dim3 block, unsigned max_threads) {
   const size_t threads = size_t{block.x} * block.y * block.z;
@@ -27,6 +29,12 @@ bool fits(emu::Dim3 grid, emu::Dim3 block, unsigned max_threads) {
 }  // namespace
 
 extern "C" size_t emu_launch_count() { return launches; }
+
+// The next kernel to be launched will use an illegal address when it runs.
+extern "C" void emu_fault_in_next_launch() { next_launch_faults = true; }
+
+// Makes launching take no time, so that the caller's own can be measured.
+extern "C" void emu_ignore_launches(bool ignoring) { ignoring_launches = ignoring; }
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned option_count,
                             CUjit_option* options, void** values) {
@@ -42,6 +50,10 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned option
   if (strncmp(text, kMagic, strlen(kMagic))) return CUDA_ERROR_INVALID_IMAGE;
   *module = static_cast<CUmodule>(dlopen(text + strlen(kMagic), RTLD_NOW | RTLD_LOCAL));
   return *module ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  return cuModuleLoadDataEx(module, image, 0, nullptr, nullptr);
 }
 
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
@@ -68,8 +80,9 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** parameter_list, void** extra) {
+  if (ignoring_launches) return CUDA_SUCCESS;
   EMU_ENTER();
-  if (parameter_list || !extra) return CUDA_ERROR_NOT_SUPPORTED;  // PyCUDA passes one buffer
+  if (parameter_list || !extra) return CUDA_ERROR_NOT_SUPPORTED;  // callers pass one buffer
   if (function->context != emu::current_context()) return CUDA_ERROR_INVALID_HANDLE;
   const char* buffer = nullptr;
   size_t bytes = 0;
@@ -84,7 +97,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     return CUDA_ERROR_INVALID_VALUE;
   }
   ++launches;
+  const bool faults = std::exchange(next_launch_faults, false);
   return emu::enqueue(stream, [=, parameters = std::string(buffer, bytes)] {
+    if (faults) function->context->sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (function->context->sticky_error) return;
     emu::run_grid(kernel, grid, block, shared_bytes, parameters.data());
   });
 }

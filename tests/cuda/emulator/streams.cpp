@@ -14,6 +14,7 @@ struct CUgraph_st {
 };
 
 struct CUstream_st {
+  CUdevice device;
   bool blocking = false;  // implicitly ordered with the default stream
   std::deque<Work> queue;
   size_t finished = 0;
@@ -36,6 +37,7 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
+  CUdevice device;
   CUstream stream = nullptr;
   size_t count = 0;
   CUgraph capture = nullptr;
@@ -44,19 +46,25 @@ struct CUevent_st {
 
 namespace {
 
-// Streams are never freed, since events and other streams may still refer to them.
-auto& streams = *new std::vector<CUstream>{new CUstream_st};
+// Streams are never freed, since events and other streams may still refer to them. The first are
+// each device's default stream.
+static_assert(emu::kDevices == 2);
+auto& streams = *new std::vector<CUstream>{new CUstream_st{0}, new CUstream_st{1}};
+
+CUdevice current_device() { return emu::current_context()->device; }
 
 CUstream resolve(CUstream stream) {
   const bool is_default = !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-  return is_default ? streams[0] : stream;
+  return is_default ? streams[current_device()] : stream;
 }
 
 void order_implicitly(CUstream stream) {
-  if (stream->blocking) stream->wait_for(streams[0], streams[0]->queued());
-  if (stream != streams[0]) return;
+  CUstream standard = streams[stream->device];
+  if (stream->blocking) stream->wait_for(standard, standard->queued());
+  if (stream != standard) return;
   for (CUstream other : streams) {
-    if (other->blocking) stream->wait_for(other, other->queued());
+    if (other->blocking && other->device == stream->device)
+      stream->wait_for(other, other->queued());
   }
 }
 
@@ -80,6 +88,7 @@ CUresult forbid_capture() {
 
 CUresult enqueue(CUstream handle, Work work) {
   CUstream stream = resolve(handle);
+  if (stream->device != current_device()) return CUDA_ERROR_INVALID_HANDLE;
   if (stream->capture) {
     stream->capture->nodes.push_back(std::move(work));
   } else {
@@ -94,11 +103,14 @@ CUresult finish(CUstream handle) {
   CUstream stream = resolve(handle);
   order_implicitly(stream);
   stream->run_until(stream->queued());
-  return CUDA_SUCCESS;
+  return check_context();
 }
 
 CUresult finish_all() {
-  for (CUstream stream : streams) EMU_TRY(finish(stream));
+  for (CUstream stream : streams) {
+    if (stream->device != current_device()) continue;
+    EMU_TRY(finish(stream));
+  }
   return CUDA_SUCCESS;
 }
 
@@ -106,7 +118,7 @@ CUresult finish_all() {
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   EMU_ENTER();
-  *stream = streams.emplace_back(new CUstream_st);
+  *stream = streams.emplace_back(new CUstream_st{current_device()});
   (*stream)->blocking = !(flags & CU_STREAM_NON_BLOCKING);
   return CUDA_SUCCESS;
 }
@@ -122,7 +134,7 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
   EMU_ENTER();
   CUstream stream = resolve(handle);
   if (event->capture) {
-    if (stream == streams[0]) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    if (stream == streams[stream->device]) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     stream->capture = event->capture;
   } else if (stream->capture) {
     return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
@@ -134,7 +146,7 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
 
 CUresult cuEventCreate(CUevent* event, unsigned) {
   EMU_ENTER();
-  *event = new CUevent_st;
+  *event = new CUevent_st{current_device()};
   return CUDA_SUCCESS;
 }
 
@@ -145,6 +157,7 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream handle) {
   EMU_ENTER();
+  if (event->device != resolve(handle)->device) return CUDA_ERROR_INVALID_HANDLE;
   EMU_TRY(emu::enqueue(handle, [time = event->milliseconds] { *time = now(); }));
   event->stream = resolve(handle);
   event->count = event->stream->queued();
@@ -156,7 +169,7 @@ CUresult cuEventSynchronize(CUevent event) {
   EMU_ENTER();
   EMU_TRY(emu::forbid_capture());
   if (event->stream) event->stream->run_until(event->count);
-  return CUDA_SUCCESS;
+  return emu::check_context();
 }
 
 // Asking counts as waiting: otherwise a caller that polls would poll for ever.
@@ -187,7 +200,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* capturing) 
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   EMU_ENTER();
-  if (resolve(stream) == streams[0]) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (resolve(stream) == resolve(nullptr)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   stream->capture = new CUgraph_st;
   return CUDA_SUCCESS;
 }

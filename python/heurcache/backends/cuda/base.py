@@ -15,9 +15,12 @@ from ... import _core
 from ...arrays.gpu import Library, bytes_spec, family
 from ...arrays.layout import locate, overlapping, spec_of
 from ...model.backend import Backend
+from ...model.interrupts import propagate
 from ...model.specs import MAX_ALIGNMENT, TensorSpec
 
 CAPTURING = "a CUDA graph is being captured"
+
+_PATTERN_BYTES = 1 << 16
 
 
 class GpuBackend(Backend):
@@ -47,6 +50,14 @@ class GpuBackend(Backend):
     @abstractmethod
     def _copy(self, array: Any, offset: int, target: Any) -> None:
         """Queue a copy that fills `target`, an array of bytes."""
+
+    def lost(self) -> str | None:
+        try:
+            self.settle()
+        except RuntimeError as error:
+            propagate(error)
+            return str(error)
+        return None
 
     def empty(self, spec: TensorSpec) -> Any:
         return self.library(spec.kind).allocator(spec)()
@@ -99,16 +110,42 @@ class GpuBackend(Backend):
         spec = spec_of(array)
         if spec.device != self.device_name:
             self.peer(spec.device).assign(array, values)
+        elif spec.nbytes > _PATTERN_BYTES and not any(values.strides) and gapless(spec):
+            self._fill(array, spec, values.flat[0])
         elif spec.size and spec.contiguous:
             dense = np.ascontiguousarray(np.broadcast_to(values, spec.shape), spec.dtype)
             self._write(array, 0, dense.reshape(-1).view(np.uint8))
         elif spec.size:
             # The bytes between the elements must be preserved.
             memory, view = _host_like(spec)
-            if not spec._dense(np.argsort(spec.strides)[::-1].tolist()):
+            if not gapless(spec):
                 self._read(array, spec.extent[0], memory)
             view[...] = values
             self._write(array, spec.extent[0], memory)
+
+    def read_at(self, array: Any, offsets: Iterable[int]) -> npt.NDArray[Any]:
+        """Return the elements that lie these numbers of bytes after an array's first."""
+        offsets = list(offsets)
+        values = np.empty((len(offsets), 1), spec_of(array).dtype)
+        for offset, value in zip(offsets, values, strict=True):
+            self._read(array, offset, value.view(np.uint8))
+        return values[:, 0]
+
+    def _fill(self, array: Any, spec: TensorSpec, value: Any) -> None:
+        """Upload a few elements, and double them on the device until they cover the array."""
+        done, view = _PATTERN_BYTES, self.library(type(array)).view
+        self._write(
+            array, 0, np.full(done // spec.dtype.itemsize, value, spec.dtype).view(np.uint8)
+        )
+        while count := min(done, spec.nbytes - done):
+            self._copy(array, 0, view(array, bytes_spec(count), done))
+            done += count
+        self._read(array, 0, np.empty(1, np.uint8))  # This waits for the copies.
+
+
+def gapless(spec: TensorSpec) -> bool:
+    """Whether an array's elements fill its bytes, from the first on, in some order of its axes."""
+    return spec._dense(np.argsort(spec.strides)[::-1].tolist())
 
 
 def _host_like(spec: TensorSpec) -> tuple[npt.NDArray[np.uint8], npt.NDArray[Any]]:

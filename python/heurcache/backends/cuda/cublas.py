@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable
-from ctypes import byref, c_double, c_float, c_int, c_longlong, c_void_p
+from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from functools import cache
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _ALLOC_FAILED, _NOT_SUPPORTED = 3, 15
+_WORKSPACE_ALIGNMENT = 256
 
 
 class Matrix(NamedTuple):
@@ -45,14 +46,32 @@ def version(found: ctypes.CDLL) -> str:
     return ".".join(str(part.value) for part in parts)
 
 
+def workspace_bytes(device: Device, outputs: int, limit: int | None) -> int:
+    """Return room for 32 partial sums of each output, up to the size that NVIDIA recommends."""
+    most = (32 if device.capability >= (9, 0) else 4) << 20
+    size = min(max(1 << (32 * 4 * outputs).bit_length(), 1 << 20), most)
+    return size if limit is None else min(size, limit)
+
+
+def aligned_workspace(address: int, size: int) -> tuple[c_void_p, c_size_t]:
+    skipped = -address % _WORKSPACE_ALIGNMENT
+    return c_void_p(address + skipped), c_size_t(max(size - skipped, 0))
+
+
+def compute_type(dtype: str, tf32: bool) -> int:
+    if dtype == "float64":
+        return _COMPUTE_64F
+    return _COMPUTE_32F_FAST_TF32 if tf32 and dtype == "float32" else _COMPUTE_32F
+
+
 @cache
 def _handle(device: Device) -> tuple[c_void_p, threading.Lock]:
     """Return the device's handle. It holds a stream, so the lock spans setting and using that."""
     found, handle = library(), c_void_p()
     assert found
     with device.current():
-        _check("cublasCreate", found.cublasCreate_v2(byref(handle)))
-        _check(
+        check("cublasCreate", found.cublasCreate_v2(byref(handle)))
+        check(
             "cublasSetMathMode",
             found.cublasSetMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION),
         )
@@ -61,32 +80,38 @@ def _handle(device: Device) -> tuple[c_void_p, threading.Lock]:
 
 def gemm(
     device: Device, a: Matrix, b: Matrix, c: Matrix, sizes: tuple[int, int, int, int], tf32: bool
-) -> Callable[[int, int, int, int], None]:
-    """Return `run(a, b, c, stream)` for c = a @ b. `sizes` is (batch, m, n, k)."""
+) -> Callable[[int, int, int, int, int, int], None]:
+    """Return `run(a, b, c, workspace, its size, stream)` for c = a @ b.
+
+    `sizes` is (batch, m, n, k).
+    """
     found = library()
     assert found
     set_stream, multiply = found.cublasSetStream_v2, found.cublasGemmStridedBatchedEx
+    set_workspace = found.cublasSetWorkspace_v2
     handle, lock = _handle(device)
     batch, m, n, k = sizes
-    if a.dtype == "float64":
-        one, zero, compute = byref(c_double(1)), byref(c_double(0)), _COMPUTE_64F
-    else:
-        one, zero = byref(c_float(1)), byref(c_float(0))
-        compute = _COMPUTE_32F_FAST_TF32 if tf32 and a.dtype == "float32" else _COMPUTE_32F
+    scalar = c_double if a.dtype == "float64" else c_float
+    one, zero = byref(scalar(1)), byref(scalar(0))
     head = handle, int(a.transposed), int(b.transposed), m, n, k, one
     of_a, of_b, of_c = ((TYPES[x.dtype], x.leading, c_longlong(x.batch_stride)) for x in (a, b, c))
-    tail = *of_c, batch, compute, _DEFAULT_ALGORITHM
+    tail = *of_c, batch, compute_type(a.dtype, tf32), _DEFAULT_ALGORITHM
 
-    def run(a: int, b: int, c: int, stream: int) -> None:
+    def run(a: int, b: int, c: int, workspace: int, size: int, stream: int) -> None:
         operands = c_void_p(a), *of_a, c_void_p(b), *of_b, zero, c_void_p(c)
         with lock:
-            status = set_stream(handle, c_void_p(stream)) or multiply(*head, *operands, *tail)
-        _check("cublasGemmStridedBatchedEx", status)
+            # Setting the stream also returns cuBLAS to a workspace of its own, so it comes first.
+            status = (
+                set_stream(handle, c_void_p(stream))
+                or set_workspace(handle, *aligned_workspace(workspace, size))
+                or multiply(*head, *operands, *tail)
+            )
+        check("cublasGemmStridedBatchedEx", status)
 
     return run
 
 
-def _check(name: str, status: int) -> None:
+def check(name: str, status: int) -> None:
     if status:
         kind = {_ALLOC_FAILED: MemoryError, _NOT_SUPPORTED: Decline}.get(status, DeviceError)
         raise kind(f"{name} failed with status {status}")

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ..._core import Launches
 from ...arrays.gpu import DEFAULT_STREAM
 from ...model.errors import DeviceError
 from . import compiler, driver
 from .memory import Pool
 
 _MULTIPROCESSOR_COUNT, _MAX_SHARED_MEMORY_OPT_IN = 16, 97
+_MAX_DYNAMIC_SHARED_BYTES = 8
 _NON_BLOCKING = 1
 _MAX_SIDE_STREAMS = 256
 
@@ -32,7 +34,7 @@ class Device:
         self._pycuda = driver.pycuda()
         self.context = self._pycuda.Device(ordinal).retain_primary_context()
         self._side_streams: dict[int, Any] = {}
-        self._kernels: dict[compiler.Instance, tuple[Any, Any]] = {}
+        self._kernels: dict[compiler.Instance, int] = {}
         self._lock = threading.Lock()
         with self.current():
             self._fence_event = self.driver.event(timed=False)
@@ -43,13 +45,14 @@ class Device:
     @contextmanager
     def current(self) -> Iterator[None]:
         """Make the context current for a while. One left pushed would abort the process at exit."""
-        if self.driver.forked:
-            raise DeviceError(driver.FORK_MESSAGE)
-        self.context.push()
-        try:
-            yield
-        finally:
-            self.context.pop()
+        # PyCUDA's `pop` restores the top of its own stack, and not what another library had made
+        # current. The driver's stack, around that, does.
+        with self.driver.current(self.ordinal):
+            self.context.push()
+            try:
+                yield
+            finally:
+                self.context.pop()
 
     def fence(self, earlier: int, later: int) -> None:
         """Make what is queued on `later` from now on wait for what is queued on `earlier`."""
@@ -81,16 +84,21 @@ class Device:
                 self._side_streams[stream] = self._pycuda.Stream(flags)
             return self._side_streams[stream]
 
-    def kernel(self, instance: compiler.Instance) -> Any:
-        """Return an instance as a PyCUDA function, compiling and loading it on first use."""
+    def has_loaded(self, instance: compiler.Instance) -> bool:
+        return instance in self._kernels
+
+    def kernel(self, instance: compiler.Instance) -> int:
+        """Return an instance's handle, compiling and loading it on first use. It stays loaded."""
         if instance not in self._kernels:
-            module = self._load(instance)
-            function = module.get_function(instance.name)
-            limit = self._pycuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
-            if instance.shared_bytes:
-                function.set_attribute(limit, instance.shared_bytes)
-            self._kernels.setdefault(instance, (function, module))
-        return self._kernels[instance][0]
+            module, name = self._load(instance), instance.name.encode()
+            function = self.driver.get(ctypes.c_void_p, "cuModuleGetFunction", module, name)
+            if size := instance.shared_bytes:
+                self.driver.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, size)
+            self._kernels.setdefault(instance, function)
+        return self._kernels[instance]
+
+    def launches(self, launches: Iterable[Sequence[Any]]) -> Launches:
+        return Launches(self.driver, self.driver.primary_context(self.ordinal), launches)
 
     def _load(self, instance: compiler.Instance) -> Any:
         """Try each compiler: a toolkit may be too old for the GPU or too new for the driver."""
@@ -98,9 +106,7 @@ class Device:
         for tool in compiler.available():
             try:
                 cubin = compiler.cubin(tool, instance, "sm_{}{}".format(*self.capability))
-                return self._pycuda.module_from_buffer(cubin)
-            except self._pycuda.MemoryError as error:
-                raise MemoryError(str(error)) from None
-            except (DeviceError, self._pycuda.Error) as error:
+                return self.driver.get(ctypes.c_void_p, "cuModuleLoadData", cubin)
+            except DeviceError as error:
                 failures.append(f"{tool.name} {tool.release}: {error}")
         raise DeviceError("\n".join([f"cannot build {instance.call} for {self.name}", *failures]))

@@ -1,4 +1,5 @@
-"""The driver calls that PyCUDA lacks: those that take another library's streams and pointers.
+"""The driver calls that PyCUDA lacks: those that take another library's streams and pointers,
+and those that give the handle of a kernel.
 
 The driver is probed here first, because PyCUDA cannot be imported without one and may crash on the
 toolkit's stub.
@@ -8,9 +9,11 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 from ...arrays.gpu import DEFAULT_STREAM
 from ...model.errors import DeviceError
@@ -30,6 +33,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuDevicePrimaryCtxRetain": (POINTER(c_void_p), c_int),
     "cuCtxPushCurrent_v2": (c_void_p,),
     "cuCtxPopCurrent_v2": (c_void_p,),
+    "cuCtxGetCurrent": (POINTER(c_void_p),),
+    "cuModuleLoadData": (POINTER(c_void_p), c_char_p),
+    "cuModuleGetFunction": (POINTER(c_void_p), c_void_p, c_char_p),
+    "cuFuncSetAttribute": (c_void_p, c_int, c_int),
+    "cuLaunchKernel": (c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p),
     "cuCtxGetDevice": (POINTER(c_int),),
     "cuPointerGetAttribute": (c_void_p, c_int, c_uint64),
     "cuMemGetInfo_v2": (POINTER(c_size_t), POINTER(c_size_t)),
@@ -83,8 +91,23 @@ class Driver:
         if self.forked:
             raise DeviceError(FORK_MESSAGE)
         if status := self.functions[name](*arguments):
-            kind = MemoryError if status == _OUT_OF_MEMORY else DeviceError
-            raise kind(f"{name} failed: {self._explain(status)}")
+            self.fail(name, status)
+
+    def fail(self, name: str, status: int) -> NoReturn:
+        kind = MemoryError if status == _OUT_OF_MEMORY else DeviceError
+        raise kind(f"{name} failed: {self._explain(status)}")
+
+    def address(self, name: str) -> int | None:
+        return ctypes.cast(self.functions[name], c_void_p).value
+
+    @contextmanager
+    def current(self, ordinal: int) -> Iterator[None]:
+        """Make a device's primary context current for a while, unknown to PyCUDA."""
+        self.call("cuCtxPushCurrent_v2", self.primary_context(ordinal))
+        try:
+            yield
+        finally:
+            self.functions["cuCtxPopCurrent_v2"](None)
 
     def get(self, kind: Any, name: str, *arguments: Any) -> Any:
         """Call a function that returns a value through its first parameter."""

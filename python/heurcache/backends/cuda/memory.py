@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from ctypes import c_uint64
 
 from .driver import Driver
@@ -20,11 +21,8 @@ class Memory:
         self.size = size
         self._driver = driver
         self._context = driver.primary_context(ordinal)
-        driver.call("cuCtxPushCurrent_v2", self._context)
-        try:
+        with driver.current(ordinal):
             self.address = driver.get(c_uint64, "cuMemAlloc_v2", max(size, 1))
-        finally:
-            driver.call("cuCtxPopCurrent_v2", None)
 
     def __del__(self) -> None:
         # Freeing waits for the kernels that are running. At exit the driver may be gone, so
@@ -37,8 +35,19 @@ class Memory:
             functions["cuCtxPopCurrent_v2"](None)
 
 
+class Lease:
+    """A block that goes back to its pool when this is dropped."""
+
+    def __init__(self, pool: Pool, block: Memory, limit: int | None) -> None:
+        self._pool, self._block, self._limit = pool, block, limit
+        self.address = block.address
+
+    def __del__(self) -> None:
+        self._pool.give_back(self._block, self._limit)
+
+
 class Pool:
-    """Workspace for work that is ordered on the default stream.
+    """Workspace and results for work that is ordered on the default stream.
 
     That order is what lets a block be handed out again before its last user has run. Blocks are
     reused only at their exact size, so a call never holds more than it asked for.
@@ -47,12 +56,13 @@ class Pool:
     def __init__(self, driver: Driver, ordinal: int) -> None:
         self._driver, self._ordinal = driver, ordinal
         self._idle: list[Memory] = []  # From the least recently used.
+        self._returned: deque[Memory] = deque()  # Idle too, but not yet in that list.
         self._lock = threading.Lock()
 
     @property
     def idle_bytes(self) -> int:
         with self._lock:
-            return sum(block.size for block in self._idle)
+            return sum(block.size for block in self._collect())
 
     def allocate(self, size: int) -> Memory:
         """Return new memory, giving up the idle blocks if it is short. Raises MemoryError."""
@@ -64,20 +74,29 @@ class Pool:
 
     def take(self, size: int) -> Memory:
         with self._lock:
-            for position in reversed(range(len(self._idle))):
+            for position in reversed(range(len(self._collect()))):
                 if self._idle[position].size == size:
                     return self._idle.pop(position)
         return self.allocate(size)
 
+    def lease(self, size: int, limit: int | None) -> Lease:
+        return Lease(self, self.take(size), limit)
+
     def give_back(self, block: Memory, limit: int | None) -> None:
         """Keep a block for later calls, and no more than `limit` idle bytes in all."""
-        with self._lock:
-            self._idle.append(block)
-        self.trim(_IDLE_BYTES if limit is None else limit)
+        self._returned.append(block)
+        # The garbage collector may drop a lease while this very thread holds the lock.
+        if not self._lock.locked():
+            self.trim(_IDLE_BYTES if limit is None else limit)
 
     def trim(self, limit: int, blocks: int = 64) -> None:
         with self._lock:
-            del self._idle[:-blocks]
+            del self._collect()[:-blocks]
             idle = sum(block.size for block in self._idle)
             while idle > limit:
                 idle -= self._idle.pop(0).size
+
+    def _collect(self) -> list[Memory]:
+        while self._returned:
+            self._idle.append(self._returned.popleft())
+        return self._idle

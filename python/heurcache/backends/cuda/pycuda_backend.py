@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -108,12 +108,21 @@ class CudaBackend(GpuBackend):
                     work = kwargs["stream"].handle
                 elif not self._driver.capturing(own):
                     work = DEFAULT_STREAM
-                for other in self._streams_of(arrays) - {own}:
-                    stack.enter_context(device.between(other, own))
-                with device.between(own, work):
+                with self.ordered(arrays, own), device.between(own, work):
                     return function(*args, **kwargs)
 
         return call
+
+    @contextmanager
+    def ordered(self, arrays: Sequence[Any], own: int) -> Iterator[None]:
+        """Order the block's work on `own` with each array's stream. The context is current."""
+        with ExitStack() as stack:
+            for other in self._streams_of(arrays):
+                stack.enter_context(self.device.between(other, own))
+            yield
+        # Such an owner could otherwise read `out`, or reuse an input's memory, too early.
+        if any(self.library(type(array)).hides_stream(array) for array in arrays):
+            self._driver.call("cuStreamSynchronize", own)
 
     def _scratch(self, library: Library, size: int, stack: ExitStack) -> Any:
         if not isinstance(library, PycudaLibrary):
@@ -146,8 +155,8 @@ class CudaBackend(GpuBackend):
             self._driver.call("cuStreamSynchronize", stream)
 
     def _copy(self, array: Any, offset: int, target: Any) -> None:
-        (source, stream), (address, own) = self._locate(array, offset), self._locate(target, 0)
-        with self.device.current(), self.device.between(stream, own):
+        (source, _), (address, own) = self._locate(array, offset), self._locate(target, 0)
+        with self.device.current(), self.ordered([array], own):
             self._driver.call("cuMemcpyDtoDAsync_v2", address, source, target.shape[0], own)
 
     def _locate(self, array: Any, offset: int) -> tuple[int, int]:

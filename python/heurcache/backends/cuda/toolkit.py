@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _OLDEST_MAJOR = 12
+_RTLD_DI_LINKMAP = 2
 
 
 def _roots() -> Iterator[Path]:
@@ -28,17 +29,22 @@ def find_program(name: str) -> str | None:
 def load_library(name: str, newest_major: int) -> ctypes.CDLL | None:
     """Load `lib<name>` of a CUDA version up to the driver's; best of all, one that is loaded."""
     files = [f"lib{name}.so.{major}" for major in range(newest_major, _OLDEST_MAJOR - 1, -1)]
-    for file in files:
+    folders = [root / part for root in _roots() for part in ("lib64", "lib")]
+    attempts = [(file, os.RTLD_NOLOAD) for file in files]
+    attempts += [(str(path / file), os.RTLD_LOCAL) for file in files for path in (Path(), *folders)]
+    for path, mode in attempts:
         with suppress(OSError):
-            return ctypes.CDLL(file, mode=os.RTLD_NOLOAD)
-    for file in files:
-        with suppress(OSError):
-            return ctypes.CDLL(file)
-        for folder in (root / part for root in _roots() for part in ("lib64", "lib")):
-            if (folder / file).exists():
-                with suppress(OSError):
-                    # NVRTC opens its companion by name, and this folder is on no search path.
-                    for companion in folder.glob(f"lib{name}-builtins.so.*"):
-                        ctypes.CDLL(str(companion))
-                    return ctypes.CDLL(str(folder / file))
+            library = ctypes.CDLL(path, mode=mode)
+            # NVRTC opens its companion by name, and their folder may be on no search path.
+            for companion in _path_of(library).parent.glob(f"lib{name}-builtins.so.*"):
+                ctypes.CDLL(str(companion))
+            return library
     return None
+
+
+def _path_of(library: ctypes.CDLL) -> Path:
+    # A `link_map` starts with the library's address, and then its path.
+    link_map = ctypes.POINTER(ctypes.c_char_p)()
+    handle = ctypes.c_void_p(library._handle)
+    ctypes.CDLL(None).dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(link_map))
+    return Path(os.fsdecode(link_map[1]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,6 +42,15 @@ class ContractChecker(Checker):
     def fault(self, out: Array, inputs: Mapping[str, Array], scales: Scales | None) -> str | None:
         self._known = self._known or KnownOutputs(self._task, inputs, scales)
         return self._known.fault(out)
+
+    def samples_pass(
+        self,
+        read: Callable[[tuple[Array, ...]], Array],
+        inputs: Mapping[str, Array],
+        scales: Scales | None,
+    ) -> bool:
+        known = self._known = self._known or KnownOutputs(self._task, inputs, scales)
+        return not beyond(read(known._index), *known._sampled).any()
 
     def excuses(
         self, out: Array, inputs: Mapping[str, Array], places: Array, *, shipped: bool

@@ -12,12 +12,12 @@ from ...arrays.gpu import PYCUDA
 from ...model.errors import bad_argument
 from ...model.specs import dtype_name
 from ..contraction.task import C
-from ..types import native
-from .calls import call
+from ..types import native as native_order
+from .calls import call, native
 from .operands import gpu
 from .work import KERNEL_TYPES, TYPE_CODES
 
-__all__ = ["adapt", "call"]
+__all__ = ["adapt", "call", "native"]
 
 
 def adapt(task: C) -> C:
@@ -30,7 +30,7 @@ def adapt(task: C) -> C:
         raise bad_argument(operator, argument, found, allowed, wrong_type=True)
     specs = {name: spec for name in task.operands if (spec := getattr(task, name))}
     for name, spec in specs.items():
-        if dtype_name(native(spec.dtype)) not in TYPE_CODES:
+        if dtype_name(native_order(spec.dtype)) not in TYPE_CODES:
             allowed = "on a GPU, a real type of at most 64 bits"
             found = dtype_name(spec.dtype)
             raise bad_argument(operator, f"{name}'s type", found, allowed, wrong_type=True)

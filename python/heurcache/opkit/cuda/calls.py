@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..._core import like
+from ..._core import DeviceCall, Launches, like
 from ...arrays.gpu import PYCUDA
 from ...backends import for_device
-from ...backends.cuda.driver import FORK_MESSAGE
 from ...backends.cuda.pycuda_backend import CudaBackend
 from ...model.algorithm import Plan
-from ...model.errors import DeviceError
 from ..algorithm import Bound
 from ..contraction.task import ContractionTask
 from .operands import Operands, gpu, read_only, result_allocator, viewer
@@ -44,40 +42,63 @@ def call(plan: Plan) -> Call:
 
 
 def by_address(task: ContractionTask, kernel: DeviceKernel) -> Call:
-    backend = task.backend
-    assert isinstance(backend, CudaBackend)
-    device, operands = backend.device, Operands(task, in_place_z=True)
-    driver, push, pop = device.driver, device.context.push, device.context.pop
-    allocate, resident, library = result_allocator(task), Resident(task, kernel), operands.library
-    run, workspace, setup, _ = kernel
-    limit = task.settings.workspace_limit
+    operands = Operands(task, in_place_z=True)
+    return _in_order(operands, _ByAddress(task, kernel, operands))
 
-    def launch(*arguments: Any) -> Any:
-        if driver.forked:
-            raise DeviceError(FORK_MESSAGE)
+
+class _ByAddress:
+    def __init__(self, task: ContractionTask, kernel: DeviceKernel, operands: Operands) -> None:
+        assert isinstance(task.backend, CudaBackend)
+        self.task, self.kernel, self.operands = task, kernel, operands
+        self.allocate, self.resident = result_allocator(task), Resident(task, kernel)
+        self._device = task.backend.device
+
+    def __call__(self, *arguments: Any) -> Any:
         *arrays, scales = arguments
-        if arrays[-1] is None:
-            arrays[-1] = allocate()
-            addresses = operands.addresses(arrays)
-        else:
-            addresses = operands.separate(arrays)
-        stream, borrowed, held = library.current_stream(), None, []
-        push()
-        try:
-            if workspace:
-                borrowed, addresses[WORKSPACE] = library.borrow(workspace)
-            if scales:
-                held.append(resident.scales(addresses, stream, scales))
-            if setup:
-                held.append(resident.weights(addresses, stream))
-            run(addresses, stream)
-        finally:
-            pop()
-            if borrowed is not None:
-                library.give_back(borrowed, limit)
+        operands, library, resident = self.operands, self.operands.library, self.resident
+        run, workspace, setup, _ = self.kernel
+        with self._device.driver.current(self._device.ordinal):
+            if arrays[-1] is None:
+                arrays[-1] = self.allocate()
+                addresses = operands.addresses(arrays)
+            else:
+                addresses = operands.separate(arrays)
+            stream, borrowed, held = library.current_stream(), None, []
+            try:
+                if workspace:
+                    borrowed, addresses[WORKSPACE] = library.borrow(workspace)
+                if scales:
+                    held.append(resident.scales(addresses, stream, scales))
+                if setup:
+                    held.append(resident.weights(addresses, stream))
+                run(addresses, stream)
+            finally:
+                if borrowed is not None:
+                    library.give_back(borrowed, self.task.settings.workspace_limit)
         return arrays[-1]
 
-    return _in_order(operands, launch)
+
+def native(
+    call: Call, positions: Mapping[str, int], fixed: Mapping[str, Any], slow: Call
+) -> DeviceCall | None:
+    """Return a runner that needs no Python for a call's launches, if they are all that it has."""
+    if not isinstance(call, _ByAddress) or call.task.types.quantised:
+        return None
+    task, kernel = call.task, call.kernel
+    if not isinstance(kernel.run, Launches):
+        return None
+    places = {**positions, **fixed}
+    return DeviceCall(
+        kernel.run,
+        [places[name] if getattr(task, name) else None for name in task.operands],
+        call.operands.bounds,
+        call.operands.library,
+        call.allocate,
+        slow,
+        resident=call.resident if kernel.setup else None,
+        workspace=kernel.workspace,
+        limit=task.settings.workspace_limit,
+    )
 
 
 def _by_array(task: ContractionTask, run: Call) -> Call:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from operator import call
 from typing import Any
 
@@ -22,7 +22,11 @@ def gpu(task: ContractionTask) -> GpuBackend:
 
 
 def result_allocator(task: ContractionTask) -> Callable[[], Any]:
-    return gpu(task).library(task.out.kind).allocator(task.result)
+    return (
+        gpu(task)
+        .library(task.out.kind)
+        .result_allocator(task.result, task.settings.workspace_limit)
+    )
 
 
 def viewer(
@@ -65,14 +69,14 @@ class Operands:
         self._foreign_out = isinstance(libraries[-1], ForeignLibrary)
         # An input overlaps `out` if its address less out's lies strictly between these bounds.
         low, high = task.result.extent
-        self._bounds = []
+        self.bounds = []
         for place, name in enumerate(task.operands[:-1]):
             if specs[place]:
                 given = task.sources[name].given
                 first, last = given.extent
                 layouts = {(spec.strides, spec.dtype) for spec in (given, task.result)}
                 harmless = 0 if in_place_z and name == "z" and len(layouts) == 1 else None
-                self._bounds.append((place, low - last, high - first, harmless))
+                self.bounds.append((place, low - last, high - first, harmless))
 
     def addresses(self, arrays: Sequence[Any]) -> list[int]:
         """Return the arrays' addresses, then zeros for the others that a call fills in."""
@@ -84,20 +88,22 @@ class Operands:
             self._check_writable(arrays[-1])
         addresses = self.addresses(arrays)
         out = addresses[len(arrays) - 1]
-        for place, least, most, harmless in self._bounds:
+        for place, least, most, harmless in self.bounds:
             if least < (distance := addresses[place] - out) < most and distance != harmless:
                 [arrays[place]] = self._backend.copies([arrays[place]])
                 addresses[place] = self._finders[place](arrays[place])
+                if self.foreign:  # The copy is on its own library's stream.
+                    assert isinstance(self._backend, CudaBackend)
+                    stream = self._backend.library(type(arrays[place])).current_stream()
+                    self._backend.device.fence(stream, self.library.current_stream())
         return addresses
 
     @contextmanager
     def ordered(self, arrays: Sequence[Any]) -> Iterator[None]:
         """Synchronise with the streams of other libraries' operands."""
         assert isinstance(self._backend, CudaBackend)
-        device, own = self._backend.device, self.library.current_stream()
-        with device.current(), ExitStack() as stack:
-            for stream in {library.stream_of(arrays[place]) for place, library in self.foreign}:
-                stack.enter_context(device.between(stream, own))
+        backend, foreign = self._backend, [arrays[place] for place, _ in self.foreign]
+        with backend.device.current(), backend.ordered(foreign, self.library.current_stream()):
             yield
 
     def _check_writable(self, out: Any) -> None:

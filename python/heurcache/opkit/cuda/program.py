@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Callable, Sequence
-from operator import add, itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from ...arrays.gpu import DEFAULT_STREAM
 from ...backends.cuda.compiler import Instance
 from ...backends.cuda.device import Device
+from ...model.errors import DeviceError
 from ...model.specs import contiguous_strides, dtype_name
 from ..contraction.task import ContractionTask
 from ..tiling import ceil_div
@@ -29,7 +27,7 @@ LAUNCH_SECONDS = 4e-6
 BYTES_PER_SECOND = 15e9
 
 _RUN_THREADS = 128
-_BUFFERS = struct.Struct("6Q")
+_LOADS_IN_A_CAPTURE = (12, 3)  # The first version of the driver that can.
 
 
 class DeviceKernel(NamedTuple):
@@ -155,43 +153,31 @@ class Program:
         return True
 
     def bind(self) -> DeviceKernel:
-        with self.device.current():
-            run = _sequence(self.device, self.launches)
-            setup = _sequence(self.device, self.setup) if self.setup else None
+        device = self.device
+        loaded = all(device.has_loaded(each.instance) for each in (*self.setup, *self.launches))
+        if (
+            not loaded
+            and device.driver.version < _LOADS_IN_A_CAPTURE
+            and self.task.backend.busy(())
+        ):
+            raise DeviceError(
+                f"{self.task.problem.operator}: a driver before CUDA 12.3 cannot load a kernel "
+                "during a graph capture; make the same call before it"
+            )
+        with device.current():
+            run = device.launches(map(self._described, self.launches))
+            setup = device.launches(map(self._described, self.setup)) if self.setup else None
         return DeviceKernel(run, self.sizes[WORKSPACE], setup, self.sizes[RESIDENT])
 
-
-def _sequence(device: Device, launches: Sequence[Launch]) -> Run:
-    steps = [_step(device, launch) for launch in launches]
-
-    def run(addresses: Sequence[int], stream: int) -> None:
-        if stream == DEFAULT_STREAM:
-            for step in steps:
-                step(addresses, None)
-            return
-        side = device.side_stream(stream)
-        with device.between(stream, side.handle):
-            for step in steps:
-                step(addresses, side)
-
-    return run
-
-
-def _step(device: Device, launch: Launch) -> Callable[[Sequence[int], Any], None]:
-    product, epilogue = launch.product, launch.product.epilogue
-    rows_fastest = product.out.rows_fastest if launch.rows_fastest is None else launch.rows_fastest
-    fixed = product.parameters(rows_fastest, launch.fastest)
-    operands = product.a, product.b, product.out, epilogue.bias, epilogue.z
-    slots = [operand.slot if operand else NULL for operand in operands]
-    gather = itemgetter(*slots, QUANT if epilogue.quantised else NULL)
-    offsets = [*(operand.offset if operand else 0 for operand in operands), 0]
-    shifted = any(offsets)
-    grid, block, shared_bytes, pack = launch.grid, launch.block, launch.shared_bytes, _BUFFERS.pack
-    # PyCUDA's public calls pack every argument again, which takes several times as long as this.
-    start = device.kernel(launch.instance)._launch_kernel
-
-    def step(addresses: Sequence[int], stream: Any) -> None:
-        buffers = map(add, gather(addresses), offsets) if shifted else gather(addresses)
-        start(grid, block, pack(*buffers) + fixed, shared_bytes, stream)
-
-    return step
+    def _described(self, launch: Launch) -> tuple[Any, ...]:
+        """Return a launch as `Launches` takes it."""
+        product, epilogue = launch.product, launch.product.epilogue
+        rows_fastest = (
+            product.out.rows_fastest if launch.rows_fastest is None else launch.rows_fastest
+        )
+        operands = product.a, product.b, product.out, epilogue.bias, epilogue.z
+        buffers = [(operand.slot, operand.offset) if operand else (NULL, 0) for operand in operands]
+        buffers.append((QUANT if epilogue.quantised else NULL, 0))
+        shape = launch.grid, launch.block, launch.shared_bytes
+        parameters = product.parameters(rows_fastest, launch.fastest)
+        return self.device.kernel(launch.instance), *shape, buffers, parameters

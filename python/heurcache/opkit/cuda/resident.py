@@ -29,11 +29,13 @@ class Resident:
         assert isinstance(task.backend, CudaBackend)
         self._task, self._kernel, self._backend = task, kernel, task.backend
         self._driver = task.backend.device.driver
-        self._weights: Memory | None = None
+        self._weights: dict[int, Memory] = {}  # Of threads that pack at once, the first is kept.
+        self.address = 0  # Of the packed weights.
         self._scales: tuple[Scales, Any, int] | None = None
 
     def weights(self, addresses: list[int], stream: int) -> Any:
-        kernel, memory, capturing = self._kernel, self._weights, self._driver.capturing(stream)
+        kernel, capturing = self._kernel, self._driver.capturing(stream)
+        memory = self._weights.get(RESIDENT)
         assert kernel.setup
         if memory is None and capturing:
             # Captured work does not run, so this packing serves the graph alone.
@@ -46,7 +48,8 @@ class Resident:
             addresses[RESIDENT] = memory.address
             kernel.setup(addresses, stream)
             self._driver.call("cuStreamSynchronize", stream)
-            self._weights = memory
+            memory = self._weights.setdefault(RESIDENT, memory)
+            self.address = memory.address
         if capturing:
             _captured[id(memory)] = memory
         addresses[RESIDENT] = memory.address

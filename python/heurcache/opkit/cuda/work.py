@@ -244,6 +244,10 @@ class _Work(Structure):
     )
 
 
+# The struct `Work`, for a kernel that reads none of it.
+UNUSED = bytes(_Work())
+
+
 def _view(operand: Operand | None) -> _View:
     if operand is None:
         return _View()

@@ -11,6 +11,7 @@ from ....model.algorithm import Algorithm, Config, Plan
 from ....model.specs import TensorSpec, dtype_name
 from ....opkit.cuda.algorithm import VENDOR_PRIORITY, layout_refusal, vendor_seconds
 from ....opkit.cuda.program import INDEX_LIMIT, DeviceKernel
+from ....opkit.cuda.work import WORKSPACE
 from ..task import MatmulTask
 
 _Matrices = tuple[bool, cublas.Matrix, cublas.Matrix, cublas.Matrix]
@@ -35,6 +36,12 @@ class Blas(Algorithm):
             return "needs at most one batch axis, and matrices that are contiguous along one side"
         return None if cublas.library() else f"needs cuBLAS: {cublas.ADVICE}"
 
+    def workspace(self, task: MatmulTask, config: Config) -> int:
+        if not isinstance(task.backend, CudaBackend):
+            return 0
+        limit = task.settings.workspace_limit
+        return cublas.workspace_bytes(task.backend.device, task.out.size, limit)
+
     def estimate(self, task: MatmulTask, config: Config) -> float:
         return vendor_seconds(task)
 
@@ -46,7 +53,12 @@ class Blas(Algorithm):
         sizes, tf32 = (task.count, rows, cols, task.k), task.settings.precision == "fast"
         multiply = cublas.gemm(task.backend.device, a, b, out, sizes, tf32)
         first, second = (1, 0) if swapped else (0, 1)
-        return DeviceKernel(lambda at, stream: multiply(at[first], at[second], at[2], stream))
+        size = self.workspace(task, config)
+
+        def run(at: Sequence[int], stream: int) -> None:
+            multiply(at[first], at[second], at[2], at[WORKSPACE], size, stream)
+
+        return DeviceKernel(run, size)
 
 
 def _matrices(task: MatmulTask) -> _Matrices | None:
