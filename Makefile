@@ -10,7 +10,7 @@ SOURCES := CMakeLists.txt pyproject.toml $(shell find src python -type f \
 	-not -name '*.pyc' -not -name '*.so')
 
 .PHONY: demo test lint test-cuda test-native test-avx512 test-sanitized test-free-threaded \
-	stress bench wheel test-wheel clean
+	stress bench gpu-bundle wheel test-wheel clean
 
 demo: $(VENV)/built
 	$(BIN)/heurcache demo
@@ -53,6 +53,10 @@ bench: $(VENV)/built $(VENV)/group-bench
 	@# Its dependencies would bring a telemetry package.
 	$(PIP) install --quiet --no-deps openvino
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# PYTHON must have the version of the machine with the GPU.
+gpu-bundle:
+	benchmarks/gpu_bundle.sh $(PYTHON)
 
 # The oldest and the newest Python.
 WHEELS ?= 3.11 3.15

@@ -4,7 +4,8 @@
 
 It needs PyCUDA, a CUDA build of PyTorch and heurcache's `test` group; it uses CuPy, NVRTC and
 compute-sanitizer if they are installed. Each section has its own process and time limit, so a crash
-costs only that section. The checks run side by side, and then the timings one at a time.
+costs only that section, and is saved as it ends.
+The checks run side by side, and then the timings one at a time.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,6 +30,7 @@ TESTS = HERE.parent / "tests" / "cuda" / "device"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 CHECKS = [sys.executable, HERE / "gpu_checks.py"]
 SPEED = [sys.executable, HERE / "gpu_speed.py"]
+TESTING = "pytest", "hypothesis", "scipy", "ml_dtypes"
 SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
 
 # Each section's command, and the modules or programs without which it cannot run.
@@ -39,17 +41,22 @@ CHECK_SECTIONS = {
     "cupy_first": ([*CHECKS, "streams", "cupy", "pycuda.driver"], ("cupy",)),
     "cupy_last": ([*CHECKS, "streams", "pycuda.driver", "cupy"], ("cupy",)),
     "graph": ([*CHECKS, "graph"], ("torch",)),
-    "kernels": ([*PYTEST, TESTS / "test_kernels.py"], ()),
-    "calls": ([*PYTEST, TESTS / "test_calls.py"], ()),
-    "conformance_conv": ([*PYTEST, TESTS / "test_conformance.py", "-k", "conv_bias"], ()),
-    "conformance_matmul": ([*PYTEST, TESTS / "test_conformance.py", "-k", "matmul"], ()),
+    "kernels": ([*PYTEST, TESTS / "test_kernels.py"], TESTING),
+    "calls": ([*PYTEST, TESTS / "test_calls.py"], TESTING),
+    "conformance_conv": ([*PYTEST, TESTS / "test_conformance.py", "-k", "conv_bias"], TESTING),
+    "conformance_matmul": ([*PYTEST, TESTS / "test_conformance.py", "-k", "matmul"], TESTING),
+    "conformance_ranks": (
+        [*PYTEST, TESTS / "test_conformance.py", "-k", "1d or 2d or 3d"],
+        TESTING,
+    ),
     "memcheck": ([*SANITIZER, *CHECKS, "every_algorithm"], ("compute-sanitizer",)),
     "racecheck": (
         [*SANITIZER, "--tool", "racecheck", *CHECKS, "every_algorithm"],
         ("compute-sanitizer",),
     ),
 }
-CHECK_SECONDS = 200
+# With the time to start, these limits come to under eight minutes.
+CHECK_SECONDS = 180
 SPEED_SECONDS = {"host_time": 20, "large": 40, "tiny": 70, "layers": 140}
 
 
@@ -108,9 +115,9 @@ def main() -> int:
 
     checks = [name for name in CHECK_SECTIONS if name in wanted]
     with ThreadPoolExecutor(len(CHECK_SECTIONS)) as pool:
-        outcomes = pool.map(lambda name: run(*CHECK_SECTIONS[name], CHECK_SECONDS), checks)
-        for name, outcome in zip(checks, outcomes, strict=True):
-            record(name, outcome)
+        names = {pool.submit(run, *CHECK_SECTIONS[name], CHECK_SECONDS): name for name in checks}
+        for finished in as_completed(names):
+            record(names[finished], finished.result())
     for name, seconds in SPEED_SECONDS.items():
         if name in wanted and machine["cuda:0"].startswith("Emulated"):
             record(name, {"status": "not run: the emulator's timings mean nothing"})

@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
 # Installs PyCUDA into a folder, on a machine that has a CUDA toolkit but no driver.
-# Usage: CUDA_HOME=... build_pycuda.sh PYTHON VERSION FOLDER
+# Usage: CUDA_HOME=... build_pycuda.sh PYTHON VERSION FOLDER [--wheel]
+# With --wheel, the folder gets an optimised wheel instead, which takes longer to build.
 #
 # A plain `pip install pycuda` wants cuRAND and a libcuda to link with. An empty library with the
 # right soname is enough for the linker; the real one, or the emulator, is found at run time.
 set -euo pipefail
 python=$1 version=$2 folder=$3
+wheel=${4:-} level=-O0
+[ -n "$wheel" ] && level=-O2
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -19,12 +22,17 @@ cat > "$work/pycuda-$version/siteconf.py" <<END
 CUDA_ROOT = "$CUDA_HOME"
 CUDA_ENABLE_CURAND = False
 CUDADRV_LIB_DIR = ["$work"]
-CXXFLAGS = ["-O0", "-g0", "-w"]
+CXXFLAGS = ["$level", "-g0", "-w"]
 LDFLAGS = ["-s", "-L$work", "-Wl,--no-as-needed", "-lcuda"]
 END
 
 # The folder appears only when it is whole, so an interrupted build is never taken for a cached one.
 rm -rf "$folder.partial"
-"${pip[@]}" install --no-deps --no-build-isolation --target "$folder.partial" "$work/pycuda-$version"
-"${pip[@]}" install --target "$folder.partial" pytools mako
+alone=(--no-deps --no-build-isolation "$work/pycuda-$version")
+if [ -n "$wheel" ]; then
+  "${pip[@]}" wheel --wheel-dir "$folder.partial" "${alone[@]}"
+else
+  "${pip[@]}" install --target "$folder.partial" "${alone[@]}"
+  "${pip[@]}" install --target "$folder.partial" pytools mako
+fi
 mv "$folder.partial" "$folder"

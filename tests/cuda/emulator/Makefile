@@ -1,6 +1,6 @@
 # Builds the emulated libcuda and libcublas into $(BUILD), for the PyCUDA in $(PYCUDA).
 
-PARTS := contexts memory modules ptx streams threads
+PARTS := contexts exchange memory modules ptx streams threads
 # Fortified builds refuse a longjmp to another stack, which is how fibers switch. Integer sums wrap.
 CXXFLAGS := -std=c++17 -O2 -Wall -Wno-deprecated-declarations -fPIC -U_FORTIFY_SOURCE \
 	-fcf-protection=none -fwrapv -isystem $(CUDA_HOME)/include
