@@ -41,6 +41,7 @@ CHECK_SECTIONS = {
     "cupy_first": ([*CHECKS, "streams", "cupy", "pycuda.driver"], ("cupy",)),
     "cupy_last": ([*CHECKS, "streams", "pycuda.driver", "cupy"], ("cupy",)),
     "graph": ([*CHECKS, "graph"], ("torch",)),
+    "fused": ([*CHECKS, "fused"], ("torch",)),
     "kernels": ([*PYTEST, TESTS / "test_kernels.py"], TESTING),
     "calls": ([*PYTEST, TESTS / "test_calls.py"], TESTING),
     "conformance_conv": ([*PYTEST, TESTS / "test_conformance.py", "-k", "conv_bias"], TESTING),

@@ -94,6 +94,21 @@ def streams(*modules: str) -> None:
         pool.submit(work).result()
 
 
+def fused() -> None:
+    """The vendors' fused calls are right, NaN included, or else say why they decline."""
+    import torch
+
+    x, w, bias = (whole_numbers(*s, dtype="f2") for s in [(2, 32, 8, 8), (64, 32, 1, 1), (64,)])
+    x[1, 2, 3, 4] = np.nan
+    expected = hc.conv_bias.using("reference")(x, w, bias, activation="relu")
+    x, w, bias = (torch.from_numpy(array).cuda() for array in (x, w, bias))
+    x = x.contiguous(memory_format=torch.channels_last)
+    print(hc.conv_bias.tune(x, w, bias, activation="relu"))
+    for name in ("blas_fused", "torch_fused"):
+        found = hc.conv_bias.using(name)(x, w, bias, activation="relu")
+        np.testing.assert_array_equal(found.cpu().numpy(), expected, err_msg=name)
+
+
 def graph() -> None:
     """A cold call in a capture measures nothing, and the graph replays it."""
     import torch

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import heurcache as hc
-from conformance.suite import check_operator
+from conformance.suite import check_operator, forced
 from cuda_support import dlpack
 from heurcache.backends import cuda, for_device
 from heurcache.model.settings import current
@@ -201,3 +201,28 @@ def test_autograd_notices_that_out_was_written():
     hc.matmul.using("reference")(put(A), put(A), out=out.as_subclass(OnGpu))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.parametrize("with_z", [False, True])
+@pytest.mark.parametrize("keeps_nans", [True, False])
+def test_cudnns_fused_convolution_serves_only_if_it_keeps_nans(monkeypatch, with_z, keeps_nans):
+    def add_relu(x, w, z, alpha, bias, *geometry):
+        y = (torch.conv2d(x, w, bias, *geometry) + alpha * z).relu()
+        return y if keeps_nans else y.nan_to_num()
+
+    monkeypatch.setattr(torch, "cudnn_convolution_add_relu", add_relu)
+    monkeypatch.setattr(torch, "cudnn_convolution_relu", lambda x, w, *a: add_relu(x, w, 0, 0, *a))
+    monkeypatch.setattr(for_device("cuda:0"), "_platform", "cuda")
+    shapes = {"x": (2, 4, 7, 6), "w": (6, 2, 3, 3), "bias": (6,), "z": (2, 6, 4, 2)}
+    arrays = {
+        n: np.random.default_rng(0).integers(-3, 4, s).astype("f2") for n, s in shapes.items()
+    }
+    arrays = {name: array for name, array in arrays.items() if with_z or name != "z"}
+    options = {"stride": 2, "padding": (1, 0), "groups": 2, "activation": "relu"}
+    given = {**{name: put(array) for name, array in arrays.items()}, **options}
+    if keeps_nans:
+        expected = hc.conv_bias.using("reference")(**arrays, **options)
+        np.testing.assert_array_equal(get(forced(hc.conv_bias, "torch_fused", **given)), expected)
+    else:
+        with pytest.raises(hc.Decline, match="turns NaN into 0"):
+            forced(hc.conv_bias, "torch_fused", **given)

@@ -22,6 +22,6 @@ def test_every_algorithm_meets_the_contract(operator):
         backends=("cuda", "cuda_vendor"),
         awkward=True,
         problems=problems,
-        exempt=("torch",),
+        exempt=("torch", "torch_fused", "blas_fused"),
     )
     assert runs["cuda_direct"] > problems / 2

@@ -153,3 +153,15 @@ def test_quantised_results_match_the_cpu_bit_for_bit(activation):
     for name in names:
         found = hc.conv_bias.using(name)(**arguments(put))
         np.testing.assert_array_equal(get(found.values), expected, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_cublaslt_adds_the_bias_and_z(dtype):
+    x, w = whole_numbers(2, 32, 5, 7, dtype=dtype), whole_numbers(40, 24, 1, 1, dtype=dtype)
+    x, bias = channels_last(x)[:, :24], whole_numbers(40, dtype=dtype)
+    z = channels_last(whole_numbers(2, 40, 5, 7, dtype=dtype))
+    convolve, sums = hc.conv_bias.using("blas_fused"), correlate(x, w)
+    np.testing.assert_array_equal(get(convolve(put(x), put(w))).astype("f8"), sums)
+    out = put(z)
+    convolve(put(x), put(w), put(bias), z=out, out=out)
+    np.testing.assert_array_equal(get(out).astype("f8"), sums + bias[:, None, None] + z)

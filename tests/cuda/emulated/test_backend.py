@@ -14,10 +14,11 @@ import pytest
 from pycuda import gpuarray
 
 import heurcache as hc
-from cuda_support.gpu import context, cuda, current, get, on_cpu, put, whole_numbers
+from conformance.suite import forced
+from cuda_support.gpu import channels_last, context, cuda, current, get, on_cpu, put, whole_numbers
 from cuda_support.stand_ins import libcuda
 from heurcache.backends import for_device
-from heurcache.backends.cuda import compiler, diagnose
+from heurcache.backends.cuda import compiler, cublaslt, diagnose
 from heurcache.backends.cuda.device import Device
 from heurcache.model.errors import DeviceError
 from heurcache.model.settings import current as current_settings
@@ -279,3 +280,20 @@ def test_pycudas_compiler_drives_the_real_nvcc():
     assert compiler.cubin(nvcc, INSTANCE, "sm_80").startswith(b"\x7fELF")
     with pytest.raises(DeviceError, match="no_such_name"):
         nvcc.compile("__global__ void f() { no_such_name(); }", "sm_80")
+
+
+@pytest.mark.parametrize("drops", [True, False])
+def test_cublaslts_relu_serves_only_if_it_keeps_nans(request, drops):
+    switch = cublaslt.library().emu_let_relu_drop_nans
+    request.addfinalizer(lambda: switch(False))
+    switch(drops)
+    x, w, bias = channels_last(X[:1, :, :3, :3]), W[..., :1, :1].copy(), whole_numbers(64)
+    x[0, 5, 1, 1] = np.nan
+    arguments = hc.conv_bias, "blas_fused", put(x), put(w), put(bias)
+    if drops:
+        with pytest.raises(hc.Decline, match="turns NaN into 0"):
+            forced(*arguments, activation="relu")
+    else:
+        expected = np.maximum(on_cpu(x, w) + bias[:, None, None], 0)
+        np.testing.assert_array_equal(get(forced(*arguments, activation="relu")), expected)
+    assert hc.conv_bias.explain(*arguments[2:], activation="relu").chosen != "blas_fused"

@@ -1,19 +1,19 @@
-# Builds the emulated libcuda and libcublas into $(BUILD), for the PyCUDA in $(PYCUDA).
+# Builds the emulated libcuda, libcublas and libcublasLt into $(BUILD), for the PyCUDA in $(PYCUDA).
 
 PARTS := contexts exchange memory modules ptx streams threads
 # Fortified builds refuse a longjmp to another stack, which is how fibers switch. Integer sums wrap.
 CXXFLAGS := -std=c++17 -O2 -Wall -Wno-deprecated-declarations -fPIC -U_FORTIFY_SOURCE \
 	-fcf-protection=none -fwrapv -isystem $(CUDA_HOME)/include
 
-all: $(BUILD)/libcuda.so.1 $(BUILD)/libcublas.so.13 $(BUILD)/bin/nvcc
+all: $(BUILD)/libcuda.so.1 $(BUILD)/libcublas.so.13 $(BUILD)/libcublasLt.so.13 $(BUILD)/bin/nvcc
 
 $(BUILD)/libcuda.so.1: $(PARTS:%=$(BUILD)/%.o) $(BUILD)/unsupported.o
 	$(CXX) -shared -Wl,-soname,libcuda.so.1 $^ -ldl -o $@
 
-$(BUILD)/libcublas.so.13: $(BUILD)/cublas.o $(BUILD)/libcuda.so.1
+$(BUILD)/libcublas.so.13 $(BUILD)/libcublasLt.so.13: $(BUILD)/lib%.so.13: $(BUILD)/%.o $(BUILD)/libcuda.so.1
 	$(CXX) -shared $^ -o $@
 
-$(BUILD)/%.o: %.cpp driver.h formats.h runtime.h threads.h | $(BUILD)/bin
+$(BUILD)/%.o: %.cpp blas.h driver.h formats.h runtime.h threads.h | $(BUILD)/bin
 	$(CXX) $(CXXFLAGS) -c $< -o $@
 
 # Whatever else PyCUDA links with answers CUDA_ERROR_NOT_SUPPORTED.

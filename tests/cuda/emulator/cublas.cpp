@@ -1,16 +1,10 @@
 // The few cuBLAS functions that heurcache calls, from their documentation: matrices are
 // column-major, and a leading dimension that is too small is an error.
-#include <library_types.h>
-
 #include <algorithm>
 
-#include "driver.h"
-#include "formats.h"
+#include "blas.h"
 
 namespace {
-
-enum Status { kSuccess = 0, kNotInitialized = 1, kInvalidValue = 7, kNotSupported = 15 };
-enum Compute { k32F = 68, k32FFastTf32 = 77, k64F = 70 };
 
 struct Handle {
   CUstream stream = nullptr;
@@ -18,28 +12,6 @@ struct Handle {
   CUdeviceptr workspace = 0;
   size_t workspace_bytes = 0;
 };
-
-double read(const void* data, cudaDataType type, long long i) {
-  if (type == CUDA_R_16F) return emu::from_half(static_cast<const uint16_t*>(data)[i]);
-  if (type == CUDA_R_16BF) return emu::from_bfloat(static_cast<const uint16_t*>(data)[i]);
-  if (type == CUDA_R_32F) return static_cast<const float*>(data)[i];
-  return static_cast<const double*>(data)[i];
-}
-
-void write(void* data, cudaDataType type, long long i, double value) {
-  if (type == CUDA_R_16F) static_cast<uint16_t*>(data)[i] = emu::to_half(value);
-  if (type == CUDA_R_16BF) static_cast<uint16_t*>(data)[i] = emu::to_bfloat(value);
-  if (type == CUDA_R_32F) static_cast<float*>(data)[i] = value;
-  if (type == CUDA_R_64F) static_cast<double*>(data)[i] = value;
-}
-
-bool is_supported(int compute, cudaDataType operands, cudaDataType result) {
-  if (compute == k64F) return operands == CUDA_R_64F && result == CUDA_R_64F;
-  if (compute == k32FFastTf32) return operands == CUDA_R_32F && result == CUDA_R_32F;
-  const bool narrow = operands == CUDA_R_16F || operands == CUDA_R_16BF;
-  return compute == k32F && (narrow || operands == CUDA_R_32F) &&
-         (result == operands || result == CUDA_R_32F);
-}
 
 }  // namespace
 

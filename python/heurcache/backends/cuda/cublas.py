@@ -22,7 +22,7 @@ _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _ALLOC_FAILED, _NOT_SUPPORTED = 3, 15
-_WORKSPACE_ALIGNMENT = 256
+WORKSPACE_ALIGNMENT = 256
 
 
 class Matrix(NamedTuple):
@@ -54,7 +54,7 @@ def workspace_bytes(device: Device, outputs: int, limit: int | None) -> int:
 
 
 def aligned_workspace(address: int, size: int) -> tuple[c_void_p, c_size_t]:
-    skipped = -address % _WORKSPACE_ALIGNMENT
+    skipped = -address % WORKSPACE_ALIGNMENT
     return c_void_p(address + skipped), c_size_t(max(size - skipped, 0))
 
 

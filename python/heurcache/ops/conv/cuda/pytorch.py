@@ -31,10 +31,11 @@ class Pytorch(TorchAlgorithm[ConvTask]):
     def estimate(self, task: ConvTask, config: Config) -> float:
         return vendor_seconds(task, 1 + sum(map(bool, (task.bias, task.z, task.activation))))
 
-    def bind(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> ArrayKernel:
+    def solver(self, task: ConvTask) -> Callable[..., Any]:
+        """Return a function of x, w, bias and z, whose result is laid out as PyTorch likes."""
         torch = sys.modules["torch"]
         functional = torch.nn.functional
-        view_x, view_w, view_bias, view_z, view_out = (viewer(task, name) for name in task.operands)
+        view_x, view_w, view_bias, view_z, _ = (viewer(task, name) for name in task.operands)
         activate = _in_place(torch, task.activation)
         before, after = zip(*task.padding, strict=True)
         even, zeros = task.transposed or before == after, (0,) * len(before)
@@ -49,9 +50,6 @@ class Pytorch(TorchAlgorithm[ConvTask]):
         )
         per_channel = bool(task.bias and task.bias.ndim == 1)
         tuning, tf32 = task.settings.mode == "tune", task.settings.precision == "fast"
-        allocate, result, size = result_allocator(task), task.result, task.result.dtype.itemsize
-        result_strides = tuple(stride // size for stride in result.strides)
-        wanted = [(axis, step // size) for axis, step in enumerate(strides_of(task, "out")) if step]
 
         def convolve(x: Any, w: Any, bias: Any) -> Any:
             cudnn = torch.backends.cudnn
@@ -67,15 +65,27 @@ class Pytorch(TorchAlgorithm[ConvTask]):
                 switches = benchmark, cudnn.deterministic, cudnn.enabled, tf32
                 return torch._convolution(x, w, bias, *geometry, *switches)
 
-        def run(x: Any, w: Any, bias: Any, z: Any, out: Any, scales: None) -> Any:
-            with plain_memory_errors():
-                bias = view_bias(bias)
-                y = convolve(view_x(x), view_w(w), bias.contiguous() if per_channel else None)
+        def solve(x: Any, w: Any, bias: Any, z: Any) -> Any:
+            bias = view_bias(bias)
+            y = convolve(view_x(x), view_w(w), bias.contiguous() if per_channel else None)
             for addend in (None if per_channel else bias, view_z(z)):
                 if addend is not None:
                     y.add_(addend)
             if activate:
                 activate(y)
+            return y
+
+        return solve
+
+    def bind(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> ArrayKernel:
+        solve, view_out = self.solver(task), viewer(task, "out")
+        allocate, result, size = result_allocator(task), task.result, task.result.dtype.itemsize
+        result_strides = tuple(stride // size for stride in result.strides)
+        wanted = [(axis, step // size) for axis, step in enumerate(strides_of(task, "out")) if step]
+
+        def run(x: Any, w: Any, bias: Any, z: Any, out: Any, scales: None) -> Any:
+            with plain_memory_errors():
+                y = solve(x, w, bias, z)
             strides = y.stride()
             if out is None and all(strides[axis] == step for axis, step in wanted):
                 return y.as_strided(result.shape, result_strides)
