@@ -117,7 +117,7 @@ def layers() -> None:
 
 
 def host_time() -> None:
-    """The time to queue a call on a stream of the caller's, in turns too short to fill the driver's queue."""
+    """The time to queue a call on the caller's stream, in turns too short to fill the queue."""
     torch.cuda.set_stream(torch.cuda.Stream())
     a, b, out = (random(64, 4, 4) for _ in range(3))
     samples: dict[Callable[..., object], list[float]] = {hc.matmul: [], torch.bmm: []}

@@ -185,8 +185,11 @@ def test_matmul_widens_while_pytorch_may_sum_in_16_bits(monkeypatch, dtype, shor
     pytest.importorskip("ml_dtypes")
     a, types, matmul = put(A % 5).to(getattr(torch, dtype)), [], torch.matmul
     for_device("cuda:0").identity(current())
-    flag = f"allow_{short}_reduced_precision_reduction"
-    monkeypatch.setattr(torch.backends.cuda.matmul, flag, reduced)
+    flags = {
+        f"allow_{short}_reduced_precision_reduction": reduced,
+        "allow_fp16_accumulation": False,
+    }
+    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(**flags))
     monkeypatch.setattr(torch, "matmul", lambda *a, out: types.append(matmul(*a, out=out).dtype))
     multiply = hc.matmul.using("torch_rocm")
     multiply(a, a)

@@ -1,5 +1,5 @@
 // From sums to results: bias, z, activation, and requantisation or a cast. It is steered at run
-// time, so that one compiled kernel serves every combination.
+// time, so that one compiled kernel serves every combination; the commonest has a shorter form.
 #pragma once
 
 #include "elements.cuh"
@@ -148,3 +148,47 @@ __device__ __forceinline__ void finish_run(SumOf<T> (&run)[kRun], const Buffers&
   if (!kIsInteger<Sum> || work.rescaling == kKeep) activate(run, work);
   write_any_run<T>(target, work.out, run, count);
 }
+
+// Does what finish_run does where `work.common` applies, for the runs at one `col` of any rows.
+template <class T>
+struct CommonFinisher {
+  using Sum = SumOf<T>;
+  using Run = Vector<T, kRun>;
+  char* out;
+  const char *row_bias, *z;
+  Sum bias[kRun], least;
+
+  // `batch` is a position in row 0.
+  __device__ __forceinline__ CommonFinisher(const Buffers& buffers, const Work& work,
+                                            const Position& batch, int col) {
+    const char* biases = buffers.bias ? buffers.bias + batch.offset(work.bias, col) : nullptr;
+    out = buffers.out + batch.offset(work.out, col);
+    z = buffers.z ? buffers.z + batch.offset(work.z, col) : nullptr;
+    row_bias = work.bias.wide ? nullptr : biases;
+    least = __uint_as_float(work.activation == kRelu ? 0 : 0xff800000);  // Else minus infinity.
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) bias[i] = -0.0f;  // Adding this changes no number.
+    if (work.bias.wide) add_run(bias, biases);
+  }
+
+  static __device__ __forceinline__ void add_run(Sum (&run)[kRun], const char* address) {
+    const Run values = at<Run>(address);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) run[i] += Sum(values.item[i]);
+  }
+
+  __device__ __forceinline__ void finish(Sum (&run)[kRun], const Work& work, int row) const {
+    if (row_bias) {
+      const Sum value = at<T>(row_bias + row * work.common.bias_row);
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) run[i] += value;
+    }
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) run[i] += bias[i];
+    if (z) add_run(run, z + row * work.common.z_row);
+    Run result;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) result.item[i] = T(run[i] < least ? least : run[i]);
+    at<Run>(out + row * work.common.out_row) = result;
+  }
+};

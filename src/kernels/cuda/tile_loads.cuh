@@ -1,5 +1,8 @@
 // Copying tiles of a and b into shared memory, asynchronously and in chunks of 16 bytes. Whatever
-// lies outside an operand arrives as zeros, so the main loop has no edge cases.
+// lies outside an operand arrives as zeros, so the arithmetic has no edge cases.
+//
+// A loader's `load` queues one of `parts` shares of a tile. With kInterior, the caller knows that
+// the tile lies within the operand.
 #pragma once
 
 #include "elements.cuh"
@@ -44,15 +47,20 @@ struct DeepLoader {
     lines_left = lines - line;
   }
 
-  __device__ __forceinline__ void load(char* tile, const Work&, int k, int k_end) const {
+  template <bool kInterior>
+  __device__ __forceinline__ void load(char* tile, const Work&, int k, int k_end, int part,
+                                       int parts) const {
     const int line = threadIdx.x / kTileChunks, chunk = threadIdx.x % kTileChunks;
     k += chunk * static_cast<int>(kChunkBytes / sizeof(T));
     const int bytes = chunk_bytes<T>(k_end - k);
     const char* source = origin + k * static_cast<i64>(sizeof(T));
 #pragma unroll
     for (int i = 0; i < kLines; i += kLinesAtOnce) {
+      if (i / kLinesAtOnce % parts != part) continue;
       ptx::copy_async(tile + deep_offset(line, chunk) + i * kTileBytes, source + i * stride,
-                      i < lines_left ? bytes : 0);
+                      kInterior        ? kChunkBytes
+                      : i < lines_left ? bytes
+                                       : 0);
     }
   }
 };
@@ -74,13 +82,18 @@ struct WideLoader {
     bytes = chunk_bytes<T>(cols - col);
   }
 
-  __device__ __forceinline__ void load(char* tile, const Work&, int k, int k_end) const {
+  template <bool kInterior>
+  __device__ __forceinline__ void load(char* tile, const Work&, int k, int k_end, int part,
+                                       int parts) const {
     const int line = threadIdx.x / kChunks, chunk = threadIdx.x % kChunks;
     const char* source = origin + (k + line) * stride;
 #pragma unroll
     for (int i = 0; i < static_cast<int>(kTileBytes / sizeof(T)); i += kLinesAtOnce) {
+      if (i / kLinesAtOnce % parts != part) continue;
       ptx::copy_async(tile + wide_offset<T, kWidth>(line + i, chunk), source + i * stride,
-                      k + line + i < k_end ? bytes : 0);
+                      kInterior              ? kChunkBytes
+                      : k + line + i < k_end ? bytes
+                                             : 0);
     }
   }
 };
@@ -108,17 +121,20 @@ struct ImageLoader {
     }
   }
 
-  __device__ __forceinline__ void load(char* tile, const Work& work, int k, int k_end) const {
+  template <bool kInterior>
+  __device__ __forceinline__ void load(char* tile, const Work& work, int k, int k_end, int part,
+                                       int parts) const {
     const int line = threadIdx.x / kTileChunks, chunk = threadIdx.x % kTileChunks;
     k += chunk * static_cast<int>(kChunkBytes / sizeof(T));
-    const int bytes = k < k_end ? kChunkBytes : 0;
-    int tap = k < k_end ? k : 0;
+    const int bytes = kInterior || k < k_end ? kChunkBytes : 0;
+    int tap = kInterior || k < k_end ? k : 0;
     const int channel = work.depth_divisor.take_remainder(tap);
     const int dx = work.kernel_width_divisor.take_remainder(tap) * work.window.dilation_x;
     const int dy = tap * work.window.dilation_y;
     const i64 offset = dy * work.a.row[1] + dx * work.a.row[2] + channel * i64{sizeof(T)};
 #pragma unroll
     for (int i = 0; i < kOwnLines; ++i) {
+      if (i % parts != part) continue;
       const bool inside =
           within(top[i] + dy, work.window.height) && within(left[i] + dx, work.window.width);
       ptx::copy_async(tile + deep_offset(line, chunk) + i * kLinesAtOnce * kTileBytes,

@@ -1,6 +1,9 @@
 // Two ways to multiply tiles that are in shared memory. Each takes a tile in kSteps steps: it reads
 // a step's Fragments into registers, multiplies them into its sums, and at the end spills the sums
 // as a row-major matrix. kWideB says that b's tile runs along its columns.
+//
+// With kHasGuards, multiplying without them is quicker, and gives either the same sums or some that
+// are not finite.
 #pragma once
 
 #include "tile_loads.cuh"
@@ -10,7 +13,7 @@ template <class Scalar, int kTileRows, int kTileCols, bool kIsWideB>
 struct ScalarMath {
   using T = Scalar;
   static constexpr int kRows = kTileRows, kCols = kTileCols, kSide = 16, kThreads = kSide * kSide;
-  static constexpr bool kWideB = kIsWideB;
+  static constexpr bool kWideB = kIsWideB, kHasGuards = false;
   static constexpr int kSteps = kTileChunks, kChunk = kChunkBytes / sizeof(T);
   static constexpr int kOwnRows = kRows / kSide, kOwnCols = kCols / kSide;
   using Chunk = Vector<T, kChunk>;
@@ -41,6 +44,7 @@ struct ScalarMath {
     }
   }
 
+  template <bool kGuarded>
   __device__ __forceinline__ void multiply(const Fragments& from) {
 #pragma unroll
     for (int k = 0; k < kChunk; ++k) {
@@ -109,25 +113,26 @@ struct SplitTf32Product {
   using T = float;
 
   // A non-finite factor stays out of the corrections, where it would turn an infinity into NaN.
-  template <int kCount>
+  template <int kCount, bool kGuarded>
   struct Parts {
     unsigned high[kCount], finite_high[kCount], low[kCount];
 
     __device__ __forceinline__ explicit Parts(const unsigned* bits) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        high[i] = Tf32Product::rounded(bits[i]);
+        high[i] = kGuarded ? Tf32Product::rounded(bits[i]) : (bits[i] + 0x1000) & kTf32Bits;
         const float rest = __uint_as_float(bits[i]) - __uint_as_float(high[i]);
-        const bool finite = rest == rest;
+        const bool finite = !kGuarded || rest == rest;
         finite_high[i] = finite ? high[i] : 0;
         low[i] = finite ? __float_as_uint(rest) & kTf32Bits : 0;
       }
     }
   };
 
+  template <bool kGuarded>
   static __device__ __forceinline__ void add(float (&c)[4], const unsigned* a, const unsigned* b) {
-    const Parts<4> left(a);
-    const Parts<2> right(b);
+    const Parts<4, kGuarded> left(a);
+    const Parts<2, kGuarded> right(b);
     // Tensor cores truncate as they add, which would bias a long sum; ordinary additions round.
     float product[4] = {};
     ptx::mma_tf32(product, left.low, right.finite_high);
@@ -138,6 +143,11 @@ struct SplitTf32Product {
   }
 };
 
+template <class Product>
+constexpr bool kProductHasGuards = false;
+template <>
+constexpr bool kProductHasGuards<SplitTf32Product> = true;
+
 // Tensor cores, on kWarpsDown x kWarpsAcross warps. A step is two chunks deep.
 template <class Product, int kTileRows, int kTileCols, int kWarpsDown, int kWarpsAcross,
           bool kIsWideB>
@@ -145,7 +155,7 @@ struct TensorMath {
   using T = typename Product::T;
   static constexpr int kRows = kTileRows, kCols = kTileCols;
   static constexpr int kThreads = 32 * kWarpsDown * kWarpsAcross, kSteps = kTileChunks / 2;
-  static constexpr bool kWideB = kIsWideB;
+  static constexpr bool kWideB = kIsWideB, kHasGuards = kProductHasGuards<Product>;
   // A warp's share, in squares of 16x16.
   static constexpr int kDown = kRows / kWarpsDown / 16, kAcross = kCols / kWarpsAcross / 16;
   static_assert(!kWideB || sizeof(T) > 1, "ldmatrix cannot transpose bytes");
@@ -191,14 +201,29 @@ struct TensorMath {
     }
   }
 
+  template <bool kGuarded>
   __device__ __forceinline__ void multiply(const Fragments& from) {
 #pragma unroll
     for (int i = 0; i < kDown; ++i) {
 #pragma unroll
       for (int j = 0; j < 2 * kAcross; ++j) {
-        Product::add(sums[i][j], from.a[i], from.b[j / 2] + j % 2 * 2);
+        const unsigned* b = from.b[j / 2] + j % 2 * 2;
+        if constexpr (kHasGuards) {
+          Product::template add<kGuarded>(sums[i][j], from.a[i], b);
+        } else {
+          Product::add(sums[i][j], from.a[i], b);
+        }
       }
     }
+  }
+
+  __device__ __forceinline__ bool is_finite() const {
+    SumOf<T> zero = 0;
+#pragma unroll
+    for (int i = 0; i < kDown * 2 * kAcross * 4; ++i) {
+      zero += 0 * sums[i / 4 / (2 * kAcross)][i / 4 % (2 * kAcross)][i % 4];
+    }
+    return zero == 0;
   }
 
   __device__ __forceinline__ void spill(SumOf<T>* matrix, int stride) const {

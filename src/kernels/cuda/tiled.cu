@@ -24,9 +24,16 @@ struct OwnTile {
   }
 };
 
+template <bool kValue>
+struct Flag {
+  static constexpr bool kIsSet = kValue;
+};
+
+// An `interior` tile has all its rows and columns. Until its sum nears the end, it takes a loop
+// with no checks of bounds and no guards.
 template <class Math, int kStages, class LoaderA, class LoaderB>
 __device__ __forceinline__ void sum_tiles(Math& math, const LoaderA& a, const LoaderB& b,
-                                          const Work& work) {
+                                          const Work& work, bool interior) {
   constexpr int kDepth = kTileBytes / sizeof(typename Math::T);
   constexpr int kBytesA = Math::kRows * kTileBytes,
                 kStageBytes = kBytesA + Math::kCols * kTileBytes;
@@ -36,12 +43,14 @@ __device__ __forceinline__ void sum_tiles(Math& math, const LoaderA& a, const Lo
   const int terms = work.window.kernel_height * work.window.kernel_width * work.depth;
   const int share = ((terms + kDepth - 1) / kDepth + work.splits - 1) / work.splits * kDepth;
   const int k_begin = blockIdx.y * share, k_end = min(k_begin + share, terms);
-  const auto start_loading = [&](int stage, int k) {
-    if (k < k_end) {
-      a.load(shared + stage * kStageBytes, work, k, k_end);
-      b.load(shared + stage * kStageBytes + kBytesA, work, k, k_end);
+  const auto load = [&](auto inside, int stage, int k, int part, int parts) {
+    constexpr bool kInterior = decltype(inside)::kIsSet;
+    char* const tiles = shared + stage * kStageBytes;
+    if (kInterior || k < k_end) {
+      a.template load<kInterior>(tiles, work, k, k_end, part, parts);
+      b.template load<kInterior>(tiles + kBytesA, work, k, k_end, parts - 1 - part, parts);
     }
-    ptx::commit_copies();
+    if (part == parts - 1) ptx::commit_copies();
   };
   const auto read = [&](typename Math::Fragments& fragments, int stage, int step) {
     const char* tiles = shared + stage * kStageBytes;
@@ -49,15 +58,19 @@ __device__ __forceinline__ void sum_tiles(Math& math, const LoaderA& a, const Lo
   };
 
 #pragma unroll
-  for (int stage = 0; stage < kStages - 1; ++stage) start_loading(stage, k_begin + stage * kDepth);
+  for (int stage = 0; stage < kStages - 1; ++stage) {
+    load(Flag<false>{}, stage, k_begin + stage * kDepth, 0, 1);
+  }
   ptx::await_copies<kStages - 2>();
   __syncthreads();
 
   typename Math::Fragments fragments[2];
   int reading = 0, loading = kStages - 1;
   read(fragments[0], reading, 0);
-#pragma unroll 1
-  for (int k = k_begin; k < k_end; k += kDepth) {
+  const auto take_tile = [&](auto inside, int k) {
+    constexpr bool kInterior = decltype(inside)::kIsSet;
+    // Spread over the steps before the barrier, the copies never hold up the arithmetic for long.
+    constexpr int kParts = kInterior ? Math::kSteps - 1 : 1;
 #pragma unroll
     for (int step = 0; step < Math::kSteps; ++step) {
       // The last step's fragments are in registers by now, so one barrier both frees this stage and
@@ -69,10 +82,16 @@ __device__ __forceinline__ void sum_tiles(Math& math, const LoaderA& a, const Lo
         reading = after(reading);
       }
       read(fragments[(step + 1) % 2], reading, (step + 1) % Math::kSteps);
-      math.multiply(fragments[step % 2]);
-      if (step == 0) start_loading(loading, k + (kStages - 1) * kDepth);
+      math.template multiply<!kInterior>(fragments[step % 2]);
+      if (step < kParts) load(inside, loading, k + (kStages - 1) * kDepth, step, kParts);
     }
-  }
+  };
+  int k = k_begin;
+  const int last_inside = interior ? k_end - kStages * kDepth : -1;
+#pragma unroll 1
+  for (; k <= last_inside; k += kDepth) take_tile(Flag<true>{}, k);
+#pragma unroll 1
+  for (; k < k_end; k += kDepth) take_tile(Flag<false>{}, k);
 }
 
 // Sums pass through shared memory, so that the epilogue is a short loop over whole runs and writes
@@ -87,6 +106,20 @@ __device__ __forceinline__ void finish_tile(const Math& math, Buffers buffers, c
   math.spill(sums, kStride);
   __syncthreads();
   buffers.out += blockIdx.y * work.split_bytes;
+  if constexpr (!kIsInteger<Sum>) {
+    if (work.common.applies) {
+      const int col = threadIdx.x % kRuns * kRun, rows = min(work.rows - tile.row, Math::kRows);
+      if (tile.col + col >= work.cols) return;
+      const Position batch(work, tile.batch, 0);
+      const CommonFinisher<typename Math::T> finisher(buffers, work, batch, tile.col + col);
+#pragma unroll 1
+      for (int row = threadIdx.x / kRuns; row < rows; row += Math::kThreads / kRuns) {
+        auto run = *reinterpret_cast<const Vector<Sum, kRun>*>(sums + row * kStride + col);
+        finisher.finish(run.item, work, tile.row + row);
+      }
+      return;
+    }
+  }
 #pragma unroll 1
   for (unsigned i = threadIdx.x; i < Math::kRows * kRuns; i += Math::kThreads) {
     const int row = work.rows_fastest ? i % Math::kRows : i / kRuns;
@@ -122,6 +155,14 @@ __device__ __forceinline__ void tiled(const Buffers& buffers, const Work& work) 
     }
   }();
   Math math;
-  sum_tiles<Math, kStages>(math, a, b, work);
+  bool interior = tile.row + kRows <= work.rows && tile.col + kCols <= work.cols;
+#pragma unroll 1
+  for (;; interior = false, math = Math()) {
+    sum_tiles<Math, kStages>(math, a, b, work, interior);
+    if constexpr (Math::kHasGuards) {
+      if (interior && __syncthreads_or(!math.is_finite())) continue;
+    }
+    break;
+  }
   finish_tile(math, buffers, work, tile);
 }

@@ -77,6 +77,13 @@ enum Activation : int {
 // What becomes of an integer sum.
 enum Rescaling : int { kKeep, kRequantise, kDequantise };
 
+// The common epilogue takes whole runs of the factors' own floating-point type, on evenly spaced
+// rows, with at most a ReLU. These are the strides of the rows; a bias has that or a column's.
+struct CommonEpilogue {
+  i64 out_row, bias_row, z_row;
+  int applies;
+};
+
 // What is fixed when a plan is made.
 struct Work {
   View a, b, out, bias, z;
@@ -84,6 +91,7 @@ struct Work {
   i64 split_bytes;
   i64 frame_bytes;  // The stride of b along the window's third axis.
   double slope;     // Of a leaky ReLU.
+  CommonEpilogue common;
   Window window;
   int batches, rows, cols;
   // The columns of a, and how many parts their sum is split into.

@@ -23,6 +23,7 @@ def other_instances():
     yield from (depthwise.instance(names, side) for names in factors for side in (0, 3))
     for spec in (TensorSpec((), dtype) for dtype in ("f2", "f4", "f8", "i1")):
         yield survey.instance(spec.dtype, poison(spec))
+    yield from (depthwise.sliding_instance(name, stride) for name in types[:4] for stride in (1, 2))
     for dtype in ("float16", "bfloat16", "float32", "float64"):
         for side, kib in zip((3, 16), tiny.Tiny.space["kib"], strict=True):
             matrices = TensorSpec((100, side, side), dtype)

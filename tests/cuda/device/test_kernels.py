@@ -9,6 +9,8 @@ from conformance import conv, oracle
 from cuda_support.gpu import channels_last, get, put, whole_numbers
 from cuda_support.instances import MATHS
 from heurcache.backends import for_device
+from heurcache.opkit.cuda.program import source_type
+from heurcache.ops.conv.cuda import depthwise
 
 NAMES = {None: "cuda_tiled", "SplitTf32Product": "split_tf32", "Tf32Product": "tf32"}
 TILES = [pytest.param(m, t, id=f"{m.product or m.dtype}-{t}") for m in MATHS for t in m.tiles]
@@ -165,3 +167,35 @@ def test_cublaslt_adds_the_bias_and_z(dtype):
     out = put(z)
     convolve(put(x), put(w), put(bias), z=out, out=out)
     np.testing.assert_array_equal(get(out).astype("f8"), sums + bias[:, None, None] + z)
+
+
+@pytest.mark.parametrize(("dtype", "stride"), [("f2", 1), ("f2", 2), ("f8", 1)])
+def test_a_sliding_depthwise_window_is_exact_on_lines_of_any_length(dtype, stride):
+    w, bias = whole_numbers(40, 1, 3, 3, dtype=dtype), whole_numbers(40, dtype=dtype)
+    for width in (2, 8, 21):
+        x = channels_last(whole_numbers(3, 40, 7, width, dtype=dtype))
+        sums = correlate(x, w, stride, 1, 40)
+        z = channels_last(whole_numbers(*sums.shape, dtype=dtype))
+        options = {"stride": stride, "padding": 1, "groups": 40, "activation": "relu"}
+        found = hc.conv_bias.using("cuda_depthwise")(put(x), put(w), put(bias), z=put(z), **options)
+        np.testing.assert_array_equal(get(found), np.maximum(sums + bias[:, None, None] + z, 0))
+    sliding = depthwise.sliding_instance(source_type(x.dtype), stride)
+    assert for_device("cuda").device.has_loaded(sliding)
+
+
+@pytest.mark.parametrize("store", [np.asarray, channels_last])
+@pytest.mark.parametrize("activation", [None, "relu"])
+def test_the_common_epilogue_keeps_nans_and_infinities(store, activation):
+    x, w = store(whole_numbers(2, 8, 9, 8, dtype="f2")), whole_numbers(136, 8, 1, 1, dtype="f2")
+    bias = whole_numbers(136, dtype="f2")
+    bias[[1, 70, 135]] = np.nan, np.inf, -np.inf
+    found = hc.conv_bias.using("tensor_core")(put(x), put(w), put(bias), activation=activation)
+    sums = correlate(x, w) + bias[:, None, None]
+    np.testing.assert_array_equal(get(found), np.maximum(sums, 0) if activation else sums)
+
+
+def test_split_tf32_sums_a_whole_tile_again_if_it_met_an_extreme_value():
+    a, b = whole_numbers(256, 160), np.full((160, 64), 0.25, "f4")
+    a[[0, 50, 100, 127], 3] = np.inf, -np.inf, np.finfo("f4").max, np.nan
+    found = get(hc.matmul.using("split_tf32")(put(a), put(b)))
+    np.testing.assert_allclose(found, a.astype("f8") @ b, rtol=1e-6)

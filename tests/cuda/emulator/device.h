@@ -55,6 +55,16 @@ T max(T a, T b) {
 }
 
 inline void __syncthreads() { emu::sync_block(); }
+inline int __syncthreads_or(int predicate) {
+  static bool any;
+  any |= predicate;
+  __syncthreads();
+  const bool result = any;
+  __syncthreads();
+  any = false;
+  __syncthreads();
+  return result;
+}
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }

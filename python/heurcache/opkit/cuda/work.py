@@ -195,6 +195,22 @@ class Product:
     def terms(self) -> int:
         return self.depth * self.window.taps
 
+    def common_epilogue(self, dtype: DType) -> tuple[int, int, int] | None:
+        """Return the strides of a `CommonEpilogue`, if that applies to factors of this type."""
+        epilogue = self.epilogue
+        out, bias, z = operands = self.out, epilogue.bias, epilogue.z
+        plain = not epilogue.quantised and epilogue.activation in (None, "relu")
+        if not plain or self.cols % RUN or dtype.kind in "iu":
+            return None
+        if any(each.dtype != dtype for each in operands if each) or not out.wide:
+            return None
+        out_row, bias_row, z_row = (merged_stride(self.rows, o.row) if o else 0 for o in operands)
+        if out_row is None or bias_row is None or z_row is None or (z and not z.wide):
+            return None
+        if bias and bias.col and not (bias.wide and bias_row == 0):
+            return None
+        return out_row, bias_row, z_row
+
     def with_(self, **changes: object) -> Product:
         return replace(self, **changes)  # type: ignore[arg-type]
 
@@ -204,11 +220,14 @@ class Product:
         first, second = reversed(lengths) if rows_fastest else lengths
         operands = self.a, self.b, self.out, epilogue.bias, epilogue.z
         divided = self.batch[1], *self.rows[1:], self.depth, self.window.kernel_width
+        common = self.common_epilogue(self.a.dtype)
         work = _Work(
             tuple(map(_view, operands)),
             self.split_bytes,
             self.frame_bytes,
             activations.slope(epilogue.activation),
+            common or (0, 0, 0),
+            bool(common),
             tuple(self.window),
             (self.batch_count, self.row_count, self.cols, self.depth, self.splits),
             tuple(map(_divisor, divided)),
@@ -232,6 +251,8 @@ class _Work(Structure):
         ("split_bytes", c_int64),
         ("frame_bytes", c_int64),
         ("slope", c_double),
+        ("common_strides", c_int64 * 3),
+        ("common", c_int64),  # An int, and the padding after it.
         ("window", c_int * 16),
         ("sizes", c_int * 5),
         ("divisors", c_uint * 3 * 5),
