@@ -268,7 +268,7 @@ cdef class NativeRoute(Route):
             layout, array, is_numpy = &given[i], <PyObject*>self.operands[i], True
             if self.positions[i] >= 0:
                 operand = &call.operands[self.positions[i]]
-                if operand.kind == OTHER_OPERAND:
+                if operand.kind in (DEVICE_OPERAND, OTHER_OPERAND):
                     return False
                 array, is_numpy = operand.array, operand.kind != TENSOR_OPERAND
             layout.ndim = 0
