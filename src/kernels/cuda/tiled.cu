@@ -87,9 +87,9 @@ __device__ __forceinline__ void sum_tiles(Math& math, const LoaderA& a, const Lo
     }
   };
   int k = k_begin;
-  const int last_inside = interior ? k_end - kStages * kDepth : -1;
+  const int last_inside = k_end - kStages * kDepth;
 #pragma unroll 1
-  for (; k <= last_inside; k += kDepth) take_tile(Flag<true>{}, k);
+  for (; interior && k <= last_inside; k += kDepth) take_tile(Flag<true>{}, k);
 #pragma unroll 1
   for (; k < k_end; k += kDepth) take_tile(Flag<false>{}, k);
 }
@@ -155,10 +155,12 @@ __device__ __forceinline__ void tiled(const Buffers& buffers, const Work& work) 
     }
   }();
   Math math;
+  // With so many sums, an image's addresses leave no registers for a second loop.
+  constexpr bool kHasRoom = !kUnfold || kRows * kCols / kThreads < 128;
   bool interior = tile.row + kRows <= work.rows && tile.col + kCols <= work.cols;
 #pragma unroll 1
   for (;; interior = false, math = Math()) {
-    sum_tiles<Math, kStages>(math, a, b, work, interior);
+    sum_tiles<Math, kStages>(math, a, b, work, kHasRoom && interior);
     if constexpr (Math::kHasGuards) {
       if (interior && __syncthreads_or(!math.is_finite())) continue;
     }

@@ -154,7 +154,8 @@ def test_idle_workspace_is_given_up_for_a_result(pool, leave_free):
     a, b = put(A), put(B)
     hc.conv_bias.using("implicit_gemm")(put(X[:1, :, :5, :5]), put(W))
     leave_free(0)
-    np.testing.assert_array_equal(get(hc.matmul.using("cuda_direct")(a, b)), A @ B)
+    result = hc.matmul.using("cuda_direct")(a, b)
+    np.testing.assert_array_equal(get(result), A @ B)
     assert pool.idle_bytes == 0
 
 
@@ -168,7 +169,8 @@ def test_a_result_dropped_on_another_thread_returns_to_the_pool(pool):
 
 def test_results_reuse_memory_but_not_while_a_view_holds_it(pool):
     a, b, multiply = put(A), put(B), hc.matmul.using("cuda_direct")
-    row, negated = multiply(a, b)[3], put(-A)
+    with current():
+        row, negated = multiply(a, b)[3], put(-A)
     multiply(negated, b)
     allocations = libcuda.emu_allocation_count()
     for _ in range(3):

@@ -58,6 +58,7 @@ def test_a_fault_stays_with_its_own_device():
     with pytest.raises(hc.Error, match="error 700"):
         hc.matmul.using("cuda_direct")(a, b)
     np.testing.assert_array_equal(get(hc.matmul.using("cuda_direct")(*elsewhere), 1), A @ B)
+    libcuda.emu_clear_errors()  # Or PyCUDA complains as it frees the arrays.
 
 
 def test_a_fault_ends_the_search_and_only_its_candidate_is_blamed(store, faulty_direct):
@@ -101,7 +102,7 @@ def test_a_large_result_is_poisoned_and_checked_where_it_lies(monkeypatch, dtype
     right = get(result)
     trials.reset()
     poisoned = get(result)
-    assert (np.isnan(poisoned) | (poisoned == 2**31 - 1)).all()
+    assert (poisoned == 2**31 - 1 if dtype == "i1" else np.isnan(poisoned)).all()
     for index, value in [((0, 20, 100, 97), poisoned.flat[0]), ((0, 0, 0, 0), 30_000)]:
         wrong = right.copy()
         wrong[index] = value
