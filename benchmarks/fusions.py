@@ -53,6 +53,7 @@ def scaled(channels, filters, side, normalises):
 
 
 def matrix_unit(channels, filters, side):
+    hc.configure(precision="fast")
     x, out = image(channels, side), image(filters, side)
     layer = hc.Conv2d(weights(filters, channels, 1, 1))
     names = [name for name in ("line_gemm", "split_bf16") if name in layer.algorithms(x, out=out)]

@@ -29,7 +29,7 @@ def test_wide_images_reach_a_slice_of_channels(isa, channels, filters, side, str
     x = x if channels <= 4 else _slice_of_channels(x)
     layer, out = hc.Conv2d(w, **options), _slice_of_channels(expected)
     names = {"line_gemm", "split_bf16", "depthwise_ring"}
-    with hc.settings(isa=isa, threads=3):
+    with hc.settings(isa=isa, threads=3, precision="fast"):
         names &= set(layer.algorithms(x, out=out))
         assert names
         for name in names:

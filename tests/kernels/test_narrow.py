@@ -138,7 +138,7 @@ def test_a_16_bit_convolution_makes_no_whole_copy(dtype, depth):
 def test_a_cap_on_the_instruction_set_takes_its_features_away():
     if "baseline" not in _cpu.instruction_sets():
         pytest.skip("the baseline was not built")
-    assert _cpu.unavailable_kernels("baseline") == {*INTEGER, *BFLOAT}
+    assert _cpu.unavailable_kernels("baseline") == {*INTEGER, *BFLOAT, "split_bf16"}
     a = np.ones((8, 8), np.int8)
     with hc.settings(isa="baseline"):
         assert not {*INTEGER} & {*hc.matmul.algorithms(a, a)}

@@ -10,6 +10,16 @@ from heurcache import _cpu
 pytestmark = pytest.mark.skipif("amx" not in _cpu.features(), reason="needs a matrix unit")
 
 
+@pytest.fixture(autouse=True)
+def fast(clean_slate):
+    hc.configure(precision="fast")
+
+
+def test_it_is_not_offered_by_default():
+    with hc.settings(precision="default"):
+        assert "split_bf16" not in hc.conv_bias.algorithms(*_operands())
+
+
 def _operands():
     random = np.random.default_rng(0)
     return random.standard_normal((2, 40, 9, 150), "f4"), random.standard_normal(

@@ -11,4 +11,6 @@ from ..task import ConvTask
 class SplitBFloat16(NativeAlgorithm[ConvTask]):
     name = "split_bf16"
     accumulators = (FLOAT32,)
-    precision = "default"
+    # One layer is within the default contract, but a deep network's error grows to twenty times
+    # that of float32.
+    precision = "fast"

@@ -13,13 +13,14 @@ class LineGemm(ImplicitGemm):
 
 class SplitBFloat16(ImplicitGemm):
     name = "split_bf16"
-    precision = "default"
+    precision = "fast"
     batch_invariant = False
 
 
 class WinogradF2(SplitBFloat16):
     name = "winograd_f2"
+    precision = "default"
 
 
-class WinogradF4(SplitBFloat16):
+class WinogradF4(WinogradF2):
     name = "winograd_f4"
