@@ -135,8 +135,9 @@ class Operator(Dispatcher, Generic[P, R]):
 
         # An operator that only forwards has nothing measured under its own name.
         definition = self._definition
-        forwards = definition.filed_under and len(definition.kernels.keys) == 1
-        return rules_of((operators[definition.filed_under] if forwards else self)._definition)
+        if definition.filed_under and len(definition.kernels.keys) == 1:
+            definition = operators[definition.filed_under]._definition
+        return rules_of(definition)
 
     def verify(self, /, *args: Any, **kwargs: Any) -> None:
         """Run every algorithm on these arguments, if any, and on the operator's cases.

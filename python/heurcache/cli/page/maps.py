@@ -121,7 +121,7 @@ class Frame:
         return self._across(logs[0]), self._up(logs[1]) if self._up else 28
 
     def cells(self, columns: int, rows: int) -> Iterator[tuple[Box, list[float]]]:
-        """Divide the span of the sizes, row by row. Yield each cell with the sizes at its middle."""
+        """Divide the span of the sizes, row by row. Yield each cell and its middle sizes."""
         bands = [(8.0, 40.0, list[float]())]
         if self._up:
             bands = [(y, height, [size]) for y, height, size in self._up.divide(rows)]
@@ -162,7 +162,7 @@ class _Axis:
         return self._start + self._length * (log - self._low) / (self._high - self._low)
 
     def divide(self, count: int) -> Iterator[tuple[float, float, float]]:
-        """Yield equal parts of the sizes' span: where each starts, its length, and its middle size."""
+        """Yield equal parts of the sizes' span: each one's start, length and middle size."""
         step = (self._logs[-1] - self._logs[0]) / count
         for start in (self._logs[0] + part * step for part in range(count)):
             yield self(start), self(start + step) - self(start), 2 ** (start + step / 2)
