@@ -17,7 +17,7 @@ demo: $(VENV)/built
 
 test: $(VENV)/built $(VENV)/group-test
 	$(if $(PEERS),$(PIP) install --quiet $(PEERS))
-	$(BIN)/python -m pytest -q $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/built $(VENV)/group-lint
 	$(BIN)/ruff check .

@@ -1,6 +1,8 @@
 """Arrays that do not fit in memory: Dask's blocks, and memory-mapped files."""
 
+import os
 import sys
+from unittest import mock
 
 import dask.array
 import numpy as np
@@ -32,6 +34,7 @@ def test_a_dask_array_is_refused_with_advice_and_not_computed(call):
         call(dask.array.ones((8, 8), chunks=4).map_blocks(fail, meta=np.ones((0, 0))))
 
 
+@mock.patch.dict(os.environ)  # The cluster sets OMP_NUM_THREADS in this process.
 def test_blocks_on_a_cluster_give_the_whole_arrays_result():
     x, psf = rng.random((30, 70, 50), np.float32), rng.random((5, 7, 7), np.float32)
     blocks = dask.array.from_array(x, chunks=(15, 30, 50))

@@ -42,7 +42,7 @@ def test_layers_of_one_shape_keep_their_own_weights(arrays):
 
 def test_layers_of_one_shape_share_a_tuning(arrays, tmp_path):
     x, w, _ = arrays
-    with hc.settings(mode="tune", store=tmp_path / "store.db", budget=0.2):
+    with hc.settings(mode="tune", store=tmp_path / "store.db", budget=60):
         assert hc.Conv2d(w).tune(x).origin == "measured"
         before = hc.conv_bias.cache_info().tunings
         hc.Conv2d(-w)(x)
