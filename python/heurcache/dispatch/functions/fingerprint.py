@@ -134,7 +134,8 @@ class _Walk:
             self.value(getattr(definition, "function", definition.name), *args, **kwargs)
         elif (wrapped := wrapped_by(value)) is not None and not self._is_own_class(kind):
             self.value(wrapped, *args, **kwargs)
-            self.value(getattr(value, "registry", None) and dict(value.registry))  # singledispatch
+            if registry := getattr(value, "registry", None):  # Of `functools.singledispatch`.
+                self.value(dict(registry))
         elif (
             self._is_own_class(kind)
             and isinstance(kind.__call__, FunctionType)
