@@ -152,9 +152,10 @@ def run_slice(
         tuning.paused = progress
     except DeviceLost as lost:
         # Only the candidate that was running is stored, so that the next process avoids it.
-        if progress and (blamed := [e for e in progress.search.entrants if e is lost.culprit]):
-            blamed[0].status, blamed[0].reason = "failed", str(lost)
-            news = _record(task, progress, (blamed[0].outcome(),))
+        blamed = lost.culprit
+        if progress and isinstance(blamed, Entrant) and blamed in progress.search.entrants:
+            blamed.status, blamed.reason = "failed", str(lost)
+            news = _record(task, progress, (blamed.outcome(),))
             rankings.save(news, news.over(ranking_of(task)[0]))
         raise
     except MemoryError as error:
