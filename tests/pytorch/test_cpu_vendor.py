@@ -122,6 +122,33 @@ def test_it_declines_what_would_break_the_contract():
         torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.parametrize("onednn", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_transposed_convolution_rounds_once(rank, dtype, onednn, monkeypatch):
+    operator = getattr(hc, f"conv_transpose{rank}d")
+    x, w = (torch.randint(0, 100, (2, 2, *[n] * rank)).to(dtype) / 8 for n in (6, 3))
+    expected = operator.using("reference")(x, w, w.flatten()[:2])
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", onednn)
+    assert torch.equal(forced(operator, NAME, x, w, w.flatten()[:2]), expected)
+
+
+def test_a_nan_stays_local_when_onednn_is_switched_off(monkeypatch):
+    x, w = torch.ones(16, 2, 12, 12), torch.ones(2, 2, 3, 3)
+    x[0, 0, 5, 5] = np.nan
+    convolve = hc.conv_bias.using(NAME)
+    for enabled in (True, False):
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", enabled)
+        assert convolve(x, w).isnan().sum() == 18
+
+
+def test_it_is_not_offered_while_the_environment_rounds_factors(monkeypatch):
+    monkeypatch.setenv("ONEDNN_DEFAULT_FPMATH_MODE", "bf16")
+    a = torch.ones(41, 41)
+    assert NAME not in hc.matmul.algorithms(a, a)
+    assert NAME in hc.matmul.algorithms(a.double(), a.double())
+
+
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux")
 def test_a_layer_leaves_none_of_its_threads_spinning():
     x, layer = torch.randn(2, 32, 40, 40), hc.Conv2d(torch.randn(32, 32, 3, 3))

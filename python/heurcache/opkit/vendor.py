@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -64,6 +65,8 @@ class TorchOnCpu(BuiltinAlgorithm[C]):
             return "needs operands that are not reversed"
         if settings.workspace_limit is not None:
             return "its workspace cannot be known or limited"
+        if dtype == np.float32 and _onednn_rounds_factors():
+            return "the environment sets oneDNN to round float32 factors"
         if settings.isa is not None:
             return "it does not obey the isa setting"
         if task.packed and settings.threads > 1 and not openmp.stopper():
@@ -80,6 +83,7 @@ class TorchOnCpu(BuiltinAlgorithm[C]):
         dtype = dtype_name(task.out.dtype)
         switches = getattr(torch.backends.mkldnn, self.switch, None)
         probes = [_probes(task.sources[name].given) for name in task.operands[:2]]
+        sums_halves = getattr(torch._C, "_get_cpu_allow_fp16_reduced_precision_reduction", bool)
         if threads > 1:
             openmp.stopper()
 
@@ -88,6 +92,8 @@ class TorchOnCpu(BuiltinAlgorithm[C]):
                 raise Decline(refusal)
             if dtype == "float32" and _rounds_factors(torch, switches):
                 raise Decline("PyTorch is set to round float32 factors")
+            if dtype == "float16" and sums_halves():
+                raise Decline("PyTorch is set to sum in float16")
             if dtype == "bfloat16" and not all(map(_has_large, (first, second), probes)):
                 raise Decline("PyTorch would take subnormals for zeros")
 
@@ -118,6 +124,11 @@ def _rounds_factors(torch: Any, switches: Any) -> bool:
     if (precision := getattr(switches, "fp32_precision", None)) is None:  # Before PyTorch 2.9.
         return bool(torch.get_float32_matmul_precision() != "highest")
     return precision not in ("none", "ieee")
+
+
+def _onednn_rounds_factors() -> bool:
+    modes = (os.environ.get(f"{prefix}_DEFAULT_FPMATH_MODE") for prefix in ("ONEDNN", "DNNL"))
+    return any(mode and mode.upper() != "STRICT" for mode in modes)
 
 
 def _probes(spec: TensorSpec) -> list[int]:

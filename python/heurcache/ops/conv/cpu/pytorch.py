@@ -17,6 +17,9 @@ from ....opkit.vendor import TorchOnCpu, as_tensor
 from ..task import ConvTask
 
 _CEILINGS: dict[object, int | None] = {"relu": None, "relu6": 6}
+# PyTorch's methods that spread errors over a tile, and those that sum in the result's own type.
+_TRANSFORMS = {"NnpackSpatial", "Winograd3x3Depthwise"}
+_SCATTERING = {"SlowTranspose2d", "SlowTranspose3d"}
 
 
 class Pytorch(TorchOnCpu[ConvTask]):
@@ -64,6 +67,9 @@ class Pytorch(TorchOnCpu[ConvTask]):
         checked = own_w is not None and math.isfinite(own_w.sum())
         given_w = as_tensor(fixed.get("w"))
 
+        switches = torch._C._get_mkldnn_enabled, torch._C._get_nnpack_enabled
+        methods: dict[tuple[bool, bool], Callable[..., Any]] = {}
+
         def convolve(x: Any, w: Any, bias: Any, z: Any, out: Any, scales: None) -> Any:
             if torch.is_autocast_enabled("cpu"):
                 with torch.autocast("cpu", enabled=False):
@@ -72,7 +78,10 @@ class Pytorch(TorchOnCpu[ConvTask]):
             guard(x, w)
             w, bias = (own_w, own_bias) if fixed else (view_w(w), view_bias(as_tensor(bias)))
             bias = bias if bias is None else bias.contiguous()
-            y = torch.convolution(view_x(x), w if checked else check_weights(w), bias, *geometry)
+            arguments = view_x(x), w if checked else check_weights(w), bias, *geometry
+            if (state := (switches[0](), switches[1]())) not in methods:
+                methods[state] = _method(torch, arguments)
+            y = methods[state](*arguments)
             if z is not None:
                 y.add_(view_z(as_tensor(z)))
             if task.activation:
@@ -89,6 +98,20 @@ class Pytorch(TorchOnCpu[ConvTask]):
             return out
 
         return convolve
+
+
+def _method(torch: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+    """Return `torch.convolution`, or what must replace it here to meet the contract."""
+
+    def widened(x: Any, w: Any, bias: Any, *geometry: Any) -> Any:
+        bias = bias if bias is None else bias.float()
+        return torch.convolution(x.float(), w.float(), bias, *geometry).to(x.dtype)
+
+    name = torch._C._select_conv_backend(*arguments).name
+    if name in _TRANSFORMS:
+        raise Decline(f"PyTorch would use {name}, whose errors may not stay local")
+    narrow = arguments[0].element_size() == 2
+    return widened if narrow and name in _SCATTERING else torch.convolution
 
 
 def _steps(spec: TensorSpec) -> tuple[int, ...]:
