@@ -14,7 +14,8 @@ from cpython.object cimport PyObject, PyObject_GenericSetAttr, PyObject_TypeChec
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.math cimport INFINITY, copysign, exp, fabs, hypot, isfinite, log, log1p, log2, sqrt
-from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, intptr_t, uintptr_t
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, llabs, malloc
 from libc.string cimport memcpy, memmove
 from libcpp.numeric cimport gcd
@@ -65,6 +66,7 @@ include "core/cache.pxi"
 include "core/binding.pxi"
 include "core/runners.pxi"
 include "core/native_call.pxi"
+include "core/torch_call.pxi"
 include "core/device_call.pxi"
 include "core/sequence.pxi"
 include "core/seal.pxi"

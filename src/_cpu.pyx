@@ -91,6 +91,12 @@ cdef extern from "runtime/workspace.h" namespace "heurcache" nogil:
     void* allocate_aligned(int64_t size)
 
 
+ctypedef int (*Pause)(int) noexcept nogil
+
+cdef extern from "runtime/pause.h" nogil:
+    void set_pause "heurcache::pause_before_sharing"(Pause pause, int kind)
+
+
 cdef extern from "runtime/thread_pool.h" nogil:
     """
     // Runs Python's signal handlers. An exception stays set, for the kernel's caller to raise.
@@ -331,6 +337,11 @@ cdef tuple list_names(const char* (*name_at)(int) noexcept nogil):
     while name_at(len(names)) != NULL:
         names.append(name_at(len(names)).decode())
     return tuple(names)
+
+
+def pause_before_sharing(uintptr_t function, int kind):
+    """Have this thread's next threaded kernel first call the C function at that address."""
+    set_pause(<Pause>function, kind)
 
 
 def instruction_sets():

@@ -150,6 +150,22 @@ class OnViews(Runner):
     def __init__(self, function: Callable[..., Any], positions: Iterable[int]) -> None: ...
 
 @final
+class TorchCall(Runner):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        slow: Callable[..., Any],
+        operands: Sequence[tuple[int, Any]],
+        *,
+        switches: Iterable[Callable[[], object]],
+        conform: Callable[[Any], Any],
+        constants: Iterable[Any] = ...,
+        takes_out: bool = ...,
+        witness: Iterable[int] = ...,
+        after: Callable[[], object] | None = ...,
+    ) -> None: ...
+
+@final
 class NativeCall(Runner):
     def __init__(
         self,

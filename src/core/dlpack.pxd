@@ -11,8 +11,9 @@ cdef enum:
     DL_ROCM_HOST = 11
     DL_CUDA_MANAGED = 13
 
-cdef enum:
-    DL_COMPLEX = 5  # A type code.
+cdef enum:  # Type codes.
+    DL_BFLOAT = 4
+    DL_COMPLEX = 5
 
 cdef enum:  # The flags of a managed tensor.
     DL_READ_ONLY = 1

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -122,6 +123,64 @@ def test_it_declines_what_would_break_the_contract():
         torch.set_float32_matmul_precision("highest")
 
 
+def warmed(operator, *args, **kwargs):
+    """Return a function that repeats a call, whose checks are by now those of the warm path."""
+    for _ in range(3):
+        forced(operator, NAME, *args, **kwargs)
+    return lambda: forced(operator, NAME, *args, **kwargs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("operator", "shapes", "options"),
+    [
+        ("conv_bias", [(2, 4, 7, 6), (5, 4, 3, 3), (5,)], {"padding": (3, 1), "stride": 2}),
+        ("conv_bias", [(1, 1, 5, 1), (3, 1, 2, 1)], {"padding": 1}),
+        ("conv1d", [(1, 2, 9), (4, 1, 3)], {"padding": 2, "dilation": 2, "groups": 2}),
+        ("conv3d", [(1, 2, 4, 4, 4), (2, 2, 3, 3, 3), (2,)], {"padding": 1}),
+        ("matmul", [(2, 3, 4), (4, 5)], {}),
+        ("matmul", [(4,), (2, 4, 5)], {}),
+    ],
+)
+def test_a_warm_call_runs_no_python_and_still_checks_the_weights(operator, shapes, options, dtype):
+    operator, tensors = getattr(hc, operator), [torch.randint(1, 4, s).to(dtype) for s in shapes]
+    call = warmed(operator, *tensors, **options)
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(os.path.basename(frame.f_code.co_filename)))
+    try:
+        result = call()
+    finally:
+        sys.setprofile(None)
+    assert "vendor.py" not in files
+    expected = operator.using("reference")(*tensors, **options)
+    torch.testing.assert_close(result, expected, rtol=0, atol=0, check_stride=True)
+    if options:
+        tensors[1].view(-1)[-1] = np.inf
+        with pytest.raises(hc.Decline, match="finite"):
+            call()
+
+
+def test_a_warm_call_sees_new_values_switches_and_overlaps():
+    a, b = torch.randint(-9, 9, (2, 70, 70)).float()
+    multiply, expected = warmed(hc.matmul, a, b), a @ b
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(multiply(), expected, rtol=0, atol=0)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with pytest.raises(hc.Decline, match="round"):
+            multiply()
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    narrow = a.bfloat16()
+    multiply = warmed(hc.matmul, narrow, narrow)
+    narrow.fill_(2.0**-130)
+    with pytest.raises(hc.Decline, match="subnormals"):
+        multiply()
+    out = torch.empty_like(a)
+    assert torch.equal(warmed(hc.matmul, a, b, out=out)().clone(), expected)
+    assert torch.equal(forced(hc.matmul, NAME, a, b, out=a), expected)
+
+
 @pytest.mark.parametrize("onednn", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("rank", [1, 2, 3])
@@ -150,11 +209,15 @@ def test_it_is_not_offered_while_the_environment_rounds_factors(monkeypatch):
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux")
-def test_a_layer_leaves_none_of_its_threads_spinning():
-    x, layer = torch.randn(2, 32, 40, 40), hc.Conv2d(torch.randn(32, 32, 3, 3))
+@pytest.mark.parametrize("layer", [True, False])
+def test_none_of_its_threads_spin_through_a_native_kernel(layer):
+    x, w = torch.randn(2, 32, 40, 40), torch.randn(32, 32, 3, 3)
+    convolve = warmed(hc.Conv2d(w), x) if layer else warmed(hc.conv_bias, x, w)
     x.add_(1)
     before = set(os.listdir("/proc/self/task"))
-    forced(layer, NAME, x)
+    convolve()
+    if not layer:
+        forced(hc.conv_bias, "implicit_gemm", x, w)
     stopped = set(os.listdir("/proc/self/task"))
     x.add_(1)
     started = set(os.listdir("/proc/self/task")) - stopped - before

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..model.algorithm import Algorithm, Config, Plan
+from ..model.algorithm import Algorithm, Config, Plan, Runner
 from ..model.problem import Problem
 from ..model.specs import dtype_name
 from .task import TensorTask, footprint, memory_order
@@ -38,6 +38,9 @@ class Kernel:
     # For a library that makes its own results. Given a layer's arguments, if any, it returns a
     # function like `run`, of the caller's arrays as they are. That returns `out`, or a new result.
     whole: Callable[[Mapping[str, Any]], Callable[..., Any]] | None = None
+    # With `whole`: takes the operator's positions and the runner made of that, and returns a faster
+    # runner, which passes on the calls that it cannot serve.
+    warm_path: Callable[[Mapping[str, int], Runner], Runner] | None = None
     # For a `packed` task: takes the staged weights and their int32 zero points for each
     # channel (None unless quantised). The kernel gets the result in that operand's place. Native
     # kernels that have the same `packed_format` share it.

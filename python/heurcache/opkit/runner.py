@@ -31,7 +31,9 @@ def build(
         return devices.native(call, positions, fixed, slow) or slow
 
     if whole := plan.kernel.kernel.whole:
-        return _unwrapping(task, whole(fixed), positions, fixed, None)
+        slow = _unwrapping(task, whole(fixed), positions, fixed, None)
+        warm_path = plan.kernel.kernel.warm_path
+        return warm_path(positions, slow) if warm_path and not fixed else slow
 
     host = HostCall(operator, task, plan.kernel, weights)
     task.forget()

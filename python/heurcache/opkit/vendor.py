@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .. import _core
 from ..arrays import host
 from ..arrays.gpu import TORCH, family
 from ..backends.cpu import openmp
-from ..model.algorithm import Config
+from ..model.algorithm import Config, Runner
 from ..model.errors import Decline
 from ..model.specs import TensorSpec, dtype_name
 from .algorithm import BuiltinAlgorithm
-from .contraction.task import C
+from .contraction.task import C, ContractionTask
 from .types import kind_of
 
 # bfloat16 instructions take subnormals for zeros. Once each factor has one element this large,
 # what they lose is far inside the contract's bound on all outputs.
 _LARGE = 2.0**-40
-_LARGE_BITS = (127 - 40) << 7
-_PROBES = 16
 
 
 class TorchOnCpu(BuiltinAlgorithm[C]):
@@ -80,24 +79,45 @@ class TorchOnCpu(BuiltinAlgorithm[C]):
         """Return a function of the two factors, which declines a call that would break the contract
         or the settings. PyTorch's switches hold for the process, so they are not ours to change."""
         torch, threads = sys.modules["torch"], task.settings.threads
-        dtype = dtype_name(task.out.dtype)
-        switches = getattr(torch.backends.mkldnn, self.switch, None)
-        probes = [_probes(task.sources[name].given) for name in task.operands[:2]]
-        sums_halves = getattr(torch._C, "_get_cpu_allow_fp16_reduced_precision_reduction", bool)
-        if threads > 1:
-            openmp.stopper()
+        dtype, reduced, after = dtype_name(task.out.dtype), self._reduction(task), _after(task)
 
         def check(first: Any, second: Any) -> None:
             if refusal := _thread_refusal(torch, threads):
                 raise Decline(refusal)
-            if dtype == "float32" and _rounds_factors(torch, switches):
-                raise Decline("PyTorch is set to round float32 factors")
-            if dtype == "float16" and sums_halves():
-                raise Decline("PyTorch is set to sum in float16")
-            if dtype == "bfloat16" and not all(map(_has_large, (first, second), probes)):
+            if reduced and reduced() not in (False, "none", "ieee", "highest"):
+                raise Decline(f"PyTorch is set to round {dtype} factors or sums")
+            if dtype == "bfloat16" and not (_has_large(first) and _has_large(second)):
                 raise Decline("PyTorch would take subnormals for zeros")
+            if after:
+                after()
 
         return check
+
+    def warm_path(
+        self, task: C, function: Any, switches: Sequence[Callable[[], object]] = (), **options: Any
+    ) -> Callable[[Mapping[str, int], Runner], Runner]:
+        """Return a kernel's `warm_path`, for a `function` of the caller's tensors as they are.
+        `switches` read what its `whole` depends on, besides what `guard` does."""
+        forked = openmp.in_forked_child if task.settings.threads > 1 else None
+        every = [sys.modules["torch"].get_num_threads, forked, self._reduction(task), *switches]
+        specs = {name: task.sources[name].given for name in task.operands if getattr(task, name)}
+        options.update(switches=[read for read in every if read], after=_after(task))
+
+        def make(positions: Mapping[str, int], slow: Runner) -> Runner:
+            operands = [(positions[name], spec) for name, spec in specs.items()]
+            return _core.TorchCall(function, slow, operands, **options)
+
+        return make
+
+    def _reduction(self, task: C) -> Callable[[], object] | None:
+        """Return a function that reads the switch which lowers the precision of the task's type."""
+        torch = sys.modules["torch"]
+        if task.out.dtype == np.float16:
+            return getattr(torch._C, "_get_cpu_allow_fp16_reduced_precision_reduction", None)
+        if task.out.dtype != np.float32:
+            return None
+        read = getattr(torch._C, "_get_fp32_precision_getter", None)  # Since PyTorch 2.9.
+        return partial(read, "mkldnn", self.switch) if read else torch.get_float32_matmul_precision
 
 
 def as_tensor(array: Any) -> Any:
@@ -120,10 +140,9 @@ def _thread_refusal(torch: Any, threads: int) -> str | None:
     return None
 
 
-def _rounds_factors(torch: Any, switches: Any) -> bool:
-    if (precision := getattr(switches, "fp32_precision", None)) is None:  # Before PyTorch 2.9.
-        return bool(torch.get_float32_matmul_precision() != "highest")
-    return precision not in ("none", "ieee")
+def _after(task: ContractionTask) -> Callable[[], object] | None:
+    stopper = openmp.stopper() if task.settings.threads > 1 else None
+    return stopper.when_needed if stopper else None
 
 
 def _onednn_rounds_factors() -> bool:
@@ -131,16 +150,8 @@ def _onednn_rounds_factors() -> bool:
     return any(mode and mode.upper() != "STRICT" for mode in modes)
 
 
-def _probes(spec: TensorSpec) -> list[int]:
-    """Return the offsets in bytes of a few elements, from the first to the last."""
-    places = np.unravel_index(np.linspace(0, spec.size - 1, _PROBES).astype(np.intp), spec.shape)
-    return [int(offset) for offset in np.dot(spec.strides, places)]
-
-
-def _has_large(tensor: Any, probes: list[int]) -> bool:
-    address = tensor.data_ptr()
-    for offset in probes:
-        if ctypes.c_uint16.from_address(address + offset).value & 0x7FFF >= _LARGE_BITS:
-            return True
+def _has_large(tensor: Any) -> bool:
+    if abs(tensor[(-1,) * tensor.ndim].item()) >= _LARGE:
+        return True
     largest = float(tensor.abs().max())
     return largest == 0 or largest >= _LARGE

@@ -14,6 +14,9 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <utility>
+
+#include "runtime/pause.h"
 
 namespace heurcache {
 namespace {
@@ -33,6 +36,13 @@ struct Watch {
 };
 
 thread_local Watch watch;
+
+struct Pause {
+  int (*function)(int);
+  int kind;
+};
+
+thread_local Pause pending_pause;
 
 Index milliseconds() {
   timespec now;
@@ -232,12 +242,15 @@ bool interrupted() {
 
 void set_interrupt_check(bool (*check)()) { interrupt_check.store(check); }
 
+void pause_before_sharing(int (*pause)(int), int kind) { pending_pause = {pause, kind}; }
+
 void run_on_pool(int threads, Index count, Task task, const void* context) {
   const int wanted = int(std::min<Index>(std::min(threads, kMaxThreads), count)) - 1;
   if (wanted < 1) {
     for (Index item = 0; item < count && !interrupted(); ++item) task(context, item, 0);
     return;
   }
+  if (const auto pause = std::exchange(pending_pause.function, nullptr)) pause(pending_pause.kind);
   Job job{task, context, count, std::min(wanted + 1, kMaxRanges)};
   Worker* helpers[kMaxThreads];
   int offers = 0;

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from ....backends.cpu import openmp
@@ -13,6 +14,7 @@ from ....model.errors import Decline
 from ....model.specs import TensorSpec
 from ....opkit.algorithm import Kernel
 from ....opkit.task import memory_order
+from ....opkit.tiling import ceil_div
 from ....opkit.vendor import TorchOnCpu, as_tensor
 from ..task import ConvTask
 
@@ -40,34 +42,41 @@ class Pytorch(TorchOnCpu[ConvTask]):
         return None
 
     def bind_kernel(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> Kernel:
-        return Kernel(whole=lambda fixed: self._function(task, fixed))
+        torch, witness, warm_path = sys.modules["torch"], _unpadded_output(task), None
+        plain = not (task.z or task.activation or task.transposed) and witness is not None
+        if plain and all(_viewer(task, name) is _same for name in task.operands):
+            warm_path = self.warm_path(
+                task,
+                torch.convolution,
+                _switches(torch),
+                conform=_conformer(task),
+                constants=(None,) * (not task.bias) + _geometry(task),
+                witness=witness,
+            )
+        return Kernel(whole=lambda fixed: self._function(task, fixed), warm_path=warm_path)
 
     def _function(self, task: ConvTask, fixed: Mapping[str, Any]) -> Callable[..., Any]:
-        torch, guard, result = sys.modules["torch"], self.guard(task), task.result
+        torch, guard = sys.modules["torch"], self.guard(task)
         view_x, view_w, view_bias, view_z, view_out = (_viewer(task, n) for n in task.operands)
-        padding, rank = [axis.before for axis in task.axes], len(task.axes)
-        extra = task.output_padding
-        geometry = task.stride, padding, task.dilation, task.transposed, extra, task.groups
-        strides, wanted = _steps(result), _steps(task.out)
-        long_axes = [axis for axis, size in enumerate(task.out.shape) if size > 1]
-        # Native layers usually follow, and PyTorch's threads would spin through them.
-        stop = openmp.stopper() if task.packed and task.settings.threads > 1 else None
+        geometry, conform, switches = _geometry(task), _conformer(task), _switches(torch)
+        skips, activation = task.padded or task.transposed, task.activation
+        # Native layers usually follow, so ending PyTorch's threads belongs in a layer's time.
+        stopper = openmp.stopper() if task.packed and task.settings.threads > 1 else None
 
         def check_weights(w: Any) -> Any:
             # PyTorch skips the padding, whose product with such a weight is NaN.
-            if (task.padded or task.transposed) and not math.isfinite(w.sum()):
+            if skips and not math.isfinite(w.sum()):
                 raise Decline("a weight may not be finite")
             return w
 
         own_w = own_bias = None
         if fixed:
             own_w, own_bias = view_w(as_tensor(fixed["w"])), view_bias(as_tensor(fixed["bias"]))
-            if rank == 2 and memory_order(task.out)[-1] == 1:
+            if len(task.axes) == 2 and memory_order(task.out)[-1] == 1:
                 own_w = own_w.contiguous(memory_format=torch.channels_last)
         checked = own_w is not None and math.isfinite(own_w.sum())
         given_w = as_tensor(fixed.get("w"))
 
-        switches = torch._C._get_mkldnn_enabled, torch._C._get_nnpack_enabled
         methods: dict[tuple[bool, bool], Callable[..., Any]] = {}
 
         def convolve(x: Any, w: Any, bias: Any, z: Any, out: Any, scales: None) -> Any:
@@ -84,20 +93,54 @@ class Pytorch(TorchOnCpu[ConvTask]):
             y = methods[state](*arguments)
             if z is not None:
                 y.add_(view_z(as_tensor(z)))
-            if task.activation:
-                y.clamp_(0, _CEILINGS[task.activation])
-            found = y.stride()
-            if out is None and all(found[axis] == wanted[axis] for axis in long_axes):
-                same = found == strides and y.shape == result.shape
-                out = y if same else y.as_strided(result.shape, strides)
+            if activation:
+                y.clamp_(0, _CEILINGS[activation])
+            if out is None:
+                out = conform(y)
             else:
-                out = y.new_empty_strided(result.shape, strides) if out is None else out
                 view_out(as_tensor(out)).copy_(y)
-            if stop:
-                stop()
+            if stopper:
+                stopper.now()
             return out
 
         return convolve
+
+
+def _geometry(task: ConvTask) -> tuple[Any, ...]:
+    padding = tuple(axis.before for axis in task.axes)
+    return task.stride, padding, task.dilation, task.transposed, task.output_padding, task.groups
+
+
+def _unpadded_output(task: ConvTask) -> list[int] | None:
+    """Return the place of an output whose window holds no padding: if all its channels are finite,
+    so are the weights. It is empty if no window holds any, and None if all do."""
+    if not task.padded:
+        return []
+    place = [ceil_div(axis.before, axis.stride) for axis in task.axes]
+    inside = zip(place, task.axes, strict=True)
+    return place if all(i * a.stride + a.reach <= a.before + a.length for i, a in inside) else None
+
+
+def _conformer(task: ConvTask) -> Callable[[Any], Any]:
+    """Return a function that gives PyTorch's result the shape and strides of the operator's."""
+    shape, strides, view = task.result.shape, _steps(task.result), _viewer(task, "out")
+    wanted = _steps(task.out)
+    long_axes = itemgetter(*[axis for axis, size in enumerate(task.out.shape) if size > 1] or [0])
+
+    def conform(y: Any) -> Any:
+        found = y.stride()
+        if long_axes(found) == long_axes(wanted):
+            return y if found == strides and y.shape == shape else y.as_strided(shape, strides)
+        out = y.new_empty_strided(shape, strides)
+        view(out).copy_(y)
+        return out
+
+    return conform
+
+
+def _switches(torch: Any) -> tuple[Callable[[], bool], Callable[[], bool]]:
+    """Return the functions that read what `_method` depends on."""
+    return torch._C._get_mkldnn_enabled, getattr(torch._C, "_get_nnpack_enabled", bool)
 
 
 def _method(torch: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
@@ -118,6 +161,10 @@ def _steps(spec: TensorSpec) -> tuple[int, ...]:
     return tuple(stride // spec.dtype.itemsize for stride in spec.strides)
 
 
+def _same(tensor: Any) -> Any:
+    return tensor
+
+
 def _viewer(task: ConvTask, name: str) -> Callable[[Any], Any]:
     """Return a function from a tensor to the task's view of it, which starts where it does."""
     spec = getattr(task, name)
@@ -125,6 +172,6 @@ def _viewer(task: ConvTask, name: str) -> Callable[[Any], Any]:
         task.sources[name].given.shape,
         task.sources[name].given.strides,
     ):
-        return lambda tensor: tensor
+        return _same
     shape, steps = spec.shape, _steps(spec)
     return lambda tensor: tensor.as_strided(shape, steps)

@@ -46,4 +46,8 @@ class Pytorch(TorchOnCpu[MatmulTask]):
                 target.copy_(torch.matmul(*factors))
             return out
 
-        return Kernel(whole=lambda fixed: multiply)
+        if turn_a or turn_b:
+            return Kernel(whole=lambda fixed: multiply)
+        options = {"conform": torch.Tensor.contiguous, "takes_out": takes_out}
+        warm_path = self.warm_path(task, torch.matmul, **options)
+        return Kernel(whole=lambda fixed: multiply, warm_path=warm_path)
