@@ -65,14 +65,14 @@ def is_installed(name: str) -> bool:
     return bool(shutil.which(name) if "-" in name else find_spec(name))
 
 
-def run(command: list, needs: tuple[str, ...], seconds: float) -> dict:
+def run(command: list, needs: tuple[str, ...], seconds: int) -> dict:
     """Return a section's outcome, and the figures that it wrote before it ended."""
     if absent := [name for name in needs if not is_installed(name)]:
         return {"status": f"not run: needs {', '.join(absent)}"}
     start = time.monotonic()
     with tempfile.NamedTemporaryFile("r") as figures, tempfile.TemporaryFile("w+") as log:
         variables = {"HEURCACHE_TEST_CUDA": "1", "HEURCACHE_STORE": "none", "FIGURES": figures.name}
-        environment = {**os.environ, "PYTHONUNBUFFERED": "1", **variables}
+        environment = {**os.environ, "PYTHONUNBUFFERED": "1", "LIMIT": str(seconds), **variables}
         try:
             ended = subprocess.run(
                 command, env=environment, stdout=log, stderr=log, timeout=seconds

@@ -1,6 +1,8 @@
 """What no emulator can show. gpu.py runs each function in a process of its own."""
 
 import ctypes
+import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -127,5 +129,7 @@ def graph() -> None:
 
 
 if __name__ == "__main__":
+    # A time-out kills only the sanitizer, and this process must not go on beside the timings.
+    signal.alarm(int(os.environ.get("LIMIT", 0)))
     hc.configure(mode="heuristic")
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -17,6 +17,11 @@ pip=("$work/venv/bin/python" -m pip --quiet --disable-pip-version-check)
 "${pip[@]}" install setuptools wheel numpy
 "${pip[@]}" download --no-deps --no-build-isolation --no-binary pycuda -d "$work" "pycuda==$version"
 tar -xf "$work/pycuda-$version.tar.gz" -C "$work"
+# Boost.Python's thirty files compile several times faster as one.
+boost=$work/pycuda-$version/bpl-subset/bpl_subset/libs/python/src
+find "$boost" -name '*.cpp' -exec mv {} {}.part \; -printf '#include "%P.part"\n' |
+  LC_ALL=C sort >"$work/all.cpp"
+mv "$work/all.cpp" "$boost"
 gcc -shared -x c /dev/null -Wl,-soname,libcuda.so.1 -o "$work/libcuda.so"
 cat > "$work/pycuda-$version/siteconf.py" <<END
 CUDA_ROOT = "$CUDA_HOME"

@@ -207,11 +207,12 @@ def test_autograd_notices_that_out_was_written():
 
 
 @pytest.mark.parametrize("with_z", [False, True])
-@pytest.mark.parametrize("keeps_nans", [True, False])
-def test_cudnns_fused_convolution_serves_only_if_it_keeps_nans(monkeypatch, with_z, keeps_nans):
+@pytest.mark.parametrize("flaw", [None, "turns NaN into 0", "reads uninitialised memory"])
+def test_cudnns_fused_convolution_neither_drops_nor_invents_nans(monkeypatch, with_z, flaw):
     def add_relu(x, w, z, alpha, bias, *geometry):
-        y = (torch.conv2d(x, w, bias, *geometry) + alpha * z).relu()
-        return y if keeps_nans else y.nan_to_num()
+        addend = alpha * z if alpha or flaw == "reads uninitialised memory" else 0
+        y = (torch.conv2d(x, w, bias, *geometry) + addend).relu()
+        return y.nan_to_num() if flaw == "turns NaN into 0" else y
 
     monkeypatch.setattr(torch, "cudnn_convolution_add_relu", add_relu)
     monkeypatch.setattr(torch, "cudnn_convolution_relu", lambda x, w, *a: add_relu(x, w, 0, 0, *a))
@@ -223,9 +224,9 @@ def test_cudnns_fused_convolution_serves_only_if_it_keeps_nans(monkeypatch, with
     arrays = {name: array for name, array in arrays.items() if with_z or name != "z"}
     options = {"stride": 2, "padding": (1, 0), "groups": 2, "activation": "relu"}
     given = {**{name: put(array) for name, array in arrays.items()}, **options}
-    if keeps_nans:
+    if flaw is None or (with_z and flaw == "reads uninitialised memory"):
         expected = hc.conv_bias.using("reference")(**arrays, **options)
         np.testing.assert_array_equal(get(forced(hc.conv_bias, "torch_fused", **given)), expected)
     else:
-        with pytest.raises(hc.Decline, match="turns NaN into 0"):
+        with pytest.raises(hc.Decline, match=flaw):
             forced(hc.conv_bias, "torch_fused", **given)

@@ -155,15 +155,24 @@ class PytorchFused(pytorch.Pytorch):
         torch, cudnn = sys.modules["torch"], sys.modules["torch"].backends.cudnn
         view_x, view_w, view_bias, view_z, _ = (viewer(task, name) for name in task.operands)
         geometry = task.stride, [before for before, _ in task.padding], task.dilation, task.groups
+        reads_absent_z = None
 
         def solve(x: Any, w: Any, bias: Any, z: Any) -> Any:
+            nonlocal reads_absent_z
             if cudnn.deterministic or not cudnn.enabled:
                 raise Decline("cuDNN is turned off, or set to be deterministic")
             factors, bias = (view_x(x), view_w(w)), view_bias(bias)
             bias = None if bias is None else bias.contiguous()
-            if z is None:
-                return torch.cudnn_convolution_relu(*factors, bias, *geometry)
-            return torch.cudnn_convolution_add_relu(*factors, view_z(z), 1, bias, *geometry)
+            if z is not None:
+                return torch.cudnn_convolution_add_relu(*factors, view_z(z), 1, bias, *geometry)
+            if reads_absent_z is None:
+                # In its place, PyTorch gives cuDNN the uninitialised result and a factor of 0.
+                probe = *map(torch.zeros_like, factors), x.new_full(task.out.shape, np.nan), 0, None
+                found = torch.cudnn_convolution_add_relu(*probe, *geometry)
+                reads_absent_z = bool(found.isnan().any())
+            if reads_absent_z:
+                raise Decline("it reads uninitialised memory where there is no z")
+            return torch.cudnn_convolution_relu(*factors, bias, *geometry)
 
         return solve
 
