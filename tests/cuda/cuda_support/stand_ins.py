@@ -223,7 +223,7 @@ vars(torch).update(
     from_numpy=None,
     is_grad_enabled=lambda: True,
     get_default_dtype=lambda: np.dtype("f4"),
-    nn=SimpleNamespace(Parameter=type("Parameter", (Tensor,), {})),
+    nn=SimpleNamespace(Parameter=type("Parameter", (Tensor,), {}), Module=type("Module", (), {})),
     Tensor=Tensor,
     strided="strided",
     version=SimpleNamespace(hip=None, cuda="13.0"),
