@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import threading
-import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -252,14 +252,28 @@ def test_the_next_compiler_serves_when_a_cubin_does_not_load(monkeypatch):
         assert device.kernel(INSTANCE)
 
 
-def test_compiling_counts_toward_the_budget(monkeypatch):
+def test_threads_that_need_one_kernel_compile_it_once(monkeypatch):
+    device, cubin, compiled = Device(0), compiler.cubin, []
+    together = threading.Barrier(4)
+
+    def load(_):
+        with device.current():
+            together.wait()
+            return device.kernel(INSTANCE)
+
+    monkeypatch.setattr(compiler, "cubin", lambda *a: compiled.append(a) or cubin(*a))
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(load, range(4)))) == len(compiled) == 1
+
+
+def test_compiling_counts_toward_the_budget(monkeypatch, clock):
     device, compiled = for_device("cuda").device, set()
     load = device.kernel
 
     def slowly(instance):
         if instance not in compiled:
             compiled.add(instance)
-            time.sleep(0.3)
+            clock.spend(0.3)
         return load(instance)
 
     monkeypatch.setattr(device, "kernel", slowly)

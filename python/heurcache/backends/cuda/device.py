@@ -35,6 +35,7 @@ class Device:
         self.context = self._pycuda.Device(ordinal).retain_primary_context()
         self._side_streams: dict[int, Any] = {}
         self._kernels: dict[compiler.Instance, int] = {}
+        self._loading: dict[compiler.Instance, threading.Lock] = {}
         self._lock = threading.Lock()
         with self.current():
             self._fence_event = self.driver.event(timed=False)
@@ -89,12 +90,13 @@ class Device:
 
     def kernel(self, instance: compiler.Instance) -> int:
         """Return an instance's handle, compiling and loading it on first use. It stays loaded."""
-        if instance not in self._kernels:
-            module, name = self._load(instance), instance.name.encode()
-            function = self.driver.get(ctypes.c_void_p, "cuModuleGetFunction", module, name)
-            if size := instance.shared_bytes:
-                self.driver.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, size)
-            self._kernels.setdefault(instance, function)
+        with self._loading.setdefault(instance, threading.Lock()):
+            if instance not in self._kernels:
+                module, name = self._load(instance), instance.name.encode()
+                handle = self.driver.get(ctypes.c_void_p, "cuModuleGetFunction", module, name)
+                if size := instance.shared_bytes:
+                    self.driver.call("cuFuncSetAttribute", handle, _MAX_DYNAMIC_SHARED_BYTES, size)
+                self._kernels[instance] = handle
         return self._kernels[instance]
 
     def launches(self, launches: Iterable[Sequence[Any]]) -> Launches:
