@@ -14,24 +14,25 @@ here=$root/tests/cuda
 fetch "$cache/nvrtc" nvidia-cuda-nvrtc==13.0.88
 export HEURCACHE_TEST_CUDA=1 HEURCACHE_STORE=none
 pytest=("$python" -m pytest -q -p no:cacheprovider)
+side_by_side=(-n auto --maxprocesses 4 --dist worksteal)
 
 # The real compilers need neither PyCUDA nor the emulator, so they work while those are built.
 if [ $# = 0 ]; then
   PYTHONPATH=$cache/nvrtc${PYTHONPATH:+:$PYTHONPATH} \
-    "${pytest[@]}" "$here/compiled" >"$cache/compiled.log" 2>&1 &
+    "${pytest[@]}" "${side_by_side[@]}" "$here/compiled" >"$cache/compiled.log" 2>&1 &
   compiling=$!
   trap 'kill "$compiling" 2>/dev/null || true' EXIT
 fi
 
 pycuda=$cache/pycuda-$pycuda_version-$python_tag
 if [ ! -d "$pycuda" ]; then
-  echo "Building PyCUDA $pycuda_version, which takes about two minutes"
+  echo "Building PyCUDA $pycuda_version, which takes a minute or two"
   "$here/build_pycuda.sh" "$python" "$pycuda_version" "$pycuda"
 fi
 export EMULATOR_BUILD=$cache/emulator
 make -s -C "$here/emulator" BUILD="$EMULATOR_BUILD" PYCUDA="$pycuda"
 
-[ $# = 0 ] && set -- "$here/device" "$here/emulated"
+[ $# = 0 ] && set -- "${side_by_side[@]}" "$here/device" "$here/emulated"
 command=("${pytest[@]}" --capture=sys "$@")
 [ "$1" = --script ] && command=("$python" "${@:2}")
 status=0

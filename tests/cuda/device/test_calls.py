@@ -218,7 +218,7 @@ def test_a_wrong_kernel_is_rejected_and_a_right_one_is_timed():
         scale(x, x, np.int32(x.size - 1), block=(512, 1, 1))
 
     x = put(A + 4)
-    with hc.settings(mode="tune", budget=60), pytest.warns(UserWarning, match="short"):
+    with hc.settings(mode="tune", budget=600), pytest.warns(UserWarning, match="short"):
         double(x)
         rows = {row.name: row for row in double.explain(x).candidates}
     np.testing.assert_array_equal(get(x), 2 * (A + 4))

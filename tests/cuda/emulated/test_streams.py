@@ -86,7 +86,7 @@ def test_a_foreign_arrays_stream_is_kept_when_a_sub_operator_gets_views():
 
 
 def test_tuning_works_on_the_callers_stream(kind):
-    with hc.settings(mode="tune", budget=60), new_stream():
+    with hc.settings(mode="tune", budget=600), new_stream():
         a, b = kind.of(A[1:]), kind.of(B)
         np.testing.assert_array_equal(hc.matmul(a, b).read(), A[1:] @ B)
         report = hc.matmul.explain(a, b)
