@@ -375,6 +375,42 @@ def test_bfloat16_convolutions_are_ours():
     assert not left_to_pytorch(fast, x, among={"conv2d"})
 
 
+@pytest.mark.parametrize("autocast", [False, True])
+def test_bfloat16_signals_and_linear_layers_are_ours(autocast):
+    model = nn.Sequential(
+        nn.Conv1d(3, 4, 3, 2, 1), nn.Linear(5, 6), nn.Flatten(0), nn.Linear(48, 2)
+    )
+    x = torch.randn(2, 9, 3).mT
+    model, x = (model, x) if autocast else (model.bfloat16(), x.bfloat16())
+    with torch.autocast("cpu", enabled=autocast):
+        assert not left_to_pytorch(checked(model, x), x, among={"conv1d", "linear"})
+
+
+def test_a_fused_encoder_layer_keeps_its_type_under_autocast():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    with torch.autocast("cpu"):
+        checked(nn.Sequential(layer, nn.LayerNorm(8)).eval(), torch.randn(2, 5, 8))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_an_encoder_keeps_its_zeros_at_padded_positions():
+    model = model_of(lambda m, x, padding: m.encoder(x, src_key_padding_mask=padding).mean(1))
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model.encoder = nn.TransformerEncoder(layer, 1).eval()
+    checked(model, torch.randn(2, 5, 8), torch.arange(5) > torch.tensor([[2], [4]]))
+
+
+def test_weights_may_be_cut_short_or_swapped():
+    model, x = nn.Linear(4, 6), torch.randn(2, 4)
+    fast = checked(model, x)
+    for parameter in (*model.parameters(), *fast.parameters()):
+        parameter.data = parameter.data[:3]
+    assert_same(model, fast, x)
+    for module in (model, fast):
+        torch.utils.swap_tensors(module.bias, nn.Parameter(torch.ones(3), requires_grad=False))
+    assert_same(model, fast, x)
+
+
 def test_autocast_may_come_and_go():
     model, x = block(), image()
     fast = checked(model)

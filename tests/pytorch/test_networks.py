@@ -207,3 +207,26 @@ def test_explain_says_why_a_whole_call_stayed_pytorchs():
 def test_explain_refuses_a_model_that_is_not_accelerated():
     with pytest.raises(ValueError, match=r"explain: model is 'ReLU'; expected the result of"):
         explain(nn.ReLU(), image())
+
+
+def test_a_softmax_of_a_wholly_masked_row_stays_nan():
+    model = model_of(lambda m, x, mask: (x @ x.mT + mask).softmax(-1) @ x)
+    mask = torch.full((4, 4), -math.inf).triu()
+    assert "attention" in operations(model, torch.randn(2, 4, 8), mask)
+
+
+def test_a_scale_that_pytorch_rounds_gives_its_pixels():
+    checked(model_of(lambda m, x: F.interpolate(x, scale_factor=(1.1, 2.1))), image(1, 2, 7, 7))
+
+
+def test_a_vmap_within_a_model_leaves_the_rest_on_heurcache():
+    model = model_of(lambda m, x: torch.vmap(lambda row: row.mul_(2) + x[0])(x.relu()).tanh())
+    assert {"relu", "tanh"} <= {*operations(model, image())}
+    assert not left_to_pytorch(accelerate(model), image(), among={"relu", "tanh"})
+
+
+def test_open_sizes_may_be_shared_among_arguments():
+    fast = accelerate(model_of(lambda m, *parts: F.scaled_dot_product_attention(*parts)))
+    for batch in ((2, 3), (3,)):
+        parts = [torch.randn(*batch, 5, 8) for _ in range(3)]
+        assert left_to_pytorch(fast, *parts, among=None) == set()

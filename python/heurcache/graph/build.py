@@ -79,6 +79,14 @@ def reduce(pooling: str, x: Node, axes: list[int]) -> Node:
     return reshape(pooled, [x.shape[axis] for axis in kept])
 
 
+def with_masked_rows_nan(attended: Node, mask: Node | None) -> Node:
+    """Where a mask hides every key, the operator `attention` gives zeros, and a softmax NaN."""
+    if mask is None or (isinstance(mask, Constant) and np.isfinite(mask.load().max(-1)).all()):
+        return attended
+    largest = reshape(reduce("adaptive_max_pool2d", mask, [mask.ndim - 1]), (*mask.shape[:-1], 1))
+    return arithmetic("add", attended, arithmetic("multiply", largest, 0))
+
+
 def normalise(
     x: Node, mean: Node, variance: Node, weight: Node | None, bias: Node | None, eps: float
 ) -> Node:

@@ -116,7 +116,7 @@ def spelt_attention(node: Node, uses: Counter[Node]) -> Node | None:
             shape = (*q.shape[:3], v.shape[3])
             result = build.apply("attention", shape, **arguments, scale=scale * of_q * of_k)
             result.label = weights.label
-            return build.reshape(result, node.shape)
+            return build.reshape(build.with_masked_rows_nan(result, arguments["mask"]), node.shape)
     return None
 
 

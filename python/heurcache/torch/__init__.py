@@ -17,7 +17,7 @@ from torch import nn
 
 from ..model.errors import bad_argument
 from ._explain import explain
-from ._forward import Call, Forward
+from ._forward import Call, Forward, may_drop_padding
 
 __all__ = ["accelerate", "explain"]
 
@@ -39,7 +39,7 @@ def accelerate(model: _Model) -> _Model:
     for parameter in result.parameters():
         parameter.requires_grad, parameter.grad = False, None
     for module in filter(_can_be_captured, result.modules()):
-        if module is result:
+        if module is result or may_drop_padding(module):
             vars(module).setdefault("forward", Forward(module))
         elif next(module.parameters(), None) is not None:
             Call(module)

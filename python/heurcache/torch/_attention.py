@@ -59,6 +59,8 @@ def _attend(
         for x in parts
     )
     result = build.apply("attention", q.shape, q=q, k=k, v=v, mask=mask)
+    # PyTorch then spells the attention out.
+    result = build.with_masked_rows_nan(result, mask) if weights else result
     merged = build.reshape(build.move_axis(result, 1, 2), parts[0].shape)
     if not weights:
         return merged, None

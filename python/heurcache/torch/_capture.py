@@ -20,8 +20,11 @@ _SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _HOMES = F, torch, torch._C._nn, torch.Tensor, operator
 # These only read, but ATen knows them by other names.
 _WITHOUT_SCHEMA = "and_", "or_", "invert", "floordiv", "mod", "bool", "int", "long", "normalize"
-# Calls that change what later ones mean, in a way that their values do not show.
-_TRANSFORMS = "_dual", "_nesting"
+# Calls that change what later ones mean, in a way that their values do not show. Those of `vmap`
+# do show it: they are not plain tensors.
+_TRANSFORMS = "_dual", "grad_increment_nesting", "jvp_increment_nesting"
+# A capture has float32 for their results even where autocast makes them bfloat16.
+_FUSED = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"}
 
 
 class Form(NamedTuple):
@@ -94,6 +97,8 @@ class Capture:
             return "it takes a subclass of Tensor"
         if any(word in call for call in calls for word in _TRANSFORMS):
             return "it has one of PyTorch's function transforms"
+        if calls & _FUSED and (torch.is_autocast_enabled("cpu") or "_enter_autocast" in calls):
+            return "autocast changes the types within PyTorch's fused attention"
         for facts in self.facts.values():
             if any(torch.Tag.inplace_view in op.tags for op in _overloads(facts.name)):
                 return f"{facts.name} changes a tensor's shape or memory in place"
@@ -179,8 +184,9 @@ def _symbol(node: fx.Node, wanted: set[Any]) -> Any:
     example = node.meta.get("example_value")
     if not isinstance(example, torch.SymInt):
         return None
-    # The second is what the first is known to equal.
+    # The second is what the first is known to equal: perhaps the size of an argument that is gone.
     own, simplified = example.node._expr, example.node.expr
+    own = simplified if simplified.is_Symbol else own
     return own if simplified.free_symbols <= wanted else None
 
 

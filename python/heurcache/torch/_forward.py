@@ -35,6 +35,8 @@ _settings = {
     "skip_nnmodule_hook_guards": False,
     "skip_tensor_guards_with_matching_dict_tags": False,
     "allow_unspec_int_on_nn_module": True,
+    # A tensor with a weak reference cannot be swapped, as `load_state_dict` and `to` may do.
+    "invalidate_compile_context_weakrefs": True,
 }
 _whole = config._make_closure_patcher(**_settings, suppress_errors=False)
 _in_parts = config._make_closure_patcher(**_settings, suppress_errors=True)
@@ -102,7 +104,7 @@ class Forward:
         return self.__wrapped__.__code__
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling():
+        if is_dynamo_compiling() and not _drops_padding(self._module, args, kwargs):
             return _call_forward(self._module, *args, **kwargs)
         return self._run(args, kwargs)
 
@@ -114,6 +116,8 @@ class Forward:
         module, capture = self._module, self._capture
         if reason := _obstacle((*args, *kwargs.values())):
             return self._as_written(reason, args, kwargs)
+        if _drops_padding(module, args, kwargs):
+            return self._as_written("it leaves out the padding, by nested tensors", args, kwargs)
         if capture is None or self._is_outdated(capture):
             seal = Seal(module, "module") if self._seals < _MAX_SEALS else None
             capture = self._capture = _Capture(True, seal)
@@ -189,6 +193,17 @@ skip_code(Call.__call__.__code__)
 def _hooks_of(module: nn.Module) -> tuple[dict[int, Any], ...]:
     backward = module._backward_hooks, module._backward_pre_hooks
     return module._forward_hooks, module._forward_pre_hooks, *backward
+
+
+def may_drop_padding(module: nn.Module) -> bool:
+    """Such an encoder gives zeros at padded positions, and other values once it is captured."""
+    encodes = type(module).forward is nn.TransformerEncoder.forward
+    return encodes and getattr(module, "use_nested_tensor", False)
+
+
+def _drops_padding(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    padding = args[2] if len(args) > 2 else kwargs.get("src_key_padding_mask")
+    return padding is not None and may_drop_padding(module)
 
 
 def _obstacle(arguments: tuple[Any, ...]) -> str | None:

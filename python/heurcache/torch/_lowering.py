@@ -26,7 +26,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from ..graph.network import Network
 from ..graph.nodes import Constant, Node, Unsupported, ordered
-from ._bfloat16 import BFloat16Conv
+from ._bfloat16 import PRODUCTS, BFloat16Step
 from ._capture import Capture, Form
 from ._operators import DROPOUTS, IN_PLACE, ORDER_BLIND, SPELLINGS
 from ._program import NetworkStep, Program, TorchStep, call
@@ -73,7 +73,7 @@ class _Lowering:
         self._homes: dict[fx.Node, _Stretch] = {}
         self._made = set(capture.arguments)  # What will be a tensor by this point of a run.
         self._exposed: set[fx.Node] = set()
-        self._steps: list[_Stretch | TorchStep | BFloat16Conv] = []
+        self._steps: list[_Stretch | TorchStep | BFloat16Step] = []
         self._stretch = _Stretch()
         remaining = iter(keys)
         roles = zip(capture.arguments, arguments, capture.is_weight, capture.is_size, strict=True)
@@ -141,6 +141,7 @@ class _Lowering:
             return call(self._capture.module, node, *operands)
 
         context = torch.get_default_dtype(), torch.is_autocast_enabled("cpu")
+        context += (torch.get_autocast_dtype("cpu"),)
         return _Known((node.target, spelling, kinds, keys, context), compute)
 
     # Calls that join a network.
@@ -262,13 +263,11 @@ class _Lowering:
         self._made.add(node)
         arguments = self._arguments(node, lambda operand: operand)
         facts, label = self._facts[node], _describe(node)
-        if facts.name == "conv2d" and not facts.needs_gradient:
+        if facts.name in PRODUCTS and not facts.needs_gradient:
             with suppress(Unsupported):
-                self._shape(node, (torch.bfloat16,))
-                strides = self._sizes(facts.value.strides)
-                return self._steps.append(
-                    BFloat16Conv(node, arguments, self._known, strides, label)
-                )
+                form = self._shape(node, (torch.bfloat16,)), self._sizes(facts.value.strides)
+                step = BFloat16Step(node, facts.name, arguments, self._known, form, label)
+                return self._steps.append(step)
         self._steps.append(TorchStep(self._capture.module, node, arguments, label, reason))
 
     def _make(self, node: fx.Node) -> None:

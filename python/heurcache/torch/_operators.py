@@ -239,6 +239,9 @@ def _interpolate(
     if len(shape) != 4 or antialias or mode not in ("nearest", "nearest-exact", "bilinear"):
         raise Unsupported("heurcache resizes only images, by nearest and bilinear sampling")
     scales = None if recompute_scale_factor else scale_factor and _per_axis(scale_factor)
+    for old, new, scale in zip(input.shape[2:], shape[2:], scales or (), strict=False):
+        if new in (old, 2 * old) and scale != new // old:
+            raise Unsupported("some of PyTorch's kernels round this scale, and some do not")
     options = {"size": shape[2:], "mode": mode, "align_corners": bool(align_corners)}
     return build.apply("resize", shape, x=input, **options, scales=scales)
 
@@ -405,7 +408,7 @@ ORDER_BLIND = frozenset(
     {
         *("abs", "celu", "cos", "elu", "erf", "exp", "hardshrink", "log", "log_softmax", "mish"),
         *("rsqrt", "selu", "sin", "softplus", "softsign", "sqrt", "threshold", "normalize"),
-        *("batch_norm", "local_response_norm", "interpolate", "pow", "sum", "var", "std", "norm"),
+        *("batch_norm", "local_response_norm", "pow", "sum", "var", "std", "norm"),
         *("add", "mul", "sub", "truediv", *IN_PLACE, *_ACTIVATIONS),
     }
 )

@@ -70,6 +70,11 @@ def _checksum(tensor: torch.Tensor) -> int:
     return zlib.crc32((ctypes.c_char * tensor.untyped_storage().nbytes()).from_address(start))
 
 
+def _extents(tensors: Sequence[torch.Tensor]) -> list[Any]:
+    """`x.data = x.data[:n]` keeps the address. These show it, and cost less than the shapes."""
+    return [*map(torch.Tensor.numel, tensors), *map(torch.Tensor.stride, tensors)]
+
+
 _storages = _Storages()
 
 
@@ -80,8 +85,7 @@ class Watch:
         self._generation, self._steps = _storages.generation, _storages.optimiser_steps
         serials = list(map(_storages.serial, tensors))
         self._marked = list(map(_is_marked, tensors))
-        self._matrices = [tensor.ndim > 1 for tensor in tensors]
-        self._strides = list(map(torch.Tensor.stride, compress(tensors, self._matrices)))
+        self._extents = _extents(tensors)
         self._versioned = [not (_is_marked(x) or x.is_inference()) for x in tensors]
         self._versions = list(map(_VERSION, compress(tensors, self._versioned)))
         self._all_marked = all(self._marked)
@@ -98,7 +102,7 @@ class Watch:
         return (
             self._generation == _storages.generation
             and all(map(_is_marked, compress(tensors, self._marked)))
-            and list(map(torch.Tensor.stride, compress(tensors, self._matrices))) == self._strides
+            and _extents(tensors) == self._extents
             and (self._all_marked or self._others_hold(tensors))
         )
 
