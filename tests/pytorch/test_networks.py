@@ -142,7 +142,7 @@ FUSIONS = {
     "expand_depthwise 4×4×1×1, silu": lambda m, x: F.silu(
         F.conv2d(F.conv2d(x, m.a.weight[..., :1, :1]).relu(), m.b.weight[:, :1], groups=4)
     ),
-    "attention": lambda m, x: ((x * 0.5) @ x.transpose(-2, -1) / 3 + x[..., :6]).softmax(-1) @ x,
+    "attention": lambda m, x: ((x * 0.5) @ x.mT / 3 + m.a.weight.flatten()[:6]).softmax(-1) @ x,
 }
 
 
@@ -221,8 +221,7 @@ def test_a_scale_that_pytorch_rounds_gives_its_pixels():
 
 def test_a_vmap_within_a_model_leaves_the_rest_on_heurcache():
     model = model_of(lambda m, x: torch.vmap(lambda row: row.mul_(2) + x[0])(x.relu()).tanh())
-    assert {"relu", "tanh"} <= {*operations(model, image())}
-    assert not left_to_pytorch(accelerate(model), image(), among={"relu", "tanh"})
+    assert not left_to_pytorch(checked(model), image(), among={"relu", "tanh"})
 
 
 def test_open_sizes_may_be_shared_among_arguments():
@@ -230,3 +229,11 @@ def test_open_sizes_may_be_shared_among_arguments():
     for batch in ((2, 3), (3,)):
         parts = [torch.randn(*batch, 5, 8) for _ in range(3)]
         assert left_to_pytorch(fast, *parts, among=None) == set()
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(4), nn.MaxPool1d(2)], ids=["norm", "pool"])
+def test_a_layer_that_pytorch_makes_contiguous_may_be_viewed(layer):
+    model = nn.Sequential(layer, nn.ReLU()).eval()
+    x = torch.randn(2, 6, 4).mT
+    checked(model, x)
+    checked(model_of(lambda m, x: m.layers(x).view(2, -1), layers=model), x)

@@ -28,7 +28,7 @@ from ..graph.network import Network
 from ..graph.nodes import Constant, Node, Unsupported, ordered
 from ._bfloat16 import PRODUCTS, BFloat16Step
 from ._capture import Capture, Form
-from ._operators import DROPOUTS, IN_PLACE, ORDER_BLIND, SPELLINGS
+from ._operators import DROPOUTS, IN_PLACE, MAKES_CONTIGUOUS, ORDER_BLIND, SPELLINGS
 from ._program import NetworkStep, Program, TorchStep, call
 from ._views import VIEWS
 
@@ -73,6 +73,7 @@ class _Lowering:
         self._homes: dict[fx.Node, _Stretch] = {}
         self._made = set(capture.arguments)  # What will be a tensor by this point of a run.
         self._exposed: set[fx.Node] = set()
+        self._doubtful: set[fx.Node] = set()  # Values whose captured strides may be wrong.
         self._steps: list[_Stretch | TorchStep | BFloat16Step] = []
         self._stretch = _Stretch()
         remaining = iter(keys)
@@ -140,8 +141,8 @@ class _Lowering:
             operands = map_arg(arguments, lambda operand: known[operand].compute())
             return call(self._capture.module, node, *operands)
 
-        context = torch.get_default_dtype(), torch.is_autocast_enabled("cpu")
-        context += (torch.get_autocast_dtype("cpu"),)
+        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        context = torch.get_default_dtype(), autocast
         return _Known((node.target, spelling, kinds, keys, context), compute)
 
     # Calls that join a network.
@@ -152,6 +153,9 @@ class _Lowering:
         first = self._same.get(first, first) if isinstance(first, fx.Node) else None
         if facts.needs_gradient:
             raise Unsupported("it needs a gradient")
+        if self._has_doubtful_strides(node):
+            self._doubtful.add(node)
+            raise Unsupported("only PyTorch knows its result's strides")
         if facts.name in DROPOUTS and first:
             self._translate(node, SPELLINGS[facts.name], self._stand_in)
             self._same[node] = first
@@ -177,6 +181,19 @@ class _Lowering:
                 raise Unsupported("its results are used as a whole")
             else:
                 values[node], self._homes[node] = value, self._stretch
+
+    def _has_doubtful_strides(self, node: fx.Node) -> bool:
+        """The doubt passes to views, and to results that follow their operands' memory order."""
+        facts, form = self._facts[node], self._facts[node].value
+        inherits = not self._doubtful.isdisjoint(self._operands(node))
+        if not (inherits or facts.name in MAKES_CONTIGUOUS):
+            return False
+        if facts.views_first or type(form) is not Form:
+            return inherits
+        shape, strides = self._sizes(form.shape), self._sizes(form.strides)
+        x = torch.empty_strided(shape, strides, device="meta")
+        last = not inherits and x.ndim > 3 and x.movedim(1, -1).is_contiguous()
+        return not (last or x.is_contiguous())
 
     def _translate(self, node: fx.Node, function: Any, operand: Callable[[fx.Node], Any]) -> Any:
         """Return a call's value in a network: a node, or a tuple of them."""

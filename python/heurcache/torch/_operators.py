@@ -402,6 +402,10 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
 
 IN_PLACE = {f"i{name}": name for name in ("add", "sub", "mul", "truediv", "pow")}
 
+# PyTorch's kernels for these give contiguous results, or channels-last images. A capture says that
+# they keep any memory order.
+MAKES_CONTIGUOUS = frozenset({"batch_norm", "max_pool1d", "avg_pool1d", "adaptive_avg_pool1d"})
+
 # Calls that stay PyTorch's, take any memory order, and show it only in their result's. A network
 # need not change its order for them.
 ORDER_BLIND = frozenset(
