@@ -53,7 +53,8 @@ struct Weights {
   static Index size(const FilterProblem& p, bool expands);
 
   // Reads a kernel, and factorises a full one if that changes no weight by more than a rounding.
-  void read(const FilterProblem& p, const char* kernel, double* memory);
+  // Bit i of `parts` selects the imaginary part of factor i, or bit 0 that of a full kernel.
+  void read(const FilterProblem& p, const char* kernel, int parts, double* memory);
   // Computes `full` from the factors. `size` must have allowed for it.
   void expand(const FilterProblem& p);
 

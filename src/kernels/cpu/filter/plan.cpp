@@ -34,6 +34,11 @@ Index product(const FilterAxis* axes, int rank) {
   return rank ? axes->length * product(axes + 1, rank - 1) : 1;
 }
 
+// A complex kernel is a sum of real ones: one for each choice of a part from each of its factors.
+int real_kernels(const FilterProblem& p) {
+  return 1 << p.complex_kernel * (p.separable ? p.rank : 1);
+}
+
 class Call {
  public:
   Call(const State& state, char* memory) : s_(state), p_(state.p), memory_(memory) {}
@@ -41,13 +46,14 @@ class Call {
   // Filters every part of `x` with one kernel.
   int run(const Job& whole, const char* kernel, const double* cval) {
     const Index x_part = size_of(p_.x), out_part = size_of(p_.out);
-    for (int k = 0; k <= p_.complex_kernel; ++k) {
-      weights.read(p_, kernel + k * size_of(p_.kernel), reinterpret_cast<double*>(memory_));
+    for (int k = 0; k < real_kernels(p_); ++k) {
+      weights.read(p_, kernel, k, reinterpret_cast<double*>(memory_));
       if (p_.skips_border && !(weights.magnitude <= __DBL_MAX__)) return kDeclined;
       for (int i = 0; i <= p_.complex_x; ++i) {
         Job job = whole;
-        job.x += i * x_part, job.out += (i ^ k) * out_part, job.cval = cval ? cval[i] : 0;
-        if (k && p_.complex_x) job.writing = i ? Writing::kSubtract : Writing::kAdd;
+        const int power = i + __builtin_popcount(k);  // Of the imaginary unit.
+        job.x += i * x_part, job.out += power % 2 * out_part, job.cval = cval ? cval[i] : 0;
+        if (k + p_.complex_x > 1) job.writing = power & 2 ? Writing::kSubtract : Writing::kAdd;
         if (p_.interpolates) {
           if (!(__builtin_fabs(weights.sum) > 1e-8 * weights.magnitude)) return kDeclined;
           job.reading = Reading::kPresence;
@@ -181,8 +187,8 @@ const char* plan(const FilterProblem& p, const Options& options, bool transforms
   s.slots_at = arena.take(slot * s.threads);
   kernel.run = run;
   kernel.workspace = s.bytes = arena.size;
-  const Index jobs = product(p.varying, p.varying_rank)
-                     << (p.complex_x + p.complex_kernel + p.interpolates);
+  const Index jobs = product(p.varying, p.varying_rank) * real_kernels(p)
+                     << (p.complex_x + p.interpolates);
   kernel.estimate = double(jobs) * cycles / s.threads * kCycleSeconds;
   return nullptr;
 }

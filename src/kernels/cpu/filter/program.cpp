@@ -141,7 +141,8 @@ Program<A>::Program(const Job& job, const Geometry& g, const Outline& wanted, ch
     : outline(wanted) {
   const Weights& w = job.weights;
   const Index channels = g.channel.length, height = g.axes[1].taps, width = g.axes[2].taps;
-  Builder<A> builder{reinterpret_cast<Term<T>*>(memory), job.p.skips_zeros || is_integer(job.p.x)};
+  const bool finite = is_integer(job.p.x) && __builtin_isfinite(job.cval);
+  Builder<A> builder{reinterpret_cast<Term<T>*>(memory), job.p.skips_zeros || finite};
   if (A::kFraction) fixed.input_shift = fixed.output_shift = kFractionBits;
   if (std::is_integral_v<T> && outline.downwards == Downwards::kBlock) {
     outline.downwards = Downwards::kTerms;

@@ -26,7 +26,7 @@ Index Weights::size(const FilterProblem& p, bool expands) {
   return p.taps() + (expands || !p.separable || is_tiny(p) ? p.terms() : 0);
 }
 
-void Weights::read(const FilterProblem& p, const char* kernel, double* memory) {
+void Weights::read(const FilterProblem& p, const char* kernel, int parts, double* memory) {
   for (int i = 0; i < 3; memory += p.filtered[i++].taps) factors[i] = memory;
   full = memory;
   has_full = !p.separable, integral = true, has_zeros = has_negatives = false;
@@ -44,7 +44,8 @@ void Weights::read(const FilterProblem& p, const char* kernel, double* memory) {
   if (p.separable) {
     for (int i = 0; i < p.rank; ++i) {
       const FilterAxis& axis = p.filtered[i];
-      convert(p.kernel, kernel + axis.start * word, axis.kernel, axis.taps, factors[i]);
+      convert(p.kernel, kernel + (axis.start + (parts >> i & 1)) * word, axis.kernel, axis.taps,
+              factors[i]);
       examine(factors[i], axis.taps);
     }
     separable = !is_tiny(p);
@@ -55,7 +56,7 @@ void Weights::read(const FilterProblem& p, const char* kernel, double* memory) {
   const FilterAxis &b = p.rank > 1 ? p.filtered[p.rank - 2] : none, &c = p.filtered[p.rank - 1];
   for (Index i = 0; i < a.taps; ++i) {
     for (Index j = 0; j < b.taps; ++j) {
-      convert(p.kernel, kernel + (i * a.kernel + j * b.kernel) * word, c.kernel, c.taps,
+      convert(p.kernel, kernel + (i * a.kernel + j * b.kernel + parts) * word, c.kernel, c.taps,
               full + (i * b.taps + j) * c.taps);
     }
   }
