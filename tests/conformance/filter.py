@@ -51,8 +51,9 @@ def _kernel(draw, taps, dtype):
     factors = [_factor(draw, n, style) for n in taps]
     form = draw.pick(["factors", "product", "full"])
     if form == "full":
-        kernel = _factor(draw, np.prod(taps), style).reshape(taps)
-        return kernel + 1j * np.flip(kernel) if dtype.kind == "c" and draw.chance(0.5) else kernel
+        factors = [_factor(draw, np.prod(taps), style).reshape(taps)]
+    if dtype.kind == "c" and draw.chance(0.5):
+        factors = [factor + 1j * np.flip(factor) for factor in factors]
     return factors if form == "factors" else functools.reduce(np.multiply.outer, factors)
 
 
@@ -111,14 +112,13 @@ def linear_filter(draw):
 
     arguments = {
         "x": draw.store(x),
-        "kernel": draw.store(np.concatenate(kernel) if separable else kernel),
+        "kernel": tuple(kernel) if separable else draw.store(kernel),
         "axes": tuple(axes),
         "border": tuple(borders),
-        "cval": np.array([cval]) if cval else None,
+        "cval": cval,
         "origin": tuple(origins),
         "flip": flip,
         "out_dtype": result,
         "out": draw.out(expected, None, None),
-        "taps": tuple(taps) if separable else None,
     }
     return Case(arguments, expected)

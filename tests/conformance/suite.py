@@ -45,15 +45,16 @@ def generator_of(name):
 def forced(operator, name, /, *args, **kwargs):
     """Run one algorithm. If it declines, raise that rather than let the next best serve."""
     run = operator.using(name)
+    serving = getattr(run, "_inner", run)
 
     def fail(plan, arguments, error):
         raise error
 
-    run._failed = fail
+    serving._failed = fail
     try:
         return run(*args, **kwargs)
     finally:
-        del run._failed
+        del serving._failed
 
 
 def check_operator(

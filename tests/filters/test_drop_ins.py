@@ -253,3 +253,13 @@ def test_masked_elements_are_an_error_and_a_mask_that_hides_nothing_is_not(funct
     assert_allclose(function(form(np.ma.masked_greater(x, 99)), kernel), function(x, kernel))
     with pytest.raises(TypeError, match="without a mask"):
         function(form(np.ma.masked_greater(x, 9)), kernel)
+
+
+def test_real_operands_take_no_complex_output():
+    with pytest.raises(RuntimeError, match="not supported"):
+        ndimage.gaussian_filter(np.ones(5), 1, output=complex)
+
+
+def test_passes_to_a_bool_result_keep_scipys_counts():
+    x, options = rng.random((9, 9)) < 0.5, {"mode": "constant", "cval": 2}
+    assert_array_equal(ndimage.sobel(x, **options), scipy.ndimage.sobel(x, **options) != 0)

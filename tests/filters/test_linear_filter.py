@@ -1,5 +1,6 @@
 """`hc.linear_filter`. The conformance suite covers its borders, types and layouts."""
 
+import functools
 import pickle
 import runpy
 from pathlib import Path
@@ -60,6 +61,26 @@ def test_integer_sums_stay_exact_beyond_what_floats_hold():
     assert_array_equal(hc.linear_filter(x, [999, 1001, 7], out_dtype="i8"), 65535 * 2007)
     assert_array_equal(hc.linear_filter(np.full(9, 2**60 + 1), [3, -1, -1]), 2**60 + 1)
     assert_array_equal(hc.linear_filter(np.full(9, 2**62), [3, 1, 1]), 2**63 - 1)
+    found = hc.linear_filter(np.zeros(2, "u8"), [1, 0], border="constant", cval=2**64 - 3)
+    assert found.tolist() == [2**64 - 3, 0]
+
+
+@each_algorithm
+@pytest.mark.parametrize("dtype", ["u1", "f8", "c16"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_complex_factors_stand_for_their_outer_product(rank, dtype, name):
+    x = (rng.random((9,) * rank + (2,)) * 99 @ [1, 1j if dtype == "c16" else 1]).astype(dtype)
+    factors = tuple(rng.random((taps, 2)) @ [1, 1j] for taps in (3, 4, 5)[:rank])
+    full = functools.reduce(np.multiply.outer, factors)
+    found = hc.linear_filter.using(name)(x, factors, border="constant", cval=2, flip=True)
+    assert_allclose(found, ndimage.convolve(x * 1.0, full, mode="constant", cval=2), 1e-5)
+
+
+@each_algorithm
+def test_a_zero_in_a_factor_makes_a_term_with_a_border_of_nans(name):
+    options = {"border": "constant", "cval": np.nan, "out_dtype": "f4"}
+    found = hc.linear_filter.using(name)(np.ones(4, "u1"), ([0, 1, 1],), **options)
+    assert_allclose(found, [np.nan, 2, 2, np.nan], 1e-6)
 
 
 @pytest.mark.parametrize("isa", _cpu.instruction_sets())
@@ -192,6 +213,24 @@ def test_threads_change_no_bit(kernel):
         shared = hc.linear_filter(x, kernel)
     with hc.settings(threads=1):
         assert_array_equal(hc.linear_filter(x, kernel), shared)
+
+
+def test_it_is_an_operator_whose_methods_take_the_public_arguments():
+    op, x, kernel = hc.linear_filter, rng.random((8, 9)), (np.ones(3), np.ones(4))
+    specs = [hc.TensorSpec(array.shape, array.dtype) for array in (x, *kernel)]
+    assert isinstance(op, hc.Operator)
+    assert op.problem(specs[0], tuple(specs[1:]), cval=1) == op.problem(x, kernel, cval=2)
+    assert hc.make_key(op.name, x, kernel, cval=1) == hc.make_key(op.name, x, kernel, cval=2)
+    op.verify(x, kernel, border="constant", cval=1)
+    op.cache_clear()
+    with hc.settings(mode="tune", budget=0.02):
+        assert op.tune(x, kernel).chosen in str(op.rules())
+        op(x, kernel)
+    assert op.cache_info().tunings == 1
+    with pytest.raises(hc.ArgumentTypeError, match="keyword argument 'mode'"):
+        op(x, kernel, mode="reflect")
+    with pytest.raises(hc.ArgumentError, match="no algorithms of your own"):
+        op.algorithm(lambda x: x)
 
 
 def test_it_can_be_pickled():

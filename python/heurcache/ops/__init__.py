@@ -15,7 +15,7 @@ MODULES = {
     "conv_transpose1d": "conv_nd.operator",
     "conv_transpose2d": "conv_nd.operator",
     "conv_transpose3d": "conv_nd.operator",
-    "linear_filter": "filter.operator",
+    "linear_filter": "filter.front",
     "matmul": "matmul.operator",
     "heurcache.max_pool2d": "pool.operator",
     "heurcache.avg_pool2d": "pool.ranges",

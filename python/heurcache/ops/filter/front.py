@@ -5,19 +5,21 @@ from __future__ import annotations
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ... import _core
 from ...arrays.coercion import as_array
-from ...model.errors import bad_argument
+from ...dispatch.dispatcher import Dispatcher
+from ...dispatch.operator import CacheInfo, Operator
+from ...dispatch.registry import operators
+from ...dispatch.serving import Arguments
+from ...model.errors import ArgumentError, ArgumentTypeError, bad_argument
+from ...model.specs import TensorSpec
 from ...opkit.types import Array
 from .operator import operator, refuse_dask
 from .scipy_terms import constant
-
-if TYPE_CHECKING:
-    from ...dispatch.operator import CacheInfo
-    from ...model.report import Report
 
 _NAME = "linear_filter"
 
@@ -34,15 +36,31 @@ def _arguments(
     nan: str = "propagate",
     out_dtype: Any = None,
     out: Any = None,
-) -> tuple[Any, ...]:
+) -> Arguments:
+    """Return the correlation of `x` with a kernel, as `scipy.ndimage.correlate` does.
+
+    x: An array of any rank, strides and numeric type. The result is the same kind of array.
+    kernel: An array with one axis for each of `axes`, or a tuple of 1-D kernels, one for each.
+    axes: Those of `x` to filter. The default is all of them.
+    border: "reflect", "constant", "nearest", "mirror" or "wrap"; or one of those for each axis.
+    cval: The value beyond a "constant" border.
+    origin: How far to shift the window towards lower indices; an int, or one for each axis.
+    flip: Whether to reverse the kernel, which gives `scipy.ndimage.convolve`.
+    nan: "interpolate" leaves out NaNs and masked elements, and scales up the other weights.
+    out_dtype: The result's type; by default that of `x`. Integers are rounded and saturate.
+    out: An array of the result's shape and type to write to. It may overlap the inputs.
+    """
     taps = None
     if isinstance(kernel, tuple) and kernel and not np.isscalar(kernel[0]):
         factors = [_factor(factor) for factor in kernel]
+        described = TensorSpec in map(type, kernel)
         kernel, taps = np.concatenate(factors), tuple(map(len, factors))
+        kernel = TensorSpec(kernel.shape, kernel.dtype) if described else kernel
     if type(x) is not np.ndarray and nan == "interpolate" and _has_mask(x):
         refuse_dask(_NAME, "x", x)
         values, mask = np.asarray(x), np.asarray(x.mask, bool)
-        out_dtype = values.dtype if out_dtype is None else out_dtype
+        if out_dtype is None and not np.iscomplexobj(kernel):
+            out_dtype = values.dtype
         x = values.astype(np.promote_types(values.dtype, np.float32))
         np.copyto(x, np.nan, where=mask)
     if type(cval) is not int and not isinstance(cval, numbers.Number | np.bool_):
@@ -66,8 +84,25 @@ def _arguments(
     )
 
 
+_SIGNATURE = inspect.signature(_arguments).replace(return_annotation="Any")
+
+
+def _converted(args: Arguments, kwargs: dict[str, Any]) -> Arguments:
+    try:
+        return _arguments(*args, **kwargs)
+    except TypeError:
+        try:
+            _SIGNATURE.bind(*args, **kwargs)
+        except TypeError as error:
+            expected = ", ".join(_SIGNATURE.parameters)
+            raise ArgumentTypeError(f"{_NAME}({expected}): {error}") from None
+        raise
+
+
 def _factor(value: Any) -> Array:
-    if type(value) is not np.ndarray:
+    if type(value) is TensorSpec:
+        value = np.empty(value.shape, value.dtype)
+    elif type(value) is not np.ndarray:
         refuse_dask(_NAME, "kernel", value)
         value = np.asarray(as_array(_NAME, "kernel", value))
     if value.ndim != 1:
@@ -80,63 +115,54 @@ def _has_mask(x: Any) -> bool:
     return mask is not None and not callable(mask)
 
 
-class LinearFilter:
-    """Return the correlation of `x` with a kernel, as `scipy.ndimage.correlate` does.
+class _Front(Dispatcher):
+    """Takes the public arguments, and shares its plans with `inner`, which takes the operator's."""
 
-    x: An array of any rank, strides and numeric type. The result is the same kind of array.
-    kernel: An array with one axis for each of `axes`, or a tuple of 1-D kernels, one for each.
-    axes: Those of `x` to filter. The default is all of them.
-    border: "reflect", "constant", "nearest", "mirror" or "wrap"; or one of those for each axis.
-    cval: The value beyond a "constant" border.
-    origin: How far to shift the window towards lower indices; an int, or one for each axis.
-    flip: Whether to reverse the kernel, which gives `scipy.ndimage.convolve`.
-    nan: "interpolate" leaves out NaNs and masked elements, and scales up the other weights.
-    out_dtype: The result's type; by default that of `x`. Integers are rounded and saturate.
-    out: An array of the result's shape and type to write to. It may overlap the inputs.
-    """
+    def __init__(self, inner: Dispatcher) -> None:
+        Dispatcher.__init__(self, inner._definition, inner._signature, inner._modes, inner)
+        self._inner, self._pin = inner, inner._pin
+        self.__signature__ = _SIGNATURE
 
-    name = __name__ = _NAME
-    __signature__ = inspect.signature(_arguments).replace(return_annotation="Any")
-
-    def __init__(self, pin: str | None = None) -> None:
-        self._pin = pin
-        self._run: Any = operator if pin is None else operator.using(pin)
-
-    def __call__(self, x: Any, kernel: Any, **options: Any) -> Any:
-        return self._run(*_arguments(x, kernel, **options))
-
-    def algorithms(self, x: Any, kernel: Any, **options: Any) -> list[str]:
-        """Return the names of the algorithms that accept this problem under these settings."""
-        return operator.algorithms(*_arguments(x, kernel, **options))
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._inner(*_converted(args, kwargs))
 
     def using(self, name: str) -> Callable[..., Any]:
         """Return a callable that runs this algorithm, or raises NoAlgorithmError."""
-        operator.using(name)  # It checks the name.
-        return LinearFilter(name)
+        pinned: Any = operator.using(name)
+        return self._pinned.get(name) or self._pinned.setdefault(name, _Front(pinned))
 
-    def tune(self, x: Any, kernel: Any, **options: Any) -> Report:
-        """Measure every algorithm on this problem now. The arguments are left untouched."""
-        return self._run.tune(*_arguments(x, kernel, **options))  # type: ignore[no-any-return]
+    def _arguments(self, args: Arguments, kwargs: dict[str, Any]) -> Arguments:
+        return self._inner._arguments(_converted(args, kwargs), {})
 
-    def explain(self, x: Any, kernel: Any, **options: Any) -> Report:
-        """Report what would serve this call, and why, without measuring."""
-        return self._run.explain(*_arguments(x, kernel, **options))  # type: ignore[no-any-return]
+    def _key(self, arguments: Arguments) -> _core.Key:
+        return self._inner._key(arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return linear_filter.using, (self._pin,)
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+
+class _LinearFilter(_Front, Operator[..., Any]):
+    def __init__(self) -> None:
+        super().__init__(operator)
+        self.__name__ = self.__qualname__ = _NAME
+        self.__module__, self.__doc__ = "heurcache", _arguments.__doc__
+        operators[_NAME] = self
+
+    def algorithm(self, function: Any = None, /, **options: Any) -> Any:
+        """Raise ArgumentError: the form in which algorithms get the arguments is private."""
+        raise ArgumentError(
+            f"{_NAME} takes no algorithms of your own; make an hc.operator that calls it"
+        )
 
     def cache_info(self) -> CacheInfo:
         """Return the counts of calls, searches and plans. They include the SciPy drop-ins'."""
         return operator.cache_info()
 
-    def cache_clear(self) -> None:
-        """Forget the plans, rankings and counts. The store is left as it is."""
-        operator.cache_clear()
-
-    def __reduce__(self) -> Any:
-        return _NAME if self._pin is None else (linear_filter.using, (self._pin,))
-
-    def __repr__(self) -> str:
-        return f"<operator {_NAME}>" + ("" if self._pin is None else f".using({self._pin!r})")
+    def _clear(self) -> None:
+        Dispatcher._clear(self)
 
 
-_arguments.__qualname__ = _NAME  # Python's errors about a call's keywords name it.
-linear_filter = LinearFilter()
-linear_filter.__module__ = "heurcache"
+linear_filter: Operator[..., Any] = _LinearFilter()

@@ -23,6 +23,7 @@ R = TypeVar("R")
 # The native kernels fuse this many.
 MOST_AXES = 3
 _SUPPORTED = frozenset("?bBhHiIlLqQfdFD")
+_BYTE = np.dtype(np.uint8)
 
 
 class Pass(NamedTuple):
@@ -61,7 +62,8 @@ class Passes:
         # A derivative would magnify the error of 16-bit arithmetic in the passes before it.
         direct = not fuses and dtype.kind in "biu"
         for one in earlier:
-            x = run(x, one, dtype, None, cval, direct=direct)
+            # SciPy stores a whole byte in each element of a bool array.
+            x = run(x, one, _BYTE if dtype.kind == "b" else dtype, None, cval, direct=direct)
         return run(x, last, dtype, out, cval, direct=direct)
 
 
@@ -75,7 +77,8 @@ def run(
     direct: bool = False,
 ) -> Array:
     weights, axes, borders, origins, taps = one
-    if x.dtype.char not in _SUPPORTED or dtype.char not in _SUPPORTED:
+    needless = dtype.kind == "c" and "c" not in (x.dtype.kind, weights.dtype.kind)
+    if x.dtype.char not in _SUPPORTED or dtype.char not in _SUPPORTED or needless:
         unknown = dtype if x.dtype.char in _SUPPORTED else x.dtype
         raise RuntimeError(f"array type {unknown!r} not supported")
     if dtype.kind != "c" == x.dtype.kind:

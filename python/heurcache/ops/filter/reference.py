@@ -38,7 +38,8 @@ class FilterReference(Reference[FilterTask]):
                 return
             fill = 0 if cval is None else cval.item()
             dtype = _working_type(task, x, kernel, fill)
-            fill = int(fill) if dtype.kind in "iO" else fill
+            if dtype.kind in "iO":
+                fill = (int(fill) + 2**63) % 2**64 - 2**63 if task.truncates else int(fill)
             for tile in tiles(out.shape, sizes):
                 total = _sums(task, *patch(x, task.windows, tile, fill, dtype), kernel, tile)
                 out[tile] = to_result(total, out.dtype, task.truncates)
@@ -49,7 +50,7 @@ class FilterReference(Reference[FilterTask]):
 def _working_type(task: FilterTask, x: Array, kernel: Array, cval: Any) -> DType:
     """Return a type in which integers sum exactly, or else wrap as the result will."""
     kinds = x.dtype.kind + kernel.dtype.kind + task.out.dtype.kind
-    if task.interpolates or kinds.strip("biu") or cval % 1 or abs(cval) >= 2**63:
+    if task.interpolates or kinds.strip("biu") or cval % 1 or abs(cval) >= 2**64:
         real = np.promote_types(task.types.accumulator, FLOAT64)
         return np.promote_types(real, np.complex64) if "c" in kinds[:2] else real
     if task.truncates:

@@ -32,6 +32,8 @@ def array(function: str, name: str, value: Any) -> Array:
 
 def constant(cval: Any, is_complex: bool) -> Array:
     """Return `cval` as an operand, in the type that kernels take for a real or a complex input."""
+    if isinstance(cval, int | np.integer) and abs(int(cval)) > 2**53 and -(2**63) <= cval < 2**64:
+        return np.array([cval])  # A float would round it.
     return np.array(
         [cval], complex if is_complex or isinstance(cval, complex | np.complexfloating) else float
     )
