@@ -2,6 +2,8 @@
 
 import itertools
 import types
+from collections import OrderedDict
+from datetime import date
 
 import numpy as np
 import pytest
@@ -176,6 +178,33 @@ def test_data_frames_are_compared_by_their_labels_and_values():
     assert verdict(reference, lambda f: by_columns(f).set_axis(range(1, 6)), frame)
     assert verdict(reference, lambda f: by_columns(f).fillna({"d": 0}), frame)
     assert verdict(lambda frame: frame.copy(), lambda frame: frame, frame)
+
+
+def test_a_table_must_not_wrap_a_reused_buffer_or_an_argument():
+    pd = pytest.importorskip("pandas")
+    inner = reusing(1)
+
+    def doubled(x):
+        return pd.DataFrame(x * 2)
+
+    assert "later call" in verdict(doubled, lambda x: pd.DataFrame(inner(x), copy=False), X)
+    assert verdict(doubled, lambda x: pd.DataFrame(x + x, copy=False), X) is None
+    copy, view = (lambda x, c=c: pd.Series(x[0], copy=c) for c in (True, False))
+    assert "shares memory" in verdict(lambda x: copy(x), lambda x: view(x), X)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (lambda: {date(2020, 1, 1), date(2020, 1, 2)}, lambda: {date.min, date.max}),
+        (lambda: OrderedDict(a=1, b=2), lambda: OrderedDict(b=2, a=1)),
+        (lambda: np.int64(2**60 + 1), lambda: float(2**60)),
+        (lambda: (1, np.datetime64("NaT", "s")), lambda: (1, np.datetime64(0, "s"))),
+    ],
+)
+def test_results_that_are_no_arrays_are_compared_by_value(right, wrong):
+    assert verdict(lambda x: right(), lambda x: right(), X) is None
+    assert verdict(lambda x: right(), lambda x: wrong(), X)
 
 
 @pytest.fixture

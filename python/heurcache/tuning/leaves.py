@@ -5,8 +5,10 @@ from __future__ import annotations
 import enum
 import functools
 import sys
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
@@ -239,9 +241,13 @@ def _stored_children(value: Any) -> list[tuple[str, Any]] | None:
         if not all(map(_is_plain, value)):
             return [(f".items[{place}]", item) for place, item in enumerate(value.items())]
         named = ((f"[{_plain(key)!r}]", item) for key, item in value.items())
-        return sorted(named, key=lambda pair: pair[0])
-    if isinstance(value, set | frozenset):  # Copies of objects lie in another order.
-        return None if all(map(_is_plain, value)) else [(".size", len(value))]
+        return list(named) if isinstance(value, OrderedDict) else sorted(named, key=itemgetter(0))
+    if isinstance(value, set | frozenset):
+        if all(map(_is_plain, value)):
+            return None
+        # Copies of objects lie in another order, so only those that print as values are paired.
+        items = sorted((item for item in value if " at 0x" not in repr(item)), key=repr)
+        return [(".size", len(value)), (".items", items)]
     if is_table(value) or (is_sparse(value) and _core.is_array(value)):
         return []  # They copy themselves.
     try:  # Any other object is what pickling would keep of it.

@@ -38,6 +38,10 @@ def _is_content(where: str) -> bool:
     return ".axes[" not in where and not where.endswith(".fill_value")
 
 
+def _is_nan(value: Any) -> bool:
+    return bool(value != value)
+
+
 def digest(found: Leaves) -> tuple[Any, ...]:
     """Return a checksum of every bit."""
     sums = []
@@ -92,13 +96,20 @@ class Tolerance:
         if type(wanted) is Entries and type(value) is Entries:
             return self._entries(value, wanted)
         if isinstance(wanted, NUMBERS) and isinstance(value, NUMBERS):
-            return (
-                None if value == wanted else self._elements(np.asarray(value), np.asarray(wanted))
-            )
+            return self._number(value, wanted)
         if isinstance(wanted, MethodType) and isinstance(value, MethodType):
             value, wanted = value.__func__, wanted.__func__
-        same = value is wanted or (type(value) is type(wanted) and bool(value == wanted))
+        same = type(value) is type(wanted) and (
+            value == wanted or (_is_nan(value) and _is_nan(wanted))
+        )
         return None if same else f" is {brief(value)}, not {brief(wanted)}"
+
+    def _number(self, value: Any, wanted: Any) -> str | None:
+        if value != wanted:
+            return self._elements(np.asarray(value), np.asarray(wanted))
+        # NumPy rounds an integer to compare it with a float.
+        rounded = np.asarray(wanted).dtype.kind in "iu" and np.asarray(value).item() != int(wanted)
+        return f" is {value}, not {wanted}" if rounded and not self.rtol else None
 
     def _entries(self, value: Entries, wanted: Entries) -> str | None:
         if value.shape != wanted.shape:

@@ -110,8 +110,9 @@ def _walk(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     children: Any = ()
     if type(value) in leaves.IMMUTABLE or isinstance(value, np.generic) or callable(value):
         return
-    if leaves.is_table(value):  # They copy their arrays on writing. An index cannot be written.
-        yield from [(path, value)] if hasattr(value, "axes") else ()
+    if leaves.is_table(value):
+        yield from [(path, value)] if hasattr(value, "axes") else ()  # An index cannot be written.
+        children = [(".values", block) for block in _unguarded_blocks(value)]
     elif leaves.is_sparse(value):
         yield path, value
         children = [] if _core.is_array(value) else [(".data", getattr(value, "data", None))]
@@ -133,6 +134,14 @@ def _walk(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
         )
     for suffix, child in children if depth else ():
         yield from _walk(child, path + suffix, depth - 1)
+
+
+def _unguarded_blocks(table: Any) -> Iterator[Any]:
+    """Yield a table's arrays, but for those that pandas knows to be shared and copies on writing."""
+    for block in getattr(getattr(table, "_mgr", None), "blocks", ()):
+        refs = getattr(block, "refs", None)
+        if type(block.values) is np.ndarray and refs is not None and not refs.has_reference():
+            yield block.values
 
 
 def _same(first: Any, second: Any) -> bool:
