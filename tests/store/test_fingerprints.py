@@ -77,6 +77,24 @@ def defined(source, value):
         "g = np.ma.median if VALUE > 1 else np.median\nf = lambda x: g(x)",
         "f = functools.singledispatch(lambda x: x)\nf.register(int, lambda x: VALUE)",
         "import fractions\nC = fractions.Fraction(VALUE)\nf = lambda x: C",
+        "from scipy import sparse\nM = sparse.eye(3, format='csr') * VALUE\nf = lambda x: M @ x",
+        "import heurcache\nC = heurcache.Conv2d(np.full((1, 1, 3, 3), VALUE))\nf = lambda x: C(x)",
+        "C = collections.defaultdict(lambda: VALUE)\nf = lambda x: C['k']",
+        "g = np.vectorize(abs, otypes=[int if VALUE > 1 else float])\nf = lambda x: g(x)",
+        "def g(): pass\ng.p = VALUE\nf = lambda x: [h.p for h in [g]]",
+        """
+        class Model:
+            def __call__(self, x): return x
+        models = [Model()]
+        models[0].p = VALUE
+        f = lambda x: [x**m.p for m in models]
+        """,
+        """
+        class Power:
+            def of(self, x, p): return x**p
+            apply = functools.partialmethod(of, p=VALUE)
+        f = lambda x: Power().apply(x)
+        """,
     ],
 )
 def test_what_a_function_reads_counts(source):
@@ -102,6 +120,10 @@ def test_what_a_function_reads_counts(source):
         "log = []\ndef f(x):\n mine = log\n mine.append(x)",
         "buffer = np.zeros(3)\nf = lambda x: np.add(x, 1, out=buffer).sum()",
         "buffer = np.zeros(3)\ndef f(x):\n buffer[:] = x\n return buffer.sum()",
+        "buffer = np.zeros(3)\nf = lambda x: np.add(x, 1, out=buffer[:x]).sum()",
+        "buffer = np.zeros(3)\ndef f(x):\n part = buffer[:x]\n return np.add(x, 1, out=part)",
+        "table = None\ndef f(x):\n global table\n if table is None: table = [1]\n return table",
+        "class C: n = 5\ndef f(x):\n C.n = C.n + 1\n return C.n",
         "def f(x):\n f.calls = getattr(f, 'calls', 0) + 1",
         "class C: n = 0\nf = lambda x: setattr(C, 'n', C.n + 1)",
         "runs = {}\ndef f(x, name='f'):\n runs[name] = runs.get(name, 0) + 1",
@@ -134,6 +156,11 @@ def test_state_does_not_count(source):
         "C = {'p': VALUE}\ndef f(x):\n C[x] = x\n return x ** C['p']",
         "class C: w = VALUE\ndef f(x):\n C.w = np.asarray(C.w)\n return x * C.w",
         "w = VALUE\ndef f(x):\n global w\n w = float(w)\n return x * w",
+        "def make(p):\n def f(x):\n  nonlocal p\n  p = p or 2\n return f\nf = make(VALUE)",
+        "C = {'p': VALUE}\nf = lambda x: x ** C.setdefault('p', 2)",
+        "padded = np.full(3, VALUE)\ndef f(x):\n padded[1:-1] = x\n return padded.sum()",
+        "C = threading.local()\nC.p = VALUE\nf = lambda x: x * C.p",
+        "import sys\nf = lambda x: sys.modules.get('settings')",
         "P = VALUE\nf = lambda x: x * globals()['P']",
         "import contextvars\nP = contextvars.ContextVar('p', default=VALUE)\nf = lambda x: P.get()",
     ],

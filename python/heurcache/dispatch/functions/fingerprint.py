@@ -2,6 +2,7 @@
 
 What that code itself writes is state, such as a counter or a cache, and does not count. The walk is
 repeated until it finds no more state, since a write may be found after a read of the same thing.
+State that is read and already holds something may be a setting, so it leaves the hash incomplete.
 """
 
 from __future__ import annotations
@@ -13,8 +14,10 @@ import functools
 import hashlib
 import importlib.util
 import inspect
+import itertools
 import re
 import sys
+import threading
 import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -34,7 +37,17 @@ from ... import _core
 from ...model.interrupts import propagate, suppress
 from ...tuning import leaves
 from . import format_1, packages
-from .places import MISSING, Place, attribute, getter_of, item, mutates, with_key, wrapped_by
+from .places import (
+    MISSING,
+    Place,
+    attribute,
+    getter_of,
+    is_blank,
+    item,
+    mutates,
+    with_key,
+    wrapped_by,
+)
 from .uses import Import, Step, Use, assigned_in, uses_in
 
 _MAX_VALUES = 200_000
@@ -49,8 +62,11 @@ _MACHINERY = re.compile(
     r"|heurcache)\b"
 )
 # These reach values that no name in the code shows.
-_REFLECTIVE = frozenset(("eval", "exec", "globals", "locals"))
+_REFLECTIVE = frozenset(("eval", "exec", "globals", "locals", "modules", "import_module"))
+# Machinery that holds a value.
+_HOLDERS = (ContextVar, weakref.ref, itertools.repeat)
 _QUANTISED = (_core.QuantTypeBase, _core.QuantizedBase)
+_METHODS = (property, staticmethod, classmethod, leaves.CACHED_PROPERTY, functools.partialmethod)
 
 _code_hash = functools.lru_cache(maxsize=1024)(format_1.version_of)
 
@@ -65,7 +81,7 @@ def fingerprint(things: Sequence[Any], home: str) -> tuple[str, bool, bool]:
     while True:
         known, walk = len(state), _Walk(home, state, contents)
         for thing in things:
-            walk.value(thing)
+            walk.call(thing)
         if len(state) == known:
             text = "\n".join(walk.words).encode(errors="backslashreplace")
             return hashlib.sha256(text).hexdigest(), walk.complete, walk.has_gradients
@@ -75,7 +91,10 @@ class _Walk:
     def __init__(
         self, home: str, state: dict[Hashable, Any], contents: dict[int, tuple[Any, str]]
     ) -> None:
-        """`state` has written slots, and the ids of written objects, which it keeps alive."""
+        """`state` has written slots, and the ids of written objects, which it keeps alive.
+
+        For a counter it also has `("counter", slot or id)`.
+        """
         self.words: list[str] = []
         self.complete = True
         self.has_gradients = False
@@ -87,12 +106,27 @@ class _Walk:
         # Inside a function that is only present: it may be a setter that is never called.
         self._aside = False
 
-    def value(self, value: Any, *args: Any, **kwargs: Any) -> None:
-        """Add a value. If it is called, the arguments are those that are known, or `MISSING`."""
+    def value(self, value: Any) -> None:
+        """Add a value with which anything may be done."""
+        self.call(value)
+        if (
+            callable(value)
+            and id(value) not in self._state
+            and ("held", id(value)) not in self._seen
+        ):
+            self._seen["held", id(value)] = len(self._seen), value
+            if type(value) is FunctionType and self._is_own(value.__globals__):
+                self._members(vars(value), id(vars(value)))
+            elif self._has_own_call(type(value)):
+                self._object(value)
+
+    def call(self, value: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Add what a call of a value reads. The arguments are the known ones, or `MISSING`."""
         if type(value) in _ATOMS:
             self.words.append(hex(value) if type(value) is int else repr(value))
         elif id(value) in self._state or value is MISSING:
             self.words.append("state")
+            self._read_state(id(value), value)
             self._values(*args, *kwargs.values())  # A built-in function is `MISSING` too.
         elif self._depth >= _MAX_DEPTH or len(self.words) > _MAX_VALUES:
             self.complete = False
@@ -121,27 +155,39 @@ class _Walk:
         for value in values:
             self.value(value)
 
+    def _write(self, key: Hashable, value: Any, use: Use) -> None:
+        self._state[key] = value
+        if use.detail == "update" and not _core.is_array(value):
+            self._state["counter", key] = value
+
+    def _read_state(self, key: Hashable, value: Any) -> None:
+        self.complete &= ("counter", key) in self._state or is_blank(value)
+
+    def _has_own_call(self, kind: type) -> bool:
+        method = kind.__call__ if self._is_own_class(kind) else None
+        return isinstance(method, FunctionType) and self._is_own(method.__globals__)
+
     def _callable(self, value: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         kind = type(value)
         if kind is FunctionType and self._is_own(value.__globals__):
             self._function(value, args, kwargs)
         elif kind is MethodType:
-            self.value(value.__func__, value.__self__, *args, **kwargs)
+            self.call(value.__func__, value.__self__, *args, **kwargs)
         elif isinstance(value, functools.partial):
-            self.value(value.func, *value.args, *args, **(value.keywords | kwargs))
+            self.call(value.func, *value.args, *args, **(value.keywords | kwargs))
         elif isinstance(value, _core.Dispatcher):  # Its meaning is its reference's.
             definition = value._definition  # type: ignore[attr-defined]
-            self.value(getattr(definition, "function", definition.name), *args, **kwargs)
+            self.call(getattr(definition, "function", definition.name), *args, **kwargs)
+            if hasattr(layer := getattr(value, "_owner", value), "_weights"):
+                self.value(layer.__reduce__()[1])
         elif (wrapped := wrapped_by(value)) is not None and not self._is_own_class(kind):
-            self.value(wrapped, *args, **kwargs)
+            self.call(wrapped, *args, **kwargs)
+            if isinstance(value, np.vectorize):
+                self._values(value.otypes, value.signature)
             if registry := getattr(value, "registry", None):  # Of `functools.singledispatch`.
                 self.value(dict(registry))
-        elif (
-            self._is_own_class(kind)
-            and isinstance(kind.__call__, FunctionType)
-            and self._is_own(kind.__call__.__globals__)
-        ):
-            self.value(kind.__call__, value, *args, **kwargs)
+        elif self._has_own_call(kind):
+            self.call(kind.__call__, value, *args, **kwargs)
         else:
             outputs = args[value.nin :] if kind is np.ufunc else args[: value is np.copyto]
             self._state.update({id(a): a for a in outputs if isinstance(a, np.ndarray)})
@@ -193,7 +239,6 @@ class _Walk:
             value = module.get(name, MISSING)
             if name in sys.stdlib_module_names and value is sys.modules.get(name):
                 return None
-            self.complete &= value is not MISSING or name not in _REFLECTIVE
             return Place(value, (id(module), name))
 
         def find_key(use: Use, scope: str, name: str) -> Place | None:
@@ -203,6 +248,7 @@ class _Walk:
             )
             return None if varies else place
 
+        self.complete &= _REFLECTIVE.isdisjoint(code.co_names)
         unknown = set()
         calls: dict[int | None, tuple[Any, dict[Any, Any]]] = {}
         for use in uses_in(code):
@@ -228,7 +274,7 @@ class _Walk:
         for function, known in calls.values():
             count = max((key + 1 for key in known if type(key) is int), default=0)
             args = [known.pop(position, MISSING) for position in range(count)]
-            self.value(function, *args, **known)
+            self.call(function, *args, **known)
         for inner in code.co_consts:
             if isinstance(inner, CodeType):
                 visible = {name: variables[name] for name in inner.co_freevars if name in variables}
@@ -240,27 +286,32 @@ class _Walk:
         for position, step in enumerate(path):
             value = place.value
             step = step.item if step.item and isinstance(value, dict) else step
-            if id(value) in self._state and step.kind == "constant" and not writes:
-                # It may be a setting that is kept among the state.
-                held = item(value, step.key)
-                self.complete &= not held or held.slot in self._state or held.value is MISSING
-            if place.slot in self._state or id(value) in self._state or value is MISSING:
+            changes = mutates(value, path[position:])
+            key = place.slot if place.slot in self._state else id(value)
+            if isinstance(value, collections.defaultdict):
+                self.value(value.default_factory)
+            if key in self._state or value is MISSING:
+                if not writes and (not changes or str(step.key).startswith(("pop", "setdefault"))):
+                    self._read_state(key, value)
                 return None
             inner = attribute(value, step.key, self._home) if step.kind == "attribute" else None
             inner = inner or (item(value, step.key) if step.kind == "constant" else None)
             if inner is None:
-                if (writes and step.kind != "attribute") or mutates(value, path[position:]):
-                    self._state[id(value)] = value
+                if (writes and step.kind != "attribute") or changes:
+                    self._write(id(value), value, use)
+                elif step.kind != "attribute" and type(value) is np.ndarray:
+                    continue  # What is done to a part of an array is done to the array.
                 else:
                     self.value(value)
                 return None
             if inner.computed and not (writes and position == len(path) - 1):
-                self.value(inner.value)
+                self.call(inner.value)
                 return None
             place = inner
         if writes and place.slot and (use.detail == "update" or not self._aside):
-            self._state.setdefault(place.slot, place)
-            self.complete &= use.detail != "convert"
+            self._write(place.slot, place.value, use)
+        elif not writes and place.slot in self._state:
+            self._read_state(place.slot, place.value)
         return None if writes or place.slot in self._state else place
 
     def _import(self, statement: Import, importer: dict[str, Any]) -> None:
@@ -289,8 +340,11 @@ class _Walk:
             self._package(value.__name__)
         elif issubclass(kind, type) and self._is_own_class(value):
             self._class(value, MISSING)
-        elif kind in (property, staticmethod, classmethod, leaves.CACHED_PROPERTY):
-            self._values(*(getattr(value, n, None) for n in ("fget", "fset", "__func__", "func")))
+        elif kind in _METHODS:
+            names = "fget", "fset", "__func__", "func", "args", "keywords"
+            self._values(*(getattr(value, name, None) for name in names))
+        elif kind in (leaves.Entries, leaves.Label):
+            self._members(vars(value), id(value))
         elif issubclass(kind, type | FunctionType | BuiltinFunctionType | np.ufunc) or (
             (inspect.isroutine(value) or inspect.isdatadescriptor(value))
             and not self._is_own_class(kind)
@@ -326,12 +380,14 @@ class _Walk:
             held = {name: getattr(value, name, None) for name in slots if name != "__dict__"}
             self._members(held | leaves.attributes_of(value), id(value))
         elif isinstance(value, Mapping) and kind.__module__ in ("builtins", "collections"):
+            self.value(getattr(value, "default_factory", None))
             self._items(value, list(value.items()))
         elif kind.__module__ == "types" and hasattr(value, "__dict__"):
             self._members(vars(value), id(value))
         elif kind is object or _MACHINERY.match(kind.__module__):
-            self.complete &= kind not in (ContextVar, weakref.ref)
             held = getattr(value, "__dict__", {})  # A mock may pass its calls on.
+            self.complete &= kind not in _HOLDERS and kind.__name__ != "SeedSequence"
+            self.complete &= not (kind is threading.local and held)
             self._values(held.get("_mock_wraps"), held.get("_mock_side_effect"))
             self.value(value.__reduce__() if isinstance(value, _QUANTISED) else None)
         elif kind is bytearray:
@@ -380,7 +436,7 @@ class _Walk:
                     # What a constructor writes is no state: it has run already.
                     builds = name in ("__init__", "__post_init__", "__setstate__")
                     with self._setting_aside():
-                        self.value(member, MISSING if builds else instance)
+                        self.call(member, MISSING if builds else instance)
                 elif not issubclass(kind, enum.Enum) or isinstance(member, enum.Enum):
                     self._members({name: member}, id(base))
 

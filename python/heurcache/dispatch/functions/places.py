@@ -9,6 +9,8 @@ from collections.abc import Hashable, Sequence
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ... import _core
 from ...tuning.leaves import CACHED_PROPERTY
 from . import packages
@@ -88,6 +90,15 @@ def item(container: Any, key: Any) -> Place | None:
     if type(container) in (list, tuple) and type(key) is int and 0 <= key < len(container):
         return Place(container[key], (id(container), key))
     return None
+
+
+def is_blank(value: Any) -> bool:
+    """Return whether a value is what a cache, a flag or a buffer holds before its first use."""
+    if type(value) is np.ndarray:
+        return not value.dtype.hasobject and not np.count_nonzero(value)
+    if isinstance(value, (*_CONTAINERS, tuple)):
+        return not len(value)
+    return value is None or value is False or value is MISSING
 
 
 def mutates(value: Any, path: Sequence[Step]) -> bool:

@@ -6,6 +6,7 @@ import dis
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
@@ -44,8 +45,8 @@ class Use(NamedTuple):
     """One mention of a variable, and the attributes and items that follow it.
 
     `detail` is the alias's name; for an argument its position or keyword; for a write "update", if
-    the new value comes from the old by arithmetic, or "convert", if by a call. The function of a
-    call and its arguments have the same `call`.
+    the new value comes from the old by arithmetic. The function of a call and its arguments have
+    the same `call`.
     """
 
     scope: str  # "local" or "global"
@@ -84,11 +85,10 @@ def uses_in(code: CodeType) -> tuple[Use | Import, ...]:
         statement = statement if operations[place - 1].depth > 0 else len(found)
         if name in ("local", "global"):
             use = _by_name(operations, place) or _follow(operations, place, aliases)
-            found.append(_converting(use, found[statement:], operations[place - 1]))
+            found.append(_updating(use, found[statement:], operations[place - 1]))
         elif name == "set global" or (name == "set local" and value in code.co_freevars):
-            update = "update" if operations[place - 1].name == "BINARY_OP" else None
-            use = Use(name.removeprefix("set "), value, (), "write", update)
-            found.append(_converting(use, found[statement:], operations[place - 1]))
+            use = Use(name.removeprefix("set "), value, (), "write")
+            found.append(_updating(use, found[statement:], operations[place - 1]))
         elif name == "IMPORT_NAME":
             level, names = (operation.value for operation in operations[place - 2 : place])
             found.append(Import(value, level, names or ()))
@@ -100,13 +100,13 @@ def assigned_in(code: CodeType) -> frozenset[str]:
     return frozenset(o.value for o in _operations(code) if o.name == "set local")
 
 
-def _converting(use: Use, earlier: Sequence[Use | Import], previous: _Operation) -> Use:
-    """Tell `self.w = convert(self.w)` from other writes."""
-    if use.action != "write" or previous.name != "call":
+def _updating(use: Use, earlier: Sequence[Use | Import], previous: _Operation) -> Use:
+    """Tell `self.n = self.n + 1` from other writes."""
+    if use.action != "write" or previous.name != "BINARY_OP":
         return use
     read = (u for u in earlier if isinstance(u, Use) and u[:2] == use[:2])
-    converts = any(u.path[: len(use.path)] == use.path for u in read)
-    return use._replace(detail="convert") if converts else use
+    paths = (tuple(step.item or step for step in u.path) for u in read)  # `.get(k)` is `[k]`.
+    return use._replace(detail="update") if use.path in paths else use
 
 
 def _by_name(operations: Sequence[_Operation], start: int) -> Use | None:
@@ -120,8 +120,12 @@ def _by_name(operations: Sequence[_Operation], start: int) -> Use | None:
         or not _is_whole(operations, start + 1)
     ):
         return None
-    action: Literal["read", "write"] = "write" if function.value == "setattr" else "read"
-    return Use(*operations[start][:2], (Step("attribute", name.value),), action)
+    use = Use(*operations[start][:2], (Step("attribute", name.value),))
+    if function.value != "setattr":
+        return use
+    value = takewhile(lambda o: o.depth >= operations[start].depth, operations[start:])
+    update = "update" if list(value)[-1].name == "BINARY_OP" else None
+    return use._replace(action="write", detail=update)
 
 
 def _is_whole(operations: Sequence[_Operation], place: int) -> bool:
