@@ -9,7 +9,7 @@ cdef enum:
 cdef struct Span:
     double low, high
     int64_t divisor  # Of every size that has passed; negative once a fraction has.
-    uint64_t equals  # The earlier axes that were equal to this one in every check.
+    uint64_t at_most  # The axes that were no larger than this one in every check.
     uint32_t small  # A bit for each small integer that has passed.
     bint any_base  # Whether a size that is no power of two has passed.
 
@@ -26,11 +26,11 @@ cdef inline bint is_power_of_two(double size) noexcept:
     return is_whole(size) and llabs(<int64_t>size) & (llabs(<int64_t>size) - 1) == 0
 
 
-cdef inline uint64_t equal_axes(Sizes* sizes, int axis) noexcept:
+cdef inline uint64_t axes_up_to(Sizes* sizes, int axis) noexcept:
     cdef uint64_t found = 0
     cdef int other
-    for other in range(axis):
-        found |= <uint64_t>(sizes.values[other] == sizes.values[axis]) << other
+    for other in range(sizes.count):
+        found |= <uint64_t>(sizes.values[other] <= sizes.values[axis]) << other
     return found
 
 
@@ -87,7 +87,7 @@ cdef class Coverage:
                 span.low, span.high = min(span.low, size), max(span.high, size)
                 whole = span.divisor >= 0 and is_whole(size)
                 span.divisor = gcd(span.divisor, <int64_t>size) if whole else -1
-                span.equals &= equal_axes(&sizes, axis)
+                span.at_most &= axes_up_to(&sizes, axis)
                 span.small |= small_bit(size)
                 span.any_base |= not is_power_of_two(size)
             self.largest = max(self.largest, product_of(&sizes)) if multiplied else INFINITY
@@ -104,7 +104,7 @@ cdef class Coverage:
             span, size = &self.spans[axis], sizes.values[axis]
             if not span.low <= size <= span.high:
                 return False
-            if span.equals and span.equals & ~equal_axes(sizes, axis):
+            if span.at_most & ~axes_up_to(sizes, axis):
                 return False
             if span.divisor >= 0 and (
                 not is_whole(size)

@@ -56,6 +56,26 @@ def test_checks_on_squares_do_not_vouch_for_other_shapes(clock):
     assert op.explain(ramp(21, 30)).chosen == "reference"
 
 
+def test_checks_on_wide_arrays_do_not_vouch_for_tall_ones(clock):
+    op = summing(clock, lambda x: x[: x.shape[1]].sum(dtype=np.float64))
+    op.tune(ramp(11, 13)), op.tune(ramp(40, 45))
+    assert op.explain(ramp(21, 30)).chosen == "rival"
+    assert op.explain(ramp(30, 21)).chosen == "reference"
+
+
+@pytest.mark.parametrize(
+    ("checked", "other"),
+    [
+        (lambda n: ramp(n, 90)[:, :n], lambda n: ramp(n, 90)[:, : 2 * n : 2]),
+        (lambda n: ramp(n, n, n).T, lambda n: ramp(n, n, n).swapaxes(0, 1)),
+    ],
+)
+def test_the_order_of_strides_and_the_place_of_gaps_tell_families_apart(clock, checked, other):
+    op = summing(clock, lambda x: x.sum(dtype=np.float64))
+    op.tune(checked(11)), op.tune(checked(20))
+    assert [op.explain(view(15)).chosen for view in (checked, other)] == ["rival", "reference"]
+
+
 def test_checks_on_one_kind_of_stride_do_not_vouch_for_another(clock):
     op = summing(clock, lambda x: x.sum(dtype=np.float64))
     op.tune(POOL[:22:2]), op.tune(POOL[:2000:2])

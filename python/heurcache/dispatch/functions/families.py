@@ -78,10 +78,15 @@ class Outline:
         """Code that is right for one kind of stride can be wrong for another."""
         if (layout := spec.layout) != "any":
             return layout
-        steps = [step for size, step in zip(spec.shape, spec.strides, strict=True) if size > 1]
-        if min(steps) <= 0:
-            return "reversed" if min(steps) else "broadcast"
-        return "transposed" if spec.extent[1] == spec.nbytes else "strided"
+        steps = {axis: step for axis, step in enumerate(spec.strides) if spec.shape[axis] > 1}
+        order = sorted(steps, key=lambda axis: -abs(steps[axis]))
+        if (least := min(steps.values())) <= 0:
+            layout = "reversed" if least else "broadcast"
+        elif spec.extent[1] == spec.nbytes:
+            layout = "transposed"
+        else:
+            layout = "sliced" if least == spec.dtype.itemsize else "strided"
+        return layout if order == list(steps) else f"{layout} {order}"
 
 
 class FormerOutline(Outline):
