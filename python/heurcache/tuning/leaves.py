@@ -246,8 +246,9 @@ def _stored_children(value: Any) -> list[tuple[str, Any]] | None:
         if all(map(_is_plain, value)):
             return None
         # Copies of objects lie in another order, so only those that print as values are paired.
-        items = sorted((item for item in value if " at 0x" not in repr(item)), key=repr)
-        return [(".size", len(value)), (".items", items)]
+        texts = {repr(item): item for item in value if is_value(item)}
+        paired = len(texts) == len(value) and not any(" at 0x" in text for text in texts)
+        return [(".size", len(value)), (".items", [texts[t] for t in sorted(texts) if paired])]
     if is_table(value) or (is_sparse(value) and _core.is_array(value)):
         return []  # They copy themselves.
     try:  # Any other object is what pickling would keep of it.

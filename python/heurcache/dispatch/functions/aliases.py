@@ -137,7 +137,7 @@ def _walk(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 def _unguarded_blocks(table: Any) -> Iterator[Any]:
-    """Yield a table's arrays, but for those that pandas knows to be shared and copies on writing."""
+    """Yield a table's arrays, but for the shared ones that pandas copies on writing."""
     for block in getattr(getattr(table, "_mgr", None), "blocks", ()):
         refs = getattr(block, "refs", None)
         if type(block.values) is np.ndarray and refs is not None and not refs.has_reference():
