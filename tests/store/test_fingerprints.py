@@ -123,6 +123,7 @@ def test_what_a_function_reads_counts(source):
         "buffer = np.zeros(3)\nf = lambda x: np.add(x, 1, out=buffer[:x]).sum()",
         "buffer = np.zeros(3)\ndef f(x):\n part = buffer[:x]\n return np.add(x, 1, out=part)",
         "table = None\ndef f(x):\n global table\n if table is None: table = [1]\n return table",
+        "n, t = 1, 0.5\ndef f(x):\n global n, t\n n, t = n + 1, t + x\n return n",
         "class C: n = 5\ndef f(x):\n C.n = C.n + 1\n return C.n",
         "def f(x):\n f.calls = getattr(f, 'calls', 0) + 1",
         "class C: n = 0\nf = lambda x: setattr(C, 'n', C.n + 1)",

@@ -81,14 +81,18 @@ def uses_in(code: CodeType) -> tuple[Use | Import, ...]:
     aliases -= {*parameters, *code.co_freevars}
     found: list[Use | Import] = []
     statement = 0  # Where in `found` the uses of this statement start.
+    operands: list[Use | Import] = []  # Those of them that come before some arithmetic.
     for place, (name, value, *_) in enumerate(operations):
-        statement = statement if operations[place - 1].depth > 0 else len(found)
-        if name in ("local", "global"):
+        if operations[place - 1].depth <= 0:
+            statement, operands = len(found), []
+        if name == "BINARY_OP":
+            operands = found[statement:]
+        elif name in ("local", "global"):
             use = _by_name(operations, place) or _follow(operations, place, aliases)
-            found.append(_updating(use, found[statement:], operations[place - 1]))
+            found.append(_updating(use, operands))
         elif name == "set global" or (name == "set local" and value in code.co_freevars):
             use = Use(name.removeprefix("set "), value, (), "write")
-            found.append(_updating(use, found[statement:], operations[place - 1]))
+            found.append(_updating(use, operands))
         elif name == "IMPORT_NAME":
             level, names = (operation.value for operation in operations[place - 2 : place])
             found.append(Import(value, level, names or ()))
@@ -100,11 +104,11 @@ def assigned_in(code: CodeType) -> frozenset[str]:
     return frozenset(o.value for o in _operations(code) if o.name == "set local")
 
 
-def _updating(use: Use, earlier: Sequence[Use | Import], previous: _Operation) -> Use:
+def _updating(use: Use, operands: Sequence[Use | Import]) -> Use:
     """Tell `self.n = self.n + 1` from other writes."""
-    if use.action != "write" or previous.name != "BINARY_OP":
+    if use.action != "write":
         return use
-    read = (u for u in earlier if isinstance(u, Use) and u[:2] == use[:2])
+    read = (u for u in operands if isinstance(u, Use) and u[:2] == use[:2])
     paths = (tuple(step.item or step for step in u.path) for u in read)  # `.get(k)` is `[k]`.
     return use._replace(detail="update") if use.path in paths else use
 
