@@ -7,7 +7,7 @@ Most load on first use, so that importing the package costs a few milliseconds.
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 # First, so that it covers the rest of this import too.
-from .model import forks as _forks  # noqa: F401
+from .model import forks as _forks
 
 # isort: split
 from . import ops as _ops
@@ -107,7 +107,8 @@ if not _TYPE_CHECKING:
             return _import_module(f".{name}", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module 'heurcache' has no attribute {name!r}")
-        globals()[name] = value = getattr(_import_module(f".{_HOMES[name]}", __name__), name)
+        with _forks.between_forks():
+            globals()[name] = value = getattr(_import_module(f".{_HOMES[name]}", __name__), name)
         return value
 
     def __dir__() -> list[str]:

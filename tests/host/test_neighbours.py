@@ -42,6 +42,22 @@ def test_a_child_forked_during_a_lazy_import_computes(module, patience):
     assert python(code, module, patience) == "0"
 
 
+def test_no_import_starts_while_a_fork_is_under_way():
+    code = """
+    import os, sys, threading
+    from heurcache.model import forks, interrupts
+
+    forks._PATIENCE_WHILE_IMPORTING = 60
+    thread = threading.Thread(target=interrupts.imported, args=["colorsys"])
+    forks.hold_during_forks(threading.Lock(), lambda: (thread.start(), thread.join(0.1)))
+    if not os.fork():
+        os._exit("colorsys" in sys.modules)
+    thread.join()
+    print(os.wait()[1], "colorsys" in sys.modules)
+    """
+    assert python(code) == "0 True"
+
+
 def test_a_limit_of_threadpoolctl_holds_when_it_equals_the_default():
     hc.configure(threads=1)
     with threadpoolctl.threadpool_limits(1), hc.settings(threads=8):

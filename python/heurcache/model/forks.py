@@ -12,7 +12,8 @@ import os
 import sys
 import time
 from _thread import get_ident
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -22,6 +23,7 @@ _PATIENCE_WHILE_IMPORTING = 1.0
 
 _locks: list[tuple[Any, Callable[[], object] | None]] = []
 _held: dict[int, list[Any]] = {}  # By the thread that is forking.
+_loading: dict[object, int] = {}  # The thread in each `between_forks` block.
 
 
 def hold_during_forks(lock: Any, then: Callable[[], object] | None = None) -> None:
@@ -30,6 +32,26 @@ def hold_during_forks(lock: Any, then: Callable[[], object] | None = None) -> No
     `os.register_at_fork` would miss the first half of a fork that waits for this very import.
     """
     _locks.append((lock, then))
+
+
+@contextmanager
+def between_forks() -> Iterator[None]:
+    """For imports that may load an extension module, which a child could not load again.
+
+    Without this, one could start just after a fork has found none under way.
+    """
+    thread, block = get_ident(), object()
+    nested = thread in _held or thread in _loading.copy().values()
+    deadline = time.monotonic() + _PATIENCE_WHILE_IMPORTING  # The fork may want this thread's lock.
+    try:
+        _loading[block] = thread
+        while _held and not nested and time.monotonic() < deadline:
+            del _loading[block]
+            time.sleep(0.001)
+            _loading[block] = thread
+        yield
+    finally:
+        _loading.pop(block, None)
 
 
 def _importers() -> dict[str, int]:
@@ -47,16 +69,22 @@ def _is_in_package(frame: FrameType | None) -> bool:
 def _await_imports() -> None:
     patience = _PATIENCE_WHILE_IMPORTING if get_ident() in _importers().values() else _PATIENCE
     deadline = time.monotonic() + patience
-    while time.monotonic() < deadline and any(
+    while time.monotonic() < deadline and _others_are_importing():
+        time.sleep(0.001)
+
+
+def _others_are_importing() -> bool:
+    return any(thread != get_ident() for thread in _loading.copy().values()) or any(
         name.startswith("heurcache") or _is_in_package(sys._current_frames().get(thread))
         for name, thread in _importers().items()
         if thread != get_ident()
-    ):
-        time.sleep(0.001)
+    )
 
 
 def _forget_imports() -> None:
     """Leave each unfinished import as if it had failed, so that the next one starts again."""
+    _held.clear()
+    _loading.clear()
     locks, importers = getattr(bootstrap, "_module_locks", {}), _importers()
     for name in list(locks):
         if importers.get(name) != get_ident():

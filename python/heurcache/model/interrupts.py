@@ -17,6 +17,8 @@ from importlib import import_module
 from types import CodeType, FrameType, ModuleType, TracebackType
 from typing import Any
 
+from .forks import between_forks
+
 _MARK = "_heurcache_interrupt"
 _HAS_VARARGS = 4
 _SIGACTION_BYTES = 256  # More than any system's structure takes.
@@ -81,7 +83,7 @@ def deferred() -> Iterator[None]:
 
 def imported(name: str, package: str | None = None) -> ModuleType:
     """Import a module, with signal handlers `deferred`."""
-    with deferred():
+    with deferred(), between_forks():
         return import_module(name, package)
 
 

@@ -26,6 +26,7 @@ from ..model.algorithm import Adopted, Algorithm, Definition, Plan, Runner, Tria
 from ..model.catalogue import is_private
 from ..model.codec import encode
 from ..model.errors import DeviceError, bad_argument
+from ..model.forks import between_forks
 from ..model.interrupts import deferred
 from ..model.problem import Problem
 from ..model.settings import Settings, current
@@ -125,7 +126,7 @@ class BuiltinDefinition(Definition, Generic[T]):
                 self.load("cuda")
         elif self._package and backend not in self._loaded:
             # Imports come first, since they take locks of their own.
-            with deferred():
+            with deferred(), between_forks():
                 found = list(_defined_in(f"{self._package}.{backend}"))
             with self._loading:
                 for algorithm in () if backend in self._loaded else found:
