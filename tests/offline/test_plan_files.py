@@ -1,8 +1,10 @@
+import itertools
 import json
 import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +14,9 @@ from hypothesis import strategies as st
 import heurcache as hc
 from heurcache.store import Outcome, Record, machines, plan_file
 from heurcache.store.plan_file import open_plan, read_plan, write_plan
+from heurcache.store.record import UNCHECKED
 from heurcache.store.transfer import load_records
+from records import MACHINE, failed, record, timed
 from saved_files import SAVED_AS, damaged_json, spliced
 from support import Doubler, ramp
 
@@ -105,10 +109,12 @@ def test_a_formatter_may_sort_the_keys(path):
     ],
     ids=lambda value: value[:20],
 )
-def test_a_fault_is_reported_with_file_line_and_cause(path, old, new, cause):
+def test_a_fault_is_reported_with_file_line_and_cause(path, large, old, new, cause):
     line = TEXT[: TEXT.index(old)].count("\n") + 1
     with pytest.raises(hc.FileFormatError, match=rf"plan.json, line {line}\b.*{re.escape(cause)}"):
         read(path, TEXT.replace(old, new, 1))
+    with pytest.raises(hc.FileFormatError, match=rf"0.json, line {line}\b.*{re.escape(cause)}"):
+        large(TEXT.replace(old, new, 1))
 
 
 def test_files_past_the_limits_are_refused(path):
@@ -174,6 +180,37 @@ def test_a_damaged_file_is_read_or_refused_with_its_line(path, content):
         assert {plan_file.name_of(r) for r in read_plan(path)} == {
             plan_file.name_of(r) for r in records
         }
+
+
+@pytest.fixture
+def large(tmp_path, monkeypatch):
+    """Opens any text as a plan file that counts as large."""
+    monkeypatch.setattr(plan_file, "LARGE_BYTES", 0)
+    paths = (tmp_path / f"{number}.json" for number in itertools.count())
+
+    def opened(content):
+        (path := next(paths)).write_bytes(content.encode() if isinstance(content, str) else content)
+        return plan_file.cached_plan(str(path), lazy=True)
+
+    return opened
+
+
+def test_a_large_plan_decodes_only_what_is_used_and_what_has_a_new_verdict(path, large):
+    records = [record(size, timed("a", 0.5), timed("b", 0.75)) for size in range(1, 200)]
+    records[70] = record(71, timed("a", 0.5), timed("c", 0.75, reason=UNCHECKED))
+    records[90] = record(91, timed("a", 0.5), failed("b"))
+    write_plan(path, records)
+    with mock.patch.object(plan_file, "_record", wraps=plan_file._record) as decode:
+        plan = large(json.dumps(json.loads(path.read_text()), sort_keys=True))
+        assert plan.get(*records[9].name).outcomes == records[9].outcomes
+        assert [r.sizes for r in plan.near(MACHINE, "op", "f", 5, 1)] == [(32,), (33,)]
+    assert plan.verdicts(MACHINE, "op") == {("a", "1"): 1, ("b", "1"): 1, ("b\tf", "1"): 0}
+    assert decode.call_count == 6
+
+
+@pytest.mark.parametrize("saved", SAVED_AS)
+def test_a_large_plan_as_people_save_it_reads_as_the_clean_one(large, saved):
+    assert list(large(SAVED_AS[saved](TEXT)).records()) == RECORDS
 
 
 def test_a_plan_for_other_machines_is_an_error_that_names_the_difference():

@@ -46,7 +46,7 @@ _SHORT_ARRAY = re.compile(r"\s*((?:u?int|b?float|complex|bool)\w*)\s*\[([^\[\]]*
 _EXTRA_DTYPES = re.compile(r"bfloat16|float[468]_e\w+|u?int[124]|b?complex32")
 _COMMON_DTYPES = ("float32", "float64", "int64", "int32", "uint8", "int8", "float16", "bool")
 _COMPACT = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_SORTED = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+sorted_text = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _ARRAY_DETAILS = ("dtype", "strides", "device", "alignment", "kind", "quant")
 
 
@@ -136,7 +136,7 @@ def problem_text(arguments: Mapping[str, Any]) -> str:
 
 def unordered(problem: str) -> str:
     """Return a name for a problem that survives a formatter's sorting of keys."""
-    return _SORTED(json.loads(problem))
+    return sorted_text(json.loads(problem))
 
 
 def describe(operator: str, problem: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ..model.algorithm import Algorithm, Definition
 from ..model.catalogue import BUILT_INS
@@ -11,6 +12,9 @@ from ..model.names import NameIndex, without_units_and_overlaps
 from ..store import Record, Source
 from ..store.base import Verdicts, add_verdicts, candidate_name
 from .constraints import stamp_of
+
+if TYPE_CHECKING:
+    from ..store.plan_file import PlanFile
 
 
 class RestampedPlan(Source):
@@ -20,9 +24,9 @@ class RestampedPlan(Source):
     if the plan is `frozen`, since nothing could then measure it again.
     """
 
-    def __init__(self, plan: Source, definition: Definition, *, cpu: bool, frozen: bool) -> None:
+    def __init__(self, plan: PlanFile, definition: Definition, *, cpu: bool, frozen: bool) -> None:
         self._plan, self._definition, self._cpu, self._frozen = plan, definition, cpu, frozen
-        self._respelt: NameIndex[Record] | None = None
+        self._respelt: NameIndex[str] | None = None
 
     def get(self, identity: str, operator: str, problem: str) -> Record | None:
         record = self._find(identity, operator, problem)
@@ -89,9 +93,10 @@ class RestampedPlan(Source):
         if record or self._definition.name in BUILT_INS:
             return record
         if self._respelt is None:
-            own = (r for r in self._plan.records() if r.operator == self._definition.name)
-            self._respelt = NameIndex((r.problem, r) for r in own if r.identity == identity)
-        return self._respelt.find(problem)
+            own = (name[2] for name in self._plan.names() if name[:2] == (identity, operator))
+            self._respelt = NameIndex((name, name) for name in own)
+        other = self._respelt.find(problem)
+        return None if other is None else self._plan.get(identity, operator, other)
 
     def _restamped(self, record: Record) -> Record:
         outcomes = (replace(o, version=self._stamp(o.name, o.version)) for o in record.outcomes)
