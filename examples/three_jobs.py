@@ -140,10 +140,10 @@ def calls(job: str, count: int, seed: int = 0) -> Iterator[tuple[Any, ...]]:
             yield part(integers, n) % groups, part(reals, n), groups
 
 
-def main() -> None:
+def main(rounds: int = 3000) -> None:
     for job, (operator, by_hand) in JOBS.items():
         seconds = {operator: 0.0, by_hand: 0.0}
-        for turn, arguments in enumerate(calls(job, 3000)):
+        for turn, arguments in enumerate(calls(job, rounds)):
             for function in list(seconds)[:: -1 if turn % 2 else 1]:
                 start = time.perf_counter()
                 function(*arguments)

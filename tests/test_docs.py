@@ -1,10 +1,12 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support import python
@@ -46,3 +48,13 @@ def test_links_lead_to_files_of_the_project(page):
 def test_an_example_of_an_own_operator_runs_without_a_rejection(name, expected):
     command = [sys.executable, "-Werror::UserWarning", ROOT / "examples" / f"{name}.py"]
     assert expected in subprocess.check_output(command, text=True)
+
+
+def test_the_three_jobs_agree_with_their_references_and_print_their_rules(capsys):
+    example = runpy.run_path(str(ROOT / "examples" / "three_jobs.py"))
+    for job, (operator, by_hand) in example["JOBS"].items():
+        for arguments in example["calls"](job, 4):
+            operator.verify(*arguments)
+            np.testing.assert_allclose(by_hand(*arguments), operator(*arguments), atol=1e-9)
+    example["main"](3)
+    assert capsys.readouterr().out.count("learning included") == 3

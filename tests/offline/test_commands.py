@@ -57,6 +57,24 @@ def test_show_lists_choices_and_filters_them(shell, double):
     assert shell.call("show plan.json others.json --operator matmul").endswith("\n1 problem\n")
 
 
+def test_samples_are_shown_as_such_and_do_not_cover_a_workload(shell, store, clock):
+    double = Doubler(clock, fast=0.001)
+    for size in (101 + 37 * step % 100 for step in range(60)):
+        double.op(ramp(size))
+    problems = shell.call("show --json")["problems"]
+    assert {problem["sampled"] for problem in problems} == {True}
+    assert "(fast)" in shell.call("show")
+    shell.call("export -o plan.json")
+    report = shell.call("check plan.json --json")
+    assert report["findings"] == []
+    assert report["checks"]["real"] > 0
+    shell.workload(("double", problems[0]["arguments"]))
+    for option in ("", "--any-machine"):
+        assert "is not in the plan" in shell.call(f"check plan.json work.jsonl {option}", code=1)
+    double.add("fast", 0.001, version=2)
+    assert "fast has changed" in shell.call("check plan.json", code=1)
+
+
 def test_names_from_files_stay_text(shell):
     record = replace(read_plan(FIXTURE)[0], operator="[/bold]:smile:\x1b[2J\ud800")
     write_plan("plan.json", [record])
