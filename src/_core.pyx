@@ -13,7 +13,7 @@ from cpython.exc cimport PyErr_Clear
 from cpython.object cimport PyObject, PyObject_GenericSetAttr, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
-from libc.math cimport INFINITY, copysign, exp, fabs, hypot, isfinite, log, log1p, log2, sqrt
+from libc.math cimport INFINITY, NAN, copysign, exp, fabs, hypot, isfinite, log, log1p, log2, sqrt
 from libc.stdint cimport int32_t, int64_t, intptr_t, uintptr_t
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, llabs, malloc
@@ -119,7 +119,8 @@ cdef class Dispatcher:
     _bind(args, kwargs)               one value for each parameter, for a call that C cannot bind
     _coerce(name, value)              an operand as an array, or an error. A hit needs it only for
                                       what is not a plain NumPy array, tensor or Quantized
-    _miss(arguments)                  serve a call that has no entry
+    _miss(arguments)                  count and serve a call that has no entry and no route
+    _plan_call(arguments)             serve a call that a route has counted, and cannot plan
     _review(entry, arguments)         serve a call whose entry's countdown has run out
     _failed(entry, arguments, error)  serve a call whose runner declined or ran out of memory, or
                                       whose entry is `unproven` and raised anything
@@ -131,10 +132,12 @@ cdef class Dispatcher:
     cdef Binder binder
     cdef readonly uint64_t _serial
     cdef Counter hits, routed
+    cdef uint64_t clearings  # Sizes seen before the last one are new again.
     cdef bint has_routes
 
     def __cinit__(self):
         self._serial = next(serials)
+        self.clearings = 1
         self.vectorcall = <void*>vectorcall
         enable_vectorcall(self, Dispatcher, &self.vectorcall)
 
@@ -150,12 +153,13 @@ cdef class Dispatcher:
 
     @property
     def _routed(self):
-        """The number of misses that a route has served."""
+        """The number of misses that went to a route."""
         return self.routed.total()
 
     def _reset_hits(self):
         self.hits.reset()
         self.routed.reset()
+        self.clearings += 1
 
     def _family(self, Key key not None):
         """Return the key of the route for a key under settings, and its sizes; or None."""
@@ -174,10 +178,10 @@ cdef class Dispatcher:
         route_table.put(family, route)
 
     def _dispatch(self, tuple arguments not None):
-        """Make a call again, with what `_arguments` has returned."""
+        """Make a call again, with what `_arguments` has returned. It is not counted again."""
         if len(arguments) != self.binder.count:
             raise TypeError("_dispatch() takes one value for each parameter")
-        return dispatch(self, PySequence_Fast_ITEMS(arguments), True)
+        return dispatch(self, PySequence_Fast_ITEMS(arguments), True, True)
 
     def _share_widely(self):
         share_widely(<PyObject*>self)
@@ -227,12 +231,12 @@ cdef object vectorcall(Dispatcher self, Arguments arguments, size_t flags, PyObj
         names = () if keywords == NULL else <tuple>keywords
         kwargs = dict(zip(names, as_tuple(arguments + given, len(names))))
         return call_slowly(self, as_tuple(arguments, given), kwargs)
-    return dispatch(self, bound, False)
+    return dispatch(self, bound, False, False)
 
 
 cdef object call_slowly(Dispatcher self, tuple args, dict kwargs):
     cdef tuple values = Dispatcher._arguments(self, args, kwargs)
-    return dispatch(self, PySequence_Fast_ITEMS(values), True)
+    return dispatch(self, PySequence_Fast_ITEMS(values), True, False)
 
 
 cdef tuple coerced(Dispatcher self, Arguments bound):
@@ -243,7 +247,7 @@ cdef tuple coerced(Dispatcher self, Arguments bound):
     ])
 
 
-cdef object dispatch(Dispatcher self, Arguments bound, bint is_coerced):
+cdef object dispatch(Dispatcher self, Arguments bound, bint is_coerced, bint is_counted):
     cdef Words words
     cdef Loan entry
     cdef Call call
@@ -260,13 +264,14 @@ cdef object dispatch(Dispatcher self, Arguments bound, bint is_coerced):
             hash = words_hash(words.data, words.count)
             plan_cache.borrow(hash, words.data, words.count, &entry)
             if entry.value == NULL:
-                return serve_miss(self, &words, hash, &call)
+                return serve_miss(self, &words, hash, &call, is_counted)
     finally:
         words_close(&words)
     if not complete:
         values = coerced(self, bound)
-        return dispatch(self, PySequence_Fast_ITEMS(values), True)
-    self.hits.add()
+        return dispatch(self, PySequence_Fast_ITEMS(values), True, is_counted)
+    if not is_counted:
+        self.hits.add()
     try:
         return run_entry(self, entry.value, &call, is_coerced)
     finally:

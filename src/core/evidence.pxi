@@ -127,6 +127,9 @@ cdef inline void place_sizes(Sizes* sizes, double* point) noexcept:
 cdef double LEVEL_VARIANCE = 4, SLOPE_VARIANCE = 0.1, NOISE = 0.006, DOUBTFUL_NOISE = 0.15
 cdef double LN2 = log(2)
 
+# Time is feared to grow as this power of a size, and beyond so many doublings as steeply as it has.
+cdef double FEARED_POWER = 1.2, FEW_DOUBLINGS = 3
+
 
 cdef inline double local_covariance(double squared_distance) noexcept:
     """A wide part for the bend from fixed costs to work, and a narrow one for caches."""
@@ -135,7 +138,8 @@ cdef inline double local_covariance(double squared_distance) noexcept:
 
 @cython.final
 cdef class Curve:
-    """A Gaussian process for log time over log sizes: a power law, and local departures from it.
+    """A Gaussian process for log time over log sizes: a power law in their magnitudes, and local
+    departures from it.
 
     It is fitted here and not by NumPy, whose BLAS ends the process if it cannot get its buffers.
     Its arrays never move, so a thread that reads during a fit gets at worst a poor estimate.
@@ -150,6 +154,9 @@ cdef class Curve:
     cdef double level
     cdef double slopes[MAX_SIZES]
     cdef double stretch[MAX_SIZES]
+    # Its largest problem, and the power by which time grew on the way there, or NaN.
+    cdef int top
+    cdef double power
 
     def __cinit__(self, int dimensions):
         if not 0 <= dimensions <= MAX_SIZES:
@@ -202,6 +209,7 @@ cdef class Curve:
                     again = True
             if again:
                 self.solve(noises)
+            self.find_power()
             self.fitted = self.count
 
     def seconds(self, values):
@@ -216,7 +224,7 @@ cdef class Curve:
         cdef double total = self.level, nearest = INFINITY, near = 0, distance
         cdef int i, count = self.fitted
         for i in range(self.dimensions):
-            total += self.slopes[i] * point[i]
+            total += self.slopes[i] * fabs(point[i])
         for i in range(count):
             distance = self.squared_distance(point, self.point(i))
             total += self.weights[i] * local_covariance(distance)
@@ -229,16 +237,39 @@ cdef class Curve:
 
     cdef double at_worst(self, const double* point) noexcept:
         """Return log time, if it grew faster than each different size from every timing on."""
-        cdef double least = INFINITY, growth, last
-        cdef int i, axis
+        cdef double least = INFINITY, growth, steeper = min(self.power, 3.0) - FEARED_POWER
+        cdef int i
         for i in range(self.fitted):
-            growth = last = 0
-            for axis in range(self.dimensions):
-                if point[axis] != last:
-                    growth += max(point[axis] - self.point(i)[axis], 0.0)
-                last = point[axis]
-            least = min(least, self.logs[i] + 1.2 * LN2 * growth)
+            growth = self.doublings(self.point(i), point)
+            growth = FEARED_POWER * growth + (
+                steeper * max(growth - FEW_DOUBLINGS, 0.0) if self.power > FEARED_POWER else 0.0
+            )
+            least = min(least, self.logs[i] + LN2 * growth)
         return least
+
+    cdef double doublings(self, const double* start, const double* end) noexcept:
+        """Return how often the different sizes double between two points."""
+        cdef double growth = 0, last = 0
+        cdef int axis
+        for axis in range(self.dimensions):
+            if end[axis] != last:
+                growth += max(fabs(end[axis]) - fabs(start[axis]), 0.0)
+            last = end[axis]
+        return growth
+
+    cdef void find_power(self) noexcept:
+        cdef double growth, shortest = INFINITY, power = NAN
+        cdef double* here
+        cdef int i, top = 0
+        for i in range(self.count):
+            here = self.point(i)
+            if self.doublings(self.point(top), here) >= self.doublings(here, self.point(top)):
+                top = i
+        for i in range(self.count):
+            growth = self.doublings(self.point(i), self.point(top))
+            if 0.7 < growth <= shortest:  # Over less, noise would hide it.
+                shortest, power = growth, (self.logs[top] - self.logs[i]) / (LN2 * growth)
+        self.top, self.power = top, power
 
     cdef int read_point(self, values, double* point) except -1:
         cdef Sizes sizes
@@ -289,7 +320,7 @@ cdef class Curve:
         for k in range(d):
             centre[k] = 0
             for i in range(n):
-                centre[k] += self.point(i)[k] / n
+                centre[k] += fabs(self.point(i)[k]) / n
         for i in range(n):
             mean += self.logs[i] / n
         for i in range(n):
@@ -298,14 +329,16 @@ cdef class Curve:
                 total += local_covariance(self.squared_distance(self.point(i), self.point(j)))
                 for k in range(d):
                     total += (
-                        SLOPE_VARIANCE * (self.point(i)[k] - centre[k]) * (self.point(j)[k] - centre[k])
+                        SLOPE_VARIANCE
+                        * (fabs(self.point(i)[k]) - centre[k])
+                        * (fabs(self.point(j)[k]) - centre[k])
                     )
                 for k in range(j):
                     total -= factor[i * n + k] * factor[j * n + k]
                 factor[i * n + j] = sqrt(max(total, 1e-9)) if i == j else total / factor[j * n + j]
             total = self.logs[i] - mean
             for k in range(d):
-                total -= prior * (self.point(i)[k] - centre[k])
+                total -= prior * (fabs(self.point(i)[k]) - centre[k])
             for k in range(i):
                 total -= factor[i * n + k] * solved[k]
             solved[i] = total / factor[i * n + i]
@@ -318,7 +351,7 @@ cdef class Curve:
         for k in range(d):
             total = prior
             for i in range(n):
-                total += SLOPE_VARIANCE * solved[i] * (self.point(i)[k] - centre[k])
+                total += SLOPE_VARIANCE * solved[i] * (fabs(self.point(i)[k]) - centre[k])
             self.slopes[k] = total
             mean -= total * centre[k]
         self.level = mean

@@ -18,6 +18,7 @@ cdef double MARGIN = 0.05  # By which, in log time, a rival must beat the defaul
 cdef double PAYBACK = 4  # Measuring may cost this many times the loss that it is expected to end.
 cdef double CHECK_SHARE = 0.006, RIVALS_SHARE = 0.003, SAVINGS_SHARE = 0.25, LOSS_SHARE = 0.5
 cdef double NEAR = 0.4  # The most spread of an estimate that has timings nearby.
+cdef double FLAT = 0.4  # Time that grows by a lower power of the sizes is mostly a fixed cost.
 cdef double SURPRISE = 0.6  # In log time.
 cdef double POLL_SECONDS = 2
 
@@ -30,7 +31,7 @@ cdef struct Estimate:
 @cython.final
 cdef class Option:
     """A candidate. `when` and `workspace` take a problem's values as users' hooks see them. Without
-    a `runner`, its calls go to the `_miss` hook. A `trusted` one needs no check."""
+    a `runner`, its calls are planned in Python. A `trusted` one needs no check."""
 
     cdef readonly object candidate
     cdef Evidence evidence
@@ -360,6 +361,8 @@ cdef class FunctionRoute(Route):
             evidence = option_at(self.options, place).evidence
             cost = self.cost_of(it, place, check)
             evidence.urge += PAYBACK * calls * gains[place] / (cost * evidence.back_off)
+            if it.estimates[place].known and it.estimates[place].spread > 2 * NEAR:
+                evidence.too_far |= place != it.serving and self.may_win_further_on(it, place)
             if evidence.urge >= 1 or (evidence.too_far and it.estimates[place].spread > NEAR):
                 evidence.urge *= evidence.urge < 1
                 if (wanted < 0 or gains[place] > gains[wanted]) and self.may_try(
@@ -389,6 +392,21 @@ cdef class FunctionRoute(Route):
             )
         ]
         return option_at(self.options, 0).candidate, checked, it.seconds, cost * (wanted < 0)
+
+    cdef bint may_win_further_on(self, Situation it, int place) noexcept:
+        """Return whether a rival's timings, all of far shorter calls, have shown no growth yet."""
+        cdef Curve curve = option_at(self.options, place).evidence.curve
+        return not curve.power >= FLAT and it.seconds > 10 * exp(curve.logs[curve.top])
+
+    cdef bint has_high_fixed_cost(self, Curve curve) noexcept:
+        """Such an algorithm is meant for large problems, while a cheap one may be quadratic."""
+        cdef Curve reference = option_at(self.options, 0).evidence.curve
+        cdef double mean, spread
+        return (
+            curve.power < FLAT
+            and reference.predict(curve.point(curve.top), &mean, &spread)
+            and curve.logs[curve.top] > mean + 1
+        )
 
     cdef double cost_of(self, Situation it, int place, double check) noexcept:
         if place == it.serving:
@@ -420,7 +438,9 @@ cdef class FunctionRoute(Route):
             if gain >= cost / PAYBACK:  # The next few such calls will repay it.
                 credit += 3 * it.seconds + 10 * self.overhead
             worst = exp(evidence.curve.at_worst(it.point))
-            if worst > 10 * (it.seconds + self.overhead) + max(credit, 0.0):
+            # Where no sizes come in between, the risk may grow with the time that is being lost.
+            risk = account.used if self.has_high_fixed_cost(evidence.curve) else 0.0
+            if worst > 10 * (it.seconds + self.overhead) + max(credit, risk):
                 evidence.too_far |= cost > 0
                 return False
         return credit >= cost and not it.skipped >> place & 1 and self.accepts(it, place)

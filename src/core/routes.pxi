@@ -1,7 +1,7 @@
 # Routes: how a call that has no cache entry is served without Python, from what its family knows.
 #
 # A size seen once leaves no entry. Seen again, it gets a Guess, which repeats the route's choice.
-# Once its own calls could pay for tuning it, it goes to the `_miss` hook like any other problem.
+# Once its own calls could pay for tuning it, it is planned in Python like any other problem.
 
 cdef enum:
     SEEN_SLOTS = 1 << 16
@@ -36,7 +36,7 @@ cdef class Account:
     cdef public double credit, used, calls, share
     # How many different sizes it has met, counting those behind the stored measurements.
     cdef public double experience
-    # For a built-in operator: the credit at which a call should go to the `_miss` hook.
+    # For a built-in operator: the credit at which a call should be planned in Python.
     cdef public double price
     # How many measurements it has learnt from. A new one makes every Guess ask its route again.
     cdef public long lessons
@@ -57,7 +57,7 @@ cdef class Account:
         self.calls += calls
 
     def note_ranking(self, values):
-        """Send calls of these sizes to the `_miss` hook, since they have a ranking of their own."""
+        """Send calls of these sizes to Python, since they have a ranking of their own."""
         cdef Sizes sizes
         read_sizes(values, &sizes)
         self.ranked.add(sizes.hash)
@@ -129,11 +129,18 @@ cdef class Guess(Runner):
 
 
 cdef object to_python(Call* call):
+    """Have Python plan a call that has been counted."""
     cdef Dispatcher dispatcher = <Dispatcher>call.dispatcher
-    return dispatcher._miss(for_hook(dispatcher, call.arguments, call.coerced))
+    return dispatcher._plan_call(for_hook(dispatcher, call.arguments, call.coerced))
 
 
-cdef object serve_miss(Dispatcher self, Words* words, uint64_t hash, Call* call):
+cdef object without_route(Dispatcher self, Call* call, bint is_counted):
+    if is_counted:
+        return to_python(call)
+    return self._miss(for_hook(self, call.arguments, call.coerced))
+
+
+cdef object serve_miss(Dispatcher self, Words* words, uint64_t hash, Call* call, bint is_counted):
     """Serve a call whose key, in `words`, has no entry."""
     cdef Words family
     cdef Sizes sizes
@@ -144,7 +151,7 @@ cdef object serve_miss(Dispatcher self, Words* words, uint64_t hash, Call* call)
     cdef int axis
     cdef uint64_t found
     if not self.has_routes:
-        return to_python(call)
+        return without_route(self, call, is_counted)
     words_open(&family)
     try:
         if split_key(words.data, words.count, not self.binder.has_operands, &family, &sizes):
@@ -156,11 +163,13 @@ cdef object serve_miss(Dispatcher self, Words* words, uint64_t hash, Call* call)
     finally:
         words_close(&family)
     if route is None or route.retired or sizes.hash in route.account.ranked:
-        return to_python(call)
-    if not seen_before(hash):
-        self.routed.add()
+        return without_route(self, call, is_counted)
+    if not seen_before(hash + self.clearings * 0x9E3779B97F4A7C15ULL):
+        if not is_counted:
+            self.routed.add()
         return route.serve(call, &sizes, None)
-    self.hits.add()
+    if not is_counted:
+        self.hits.add()
     guess = Guess.__new__(Guess)
     guess.route = route
     guess.sizes = tuple([sizes.values[axis] for axis in range(sizes.count)])

@@ -104,6 +104,44 @@ def test_rivals_that_never_win_cost_little(clock):
     assert loss(Doubler(clock, lambda x: 1e-5 * x.size, **slow), log_uniform(3000)) < 1.08
 
 
+def clusters(small, large, count):
+    pairs = zip(log_uniform(count, *small), log_uniform(count, *large), strict=True)
+    return [size for pair in pairs for size in pair]
+
+
+def test_a_rival_with_a_high_fixed_cost_crosses_a_gap_in_the_sizes(clock):
+    double = Doubler(clock, lambda x: 2e-6 + 4e-7 * x.size, bulk=lambda x: 1e-4 + 4e-8 * x.size)
+    assert loss(double, clusters((5, 20), (20_000, 40_000), 1000)) < 3
+
+
+def test_a_rival_that_has_grown_steeply_does_not_cross_a_gap_in_the_sizes(clock):
+    double = Doubler(clock, lambda x: 2e-6 + 4e-7 * x.size, square=lambda x: 1e-7 * x.size**2)
+    assert loss(double, clusters((5, 40), (20_000, 40_000), 2000)) < 1.05
+
+
+def test_an_integer_of_either_sign_is_learnt(clock):
+    op = hc.operator(name="shift")(lambda x, by: clock.spend(0.003) or by)
+    op.algorithm(name="fast")(lambda x, by: clock.spend(0.0002) or by)
+    rng = random.Random(0)
+    for _ in range(1000):
+        op(POOL[: rng.randrange(100, 999)], rng.randrange(-100_000, 100_000))
+    assert clock.now < 0.6
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_each_call_counts_once_as_a_hit_or_a_miss(clock, store, tmp_path, record):
+    hc.configure(record=tmp_path / "work.jsonl" if record else None)
+    double, sizes = Doubler(clock, fast=0.001), range(100, 130)
+    for _ in range(2):  # The second time, it starts with what the store has.
+        for size in sizes:
+            double.op(POOL[:size])
+        assert double.op.cache_info()[:2] == (0, 30)
+        for size in [100, 101] * 50:
+            double.op(POOL[:size])
+        assert double.op.cache_info()[:2] == (100, 30)
+        double.op.cache_clear()
+
+
 def test_sizes_that_only_grow_cost_little(clock):
     double = Doubler(clock, 0.01, fast=0.005)
     for size in range(100, 2100):

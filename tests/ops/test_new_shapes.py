@@ -25,14 +25,14 @@ def _heuristic_mode():
 def planned(monkeypatch):
     """Lists the calls that Python plans. Nothing is measured, and the two analyses must agree."""
     hc.configure(max_searches=0, threads=1)
-    calls, miss, kernels = [], Dispatcher._miss, routes._kernels
+    calls, miss, kernels = [], Dispatcher._plan_call, routes._kernels
 
     def checked_kernels(dispatcher, arguments, views):
         task = task_to_measure(dispatcher._task(arguments)[1])
         assert views == routes._views(task, family_of(task)[1]), task.problem
         return kernels(dispatcher, arguments, views)
 
-    monkeypatch.setattr(Dispatcher, "_miss", lambda *given: calls.append(1) or miss(*given))
+    monkeypatch.setattr(Dispatcher, "_plan_call", lambda *given: calls.append(1) or miss(*given))
     monkeypatch.setattr(routes, "_kernels", checked_kernels)
     return calls
 

@@ -30,11 +30,14 @@ class Learner(Server):
     # The core's hooks.
 
     def _miss(self, arguments: Arguments) -> Any:
+        self._misses += 1
+        return self._plan_call(arguments)
+
+    def _plan_call(self, arguments: Arguments) -> Any:
         key, task = self._task(arguments)
         self._notice(task.problem)
         if self._open_route(key, task):
             return self._dispatch(arguments)
-        self._misses += 1
         return self._serve(key, task, arguments)
 
     def _review(self, entry: CacheEntry, arguments: Arguments) -> Any:

@@ -212,7 +212,7 @@ class Operator(Dispatcher, Generic[P, R]):
 
     def _notice(self, problem: Problem) -> None:
         self._data.notice(problem)
-        if self._hits < self._misses:
+        if self._hits < self._misses + self._routed:
             self._definition.notice_miss(problem)
 
     def _clear(self) -> None:

@@ -140,7 +140,7 @@ class Server(_core.Dispatcher):
             self._tunings += tuner.measure(node_to_measure(plan).task, arguments)
             if not (entry.stale and repeatable):
                 raise error
-            return self._miss(arguments)
+            return self._plan_call(arguments)
         while True:
             if not isinstance(error, Decline) and not repeatable:
                 raise error
@@ -161,7 +161,7 @@ class Server(_core.Dispatcher):
                 propagate(next_error)
                 error = next_error.with_traceback(None)
 
-    def _miss(self, arguments: Arguments) -> Any:
+    def _plan_call(self, arguments: Arguments) -> Any:
         raise NotImplementedError
 
 
