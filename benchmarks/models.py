@@ -35,7 +35,8 @@ class WhisperEncoder(torch.nn.Module):
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         from transformers import WhisperModel
 
-        self.encoder = WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+        model = WhisperModel.from_pretrained("openai/whisper-tiny", use_kernels=False)
+        self.encoder = model.encoder
 
     def forward(self, x):
         return self.encoder(x).last_hidden_state
