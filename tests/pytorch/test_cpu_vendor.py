@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -212,16 +213,21 @@ def test_it_is_not_offered_while_the_environment_rounds_factors(monkeypatch):
 @pytest.mark.parametrize("layer", [True, False])
 def test_none_of_its_threads_spin_through_a_native_kernel(layer):
     x, w = torch.randn(2, 32, 40, 40), torch.randn(32, 32, 3, 3)
-    convolve = warmed(hc.Conv2d(w), x) if layer else warmed(hc.conv_bias, x, w)
-    x.add_(1)
-    before = set(os.listdir("/proc/self/task"))
-    convolve()
-    if not layer:
-        forced(hc.conv_bias, "implicit_gemm", x, w)
-    stopped = set(os.listdir("/proc/self/task"))
-    x.add_(1)
-    started = set(os.listdir("/proc/self/task")) - stopped - before
-    assert len(started) == torch.get_num_threads() - 1
+
+    @hc.settings(threads=torch.get_num_threads())
+    def restarted():
+        convolve = warmed(hc.Conv2d(w), x) if layer else warmed(hc.conv_bias, x, w)
+        x.add_(1)
+        before = set(os.listdir("/proc/self/task"))
+        convolve()
+        if not layer:
+            forced(hc.conv_bias, "implicit_gemm", x, w)
+        stopped = set(os.listdir("/proc/self/task"))
+        x.add_(1)
+        return set(os.listdir("/proc/self/task")) - stopped - before
+
+    with ThreadPoolExecutor(1) as fresh:  # A thread remembers that ending them was slow.
+        assert len(fresh.submit(restarted).result()) == torch.get_num_threads() - 1
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux")

@@ -37,9 +37,25 @@ struct Watch {
 
 thread_local Watch watch;
 
+// Ending another library's threads waits for each of them to run. On an overloaded machine that
+// takes longer than their spinning would cost, so a slow pause puts off the next ones.
 struct Pause {
+  static constexpr std::chrono::milliseconds kSlow{1};
+  static constexpr int kBackOff = 200;
+
   int (*function)(int);
   int kind;
+  std::chrono::steady_clock::time_point not_before;
+
+  void take() {
+    const auto pause = std::exchange(function, nullptr);
+    if (!pause) return;
+    const auto start = std::chrono::steady_clock::now();
+    if (start < not_before) return;
+    pause(kind);
+    const auto taken = std::chrono::steady_clock::now() - start;
+    if (taken > kSlow) not_before = start + kBackOff * taken;
+  }
 };
 
 thread_local Pause pending_pause;
@@ -242,7 +258,9 @@ bool interrupted() {
 
 void set_interrupt_check(bool (*check)()) { interrupt_check.store(check); }
 
-void pause_before_sharing(int (*pause)(int), int kind) { pending_pause = {pause, kind}; }
+void pause_before_sharing(int (*pause)(int), int kind) {
+  pending_pause.function = pause, pending_pause.kind = kind;
+}
 
 void run_on_pool(int threads, Index count, Task task, const void* context) {
   const int wanted = int(std::min<Index>(std::min(threads, kMaxThreads), count)) - 1;
@@ -250,7 +268,7 @@ void run_on_pool(int threads, Index count, Task task, const void* context) {
     for (Index item = 0; item < count && !interrupted(); ++item) task(context, item, 0);
     return;
   }
-  if (const auto pause = std::exchange(pending_pause.function, nullptr)) pause(pending_pause.kind);
+  pending_pause.take();
   Job job{task, context, count, std::min(wanted + 1, kMaxRanges)};
   Worker* helpers[kMaxThreads];
   int offers = 0;
