@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 
 #if defined(__APPLE__)
 #include <sys/sysctl.h>
@@ -11,7 +12,19 @@
 namespace heurcache {
 namespace {
 
-// Zero if the system does not say, as glibc does not on most Arm processors.
+// Linux lists a core's caches as first-level data, first-level instructions, and second-level.
+[[maybe_unused]] Index listed_cache(int level) {
+  std::FILE* file = std::fopen(level == 1 ? "/sys/devices/system/cpu/cpu0/cache/index0/size"
+                                          : "/sys/devices/system/cpu/cpu0/cache/index2/size",
+                               "r");
+  if (!file) return 0;
+  int kib = 0;
+  const bool read = std::fscanf(file, "%dK", &kib) == 1;
+  std::fclose(file);
+  return read ? Index(kib) << 10 : 0;
+}
+
+// Zero if the system does not say. glibc does not on most Arm processors.
 Index reported_cache([[maybe_unused]] int level) {
 #if defined(__APPLE__)
   std::int64_t bytes = 0;
@@ -19,9 +32,10 @@ Index reported_cache([[maybe_unused]] int level) {
   sysctlbyname(level == 1 ? "hw.l1dcachesize" : "hw.l2cachesize", &bytes, &size, nullptr, 0);
   return bytes;
 #elif defined(_SC_LEVEL2_CACHE_SIZE)
-  return sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+  const Index bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+  return bytes > 0 ? bytes : listed_cache(level);
 #else
-  return 0;
+  return listed_cache(level);
 #endif
 }
 
