@@ -136,8 +136,8 @@ def warmed(operator, *args, **kwargs):
     ("operator", "shapes", "options"),
     [
         ("conv_bias", [(2, 4, 7, 6), (5, 4, 3, 3), (5,)], {"padding": (3, 1), "stride": 2}),
-        ("conv_bias", [(1, 1, 5, 1), (3, 1, 2, 1)], {"padding": 1}),
-        ("conv1d", [(1, 2, 9), (4, 1, 3)], {"padding": 2, "dilation": 2, "groups": 2}),
+        ("conv_bias", [(1, 2, 5, 1), (3, 2, 2, 1)], {"padding": 1}),
+        ("conv1d", [(1, 2, 9), (2, 1, 3)], {"padding": 2, "dilation": 2, "groups": 2}),
         ("conv3d", [(1, 2, 4, 4, 4), (2, 2, 3, 3, 3), (2,)], {"padding": 1}),
         ("matmul", [(2, 3, 4), (4, 5)], {}),
         ("matmul", [(4,), (2, 4, 5)], {}),
@@ -200,6 +200,16 @@ def test_a_nan_stays_local_when_onednn_is_switched_off(monkeypatch):
     for enabled in (True, False):
         monkeypatch.setattr(torch.backends.mkldnn, "enabled", enabled)
         assert convolve(x, w).isnan().sum() == 18
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_nan_stays_local_in_an_odd_number_of_bfloat16_channels(channels):
+    x, w = torch.ones(1, channels, 8).bfloat16(), torch.ones(3, channels, 3).bfloat16()
+    convolve = hc.conv1d.using(NAME)
+    for place in range(x.numel()):
+        x.fill_(1).view(-1)[place] = np.nan
+        expected = torch.conv1d(x.double(), w.double(), padding=2, dilation=2)
+        assert torch.equal(convolve(x, w, padding=2, dilation=2).isnan(), expected.isnan())
 
 
 def test_it_is_not_offered_while_the_environment_rounds_factors(monkeypatch):

@@ -43,8 +43,12 @@ class Pytorch(TorchOnCpu[ConvTask]):
 
     def bind_kernel(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> Kernel:
         torch, witness, warm_path = sys.modules["torch"], _unpadded_output(task), None
-        plain = not (task.z or task.activation or task.transposed) and witness is not None
-        if plain and all(_viewer(task, name) is _same for name in task.operands):
+        plain = not (task.z or task.activation or task.transposed or _pairs_with_a_neighbour(task))
+        if (
+            plain
+            and witness is not None
+            and all(_viewer(task, name) is _same for name in task.operands)
+        ):
             warm_path = self.warm_path(
                 task,
                 torch.convolution,
@@ -60,6 +64,7 @@ class Pytorch(TorchOnCpu[ConvTask]):
         view_x, view_w, view_bias, view_z, view_out = (_viewer(task, n) for n in task.operands)
         geometry, conform, switches = _geometry(task), _conformer(task), _switches(torch)
         skips, activation = task.padded or task.transposed, task.activation
+        spreads = _pairs_with_a_neighbour(task)
         # Native layers usually follow, so ending PyTorch's threads belongs in a layer's time.
         stopper = openmp.stopper() if task.packed and task.settings.threads > 1 else None
 
@@ -85,6 +90,8 @@ class Pytorch(TorchOnCpu[ConvTask]):
                     return convolve(x, w, bias, z, out, None)
             x, w = as_tensor(x), given_w if fixed else as_tensor(w)
             guard(x, w)
+            if spreads and not all(map(math.isfinite, torch.aminmax(x))):
+                raise Decline("PyTorch would spread an input that is not finite")
             w, bias = (own_w, own_bias) if fixed else (view_w(w), view_bias(as_tensor(bias)))
             bias = bias if bias is None else bias.contiguous()
             arguments = view_x(x), w if checked else check_weights(w), bias, *geometry
@@ -109,6 +116,13 @@ class Pytorch(TorchOnCpu[ConvTask]):
 def _geometry(task: ConvTask) -> tuple[Any, ...]:
     padding = tuple(axis.before for axis in task.axes)
     return task.stride, padding, task.dilation, task.transposed, task.output_padding, task.groups
+
+
+def _pairs_with_a_neighbour(task: ConvTask) -> bool:
+    """oneDNN multiplies 16-bit channels in pairs. It may complete an odd one with the next element
+    in memory and a zero weight, so a NaN there would reach windows that do not hold it."""
+    depthwise = task.channels == task.filters == task.groups > 1
+    return task.out.dtype.itemsize == 2 and task.channels // task.groups % 2 == 1 and not depthwise
 
 
 def _unpadded_output(task: ConvTask) -> list[int] | None:
