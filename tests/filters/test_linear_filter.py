@@ -45,6 +45,21 @@ def test_it_follows_scipy(border, flip):
         assert_allclose(hc.linear_filter(x, kernel, border=border, flip=flip, **shared), expected)
 
 
+@pytest.mark.parametrize("flip", [False, True])
+@pytest.mark.parametrize("border", ["reflect", "constant", "nearest", "mirror", "wrap"])
+def test_factors_far_longer_than_the_array_are_folded(border, flip):
+    x, origins = rng.integers(0, 99, (1, 4, 5)), (0, -900, 7)
+    factors = tuple(rng.integers(-99, 99, taps, np.int8) for taps in (1500, 1800, 2001))
+    theirs, expected = ndimage.convolve1d if flip else ndimage.correlate1d, x
+    for axis, factor in enumerate(factors):
+        expected = theirs(expected * 1.0, factor, axis, mode=border, origin=origins[axis])
+    options = {"border": border, "origin": origins, "flip": flip}
+    assert max(hc.linear_filter.problem(x, factors, **options).values["taps"]) <= 11
+    assert_array_equal(hc.linear_filter(x, factors, **options), expected)
+    blurs = [m.gaussian_filter(x * 1.0, 40, mode=border, cval=3) for m in (hc.ndimage, ndimage)]
+    assert_allclose(*blurs)
+
+
 @each_algorithm
 def test_an_integer_result_is_rounded_to_even_and_saturates(name):
     run, x = hc.linear_filter.using(name), np.array([1, 3, 5, 100, 200], np.uint8)
@@ -194,6 +209,7 @@ def test_it_filters_in_place_and_keeps_a_tensor_a_tensor():
     x, kernel = torch.rand(20, 30), torch.rand(3, 3)
     expected = ndimage.correlate(x.numpy(), kernel.numpy())
     assert_allclose(hc.linear_filter(x, kernel).numpy(), expected, 1e-5)
+    assert hc.linear_filter(x, (torch.ones(1).bfloat16(),) * 2).equal(x)
     assert hc.linear_filter(x, kernel, out=x) is x
     assert_allclose(x.numpy(), expected, 1e-5)
 

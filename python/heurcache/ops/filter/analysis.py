@@ -34,13 +34,13 @@ def analyse(operator: str, problem: Problem, settings: Settings) -> FilterTask:
     separable, axes = values["taps"] is not None, _axes(operator, values["axes"], x.ndim)
     taps = _taps(operator, kernel, values["taps"], axes, mode)
     windows = [Window()] * x.ndim
-    borders = _each(operator, "border", values["border"], len(axes))
-    origins = _each(operator, "origin", values["origin"], len(axes))
+    _, borders, origins = placement(
+        operator, x.ndim, taps, axes, values["border"], values["origin"]
+    )
     ends = itertools.accumulate(taps)
     for axis, count, border, origin, end in zip(axes, taps, borders, origins, ends, strict=True):
         start = (kernel.size - end if flip else end - count) if separable else 0
-        border = arguments.one_of(operator, "border", border, BORDERS)
-        windows[axis] = Window(count, _before(operator, count, origin, flip, mode), border, start)
+        windows[axis] = Window(count, _before(count, origin, flip, mode), border, start)
 
     growth = {"full": 1, "valid": -1}.get(mode, 0)
     shape = tuple(n + growth * max(w.taps - 1, 0) for n, w in zip(x.shape, windows, strict=True))
@@ -92,6 +92,25 @@ def shape_attributes(operator: str, task: FilterTask) -> Mapping[str, Any] | Non
         "flip": bool(values["flip"]),
         "truncates": task.truncates,
     }
+
+
+def placement(
+    operator: str, ndim: int, taps: Sequence[int], axes: Any, border: Any, origin: Any
+) -> tuple[list[int], list[str], list[int]]:
+    """Return a valid axis, border and origin for each of the kernel's axes."""
+    axes = _axes(operator, axes, ndim)
+    if len(taps) != len(axes):
+        allowed = f"{len(axes)}: one for each of `axes`, or without those for each axis of x"
+        raise bad_argument(operator, "the kernel's number of axes", len(taps), allowed)
+    if min(taps) < 1:
+        raise bad_argument(operator, "the kernel's shape", tuple(taps), "at least one weight")
+    borders = _each(operator, "border", border, len(axes))
+    origins = zip(taps, _each(operator, "origin", origin, len(axes)), strict=True)
+    return (
+        axes,
+        [arguments.one_of(operator, "border", one, BORDERS) for one in borders],
+        [_origin(operator, *pair) for pair in origins],
+    )
 
 
 def _numbers(operator: str, name: str, value: Any) -> TensorSpec:
@@ -146,21 +165,20 @@ def _taps(
         taps = [kernel.shape[axis] for axis in axes if axis < kernel.ndim]
     else:
         taps = list(kernel.shape)
-    if len(taps) != len(axes):
-        allowed = f"{len(axes)}: one for each of `axes`, or without those for each axis of x"
-        raise bad_argument(operator, "the kernel's number of axes", len(taps), allowed)
-    if min(taps) < 1:
-        raise bad_argument(operator, "the kernel's shape", tuple(taps), "at least one weight")
     return taps
 
 
-def _before(operator: str, taps: int, origin: Any, flip: bool, mode: str | None) -> int:
+def _origin(operator: str, taps: int, origin: Any) -> int:
     if not arguments.is_integer(origin):
         raise bad_argument(operator, "origin", origin, "an int", wrong_type=True)
-    before = taps // 2 + int(origin)
-    if not 0 <= before < taps:
+    if not 0 <= taps // 2 + int(origin) < taps:
         allowed = f"{-(taps // 2)} to {(taps - 1) // 2}, for {taps} weights"
         raise bad_argument(operator, "origin", origin, allowed)
+    return int(origin)
+
+
+def _before(taps: int, origin: int, flip: bool, mode: str | None) -> int:
+    before = taps // 2 + origin
     if mode:
         return {"full": taps - 1, "same": before, "valid": 0}[mode]
     return taps - 1 - before if flip else before

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from ...dispatch.serving import Arguments
 from ...model.errors import ArgumentError, ArgumentTypeError, bad_argument
 from ...model.specs import TensorSpec
 from ...opkit.types import Array
+from . import analysis, folding
 from .operator import operator, refuse_dask
 from .scipy_terms import constant
 
@@ -55,6 +57,13 @@ def _arguments(
         factors = [_factor(factor) for factor in kernel]
         described = TensorSpec in map(type, kernel)
         kernel, taps = np.concatenate(factors), tuple(map(len, factors))
+        if math.prod(taps) >= folding.LEAST_TERMS and (shape := np.shape(x)):
+            found, borders, origins = analysis.placement(
+                _NAME, len(shape), taps, axes, border, origin
+            )
+            lengths = [shape[axis] for axis in found]
+            if any(count > 2 * length + 1 for count, length in zip(taps, lengths, strict=True)):
+                kernel, taps, origin = folding.folded(kernel, taps, lengths, borders, origins)
         kernel = TensorSpec(kernel.shape, kernel.dtype) if described else kernel
     if type(x) is not np.ndarray and nan == "interpolate" and _has_mask(x):
         refuse_dask(_NAME, "x", x)
@@ -101,10 +110,14 @@ def _converted(args: Arguments, kwargs: dict[str, Any]) -> Arguments:
 
 def _factor(value: Any) -> Array:
     if type(value) is TensorSpec:
-        value = np.empty(value.shape, value.dtype)
+        value = np.ones(value.shape, value.dtype)
     elif type(value) is not np.ndarray:
         refuse_dask(_NAME, "kernel", value)
-        value = np.asarray(as_array(_NAME, "kernel", value))
+        value = as_array(_NAME, "kernel", value)
+        # NumPy reads no tensor of this type.
+        value = np.asarray(
+            value.float() if str(getattr(value, "dtype", "")) == "torch.bfloat16" else value
+        )
     if value.ndim != 1:
         raise bad_argument(_NAME, "the shape of a kernel in the tuple", value.shape, "one axis")
     return value  # type: ignore[no-any-return]

@@ -7,6 +7,7 @@ unless that truncates or wraps between them, or pads with something that a pass 
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from ...opkit.types import Array, DType
+from . import folding
 from . import scipy_terms as terms
 from .operator import operator
 
@@ -44,6 +46,7 @@ class Passes:
         self.single, self.smooth, self.whole = single, smooth, whole
         self.fused = [_fused(single[i : i + MOST_AXES]) for i in range(0, len(single), MOST_AXES)]
         self.pads = any("constant" in one.borders for one in single)
+        self.long = any(math.prod(one.taps or ()) >= folding.LEAST_TERMS for one in self.fused)
 
     def apply(self, x: Array, dtype: DType, out: Array | None, cval: Any) -> Array:
         if not self.single:
@@ -58,7 +61,8 @@ class Passes:
         else:
             # A negative value that has wrapped to a uint64 is more than a float64 holds.
             fuses = self.whole and not pads and x.dtype.kind in "biu" and dtype != np.uint64
-        *earlier, last = self.fused if fuses else self.single
+        chosen = self.fused if fuses else self.single
+        *earlier, last = [_folded(one, x.shape) for one in chosen] if self.long else chosen
         # A derivative would magnify the error of 16-bit arithmetic in the passes before it.
         direct = not fuses and dtype.kind in "biu"
         for one in earlier:
@@ -123,6 +127,15 @@ def _fused(single: Sequence[Pass]) -> Pass:
         return single[0]
     weights, *rest = zip(*single, strict=True)
     return Pass(np.concatenate(weights), *(sum(field, ()) for field in rest))
+
+
+def _folded(one: Pass, shape: Sequence[int]) -> Pass:
+    assert one.taps
+    lengths = [shape[axis] for axis in one.axes]
+    weights, taps, origins = folding.folded(
+        one.weights, one.taps, lengths, one.borders, one.origins
+    )
+    return Pass(weights, one.axes, one.borders, origins, taps)
 
 
 @functools.lru_cache(maxsize=64)
