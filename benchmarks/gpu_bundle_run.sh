@@ -19,8 +19,8 @@ has_numpy() { "$python" -c 'import numpy; assert int(numpy.__version__.split("."
 for wheel in "$bundle"/wheels/*.whl; do
   # The machine's other packages were installed for its own NumPy.
   if [[ $(basename "$wheel") = numpy-* ]] && has_numpy; then continue; fi
-  "$python" -m zipfile --extract "$wheel" "$scratch/packages"
+  "$python" -m zipfile --extract "$wheel" "$scratch/site-packages"
 done
 
-PYTHONPATH=$scratch/packages${PYTHONPATH:+:$PYTHONPATH} XDG_CACHE_HOME=$scratch/cache \
+PYTHONPATH=$scratch/site-packages${PYTHONPATH:+:$PYTHONPATH} XDG_CACHE_HOME=$scratch/cache \
   PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin "$python" "$bundle/benchmarks/gpu.py" "$@"

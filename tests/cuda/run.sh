@@ -24,7 +24,8 @@ if [ $# = 0 ]; then
   trap 'kill "$compiling" 2>/dev/null || true' EXIT
 fi
 
-pycuda=$cache/pycuda-$pycuda_version-$python_tag
+# Code outside a site-packages folder would count as a user's own, and enter algorithms' versions.
+pycuda=$cache/pycuda-$pycuda_version-$python_tag/site-packages
 if [ ! -d "$pycuda" ]; then
   echo "Building PyCUDA $pycuda_version, which takes a minute or two"
   "$here/build_pycuda.sh" "$python" "$pycuda_version" "$pycuda"
