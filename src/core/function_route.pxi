@@ -379,15 +379,20 @@ cdef class FunctionRoute(Route):
             self.check_urge += CHECK_SHARE * calls * it.seconds / cost
         if wanted < 0 and (self.check_urge < 1 or it.serving == 0):
             return None
-        # The reference's run is the dear part, so check whatever else may well be the fastest.
-        cdef Estimate* best = &it.estimates[it.serving if wanted < 0 else wanted]
+        # The reference's run is the dear part, so check whatever else may well be the fastest, or is
+        # close behind and adds little.
+        cdef int best = it.serving if wanted < 0 else wanted
+        cdef double cheap = min(1.5 * it.time_of(best, 0), 0.2 * check)
         checked = [
             option_at(self.options, place).candidate
             for place in range(1, count)
             if place == wanted or place == it.serving or (
                 self.measures
                 and not it.estimates[place].allowed
-                and expected_saving(best, &it.estimates[place]) > 1.5 * MARGIN
+                and (
+                    expected_saving(&it.estimates[best], &it.estimates[place]) > 1.5 * MARGIN
+                    or it.time_of(place, 0) < cheap
+                )
                 and self.may_try(it, place, gains[place], 0, scale)
             )
         ]
