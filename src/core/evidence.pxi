@@ -12,6 +12,7 @@ cdef struct Span:
     uint64_t at_most  # The axes that were no larger than this one in every check.
     uint32_t small  # A bit for each small integer that has passed.
     bint any_base  # Whether a size that is no power of two has passed.
+    bint any_even  # A median, or a centred window, is often right only for odd sizes.
 
 
 cdef inline bint is_whole(double size) noexcept:
@@ -83,13 +84,14 @@ cdef class Coverage:
             for axis in range(sizes.count):
                 span, size = &self.spans[axis], sizes.values[axis]
                 if self.count < 0:
-                    span[0] = Span(size, size, 0, ~0ULL, 0, False)
+                    span[0] = Span(size, size, 0, ~0ULL, 0, False, False)
                 span.low, span.high = min(span.low, size), max(span.high, size)
                 whole = span.divisor >= 0 and is_whole(size)
                 span.divisor = gcd(span.divisor, <int64_t>size) if whole else -1
                 span.at_most &= axes_up_to(&sizes, axis)
                 span.small |= small_bit(size)
                 span.any_base |= not is_power_of_two(size)
+                span.any_even |= whole and <int64_t>size % 2 == 0
             self.largest = max(self.largest, product_of(&sizes)) if multiplied else INFINITY
             self.count = sizes.count
         return True
@@ -111,6 +113,7 @@ cdef class Coverage:
                 or (small_bit(size) & ~span.small and (size <= 0 or span.high <= 4 * SMALL))
                 or (span.divisor > 1 and <int64_t>size % span.divisor)
                 or not (span.any_base or is_power_of_two(size))
+                or not (span.any_even or <int64_t>size % 2)
             ):
                 return False
         return True

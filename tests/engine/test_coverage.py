@@ -34,6 +34,7 @@ def in_blocks(block):
         (in_blocks(2), [100, 30_000], range(101, 30_000, 300)),
         (in_blocks(16), [64, 4096, 160], range(72, 4000, 16)),
         (in_blocks(3), [21, 30_003], range(23, 30_000, 302)),
+        (lambda x: x[len(x) // 2] * np.float64(len(x)), [11, 1003], range(12, 1000, 26)),
         (lambda x: x[: 1 << len(x).bit_length() - 1].sum(dtype=np.float64), [1, 4096], [3072]),
         (lambda x: x[:65_536].sum(dtype=np.float64), [11, 60_000], range(60_001, 70_000, 499)),
         (lambda x: x.sum(dtype=np.float64) * (len(x) > 8), [11, 101], range(1, 12)),
@@ -58,7 +59,7 @@ def test_checks_on_squares_do_not_vouch_for_other_shapes(clock):
 
 def test_checks_on_wide_arrays_do_not_vouch_for_tall_ones(clock):
     op = summing(clock, lambda x: x[: x.shape[1]].sum(dtype=np.float64))
-    op.tune(ramp(11, 13)), op.tune(ramp(40, 45))
+    op.tune(ramp(11, 13)), op.tune(ramp(40, 46))
     assert op.explain(ramp(21, 30)).chosen == "rival"
     assert op.explain(ramp(30, 21)).chosen == "reference"
 
@@ -121,7 +122,7 @@ def magnitudes(x):
 def test_an_algorithm_that_is_wrong_on_later_values_is_withdrawn(clock, store, mode, spread):
     hc.configure(mode=mode, max_searches=2 if mode == "tune" and spread > 1 else None)
     op, other = (summing(clock, lambda x: clock.spend(0.001) or magnitudes(x)) for _ in range(2))
-    op.tune(POOL[:101]), op.tune(POOL[: 101 + spread])
+    op.tune(POOL[:101]), op.tune(POOL[: 101 + (spread | 1)])
     assert other(-POOL[:101]) > 0
     rng, wrong = random.Random(0), 0
     spread = min(spread, 3) if mode == "tune" else spread

@@ -59,7 +59,7 @@ def test_recurring_sizes_leave_the_reference_though_checks_are_dear(clock, monke
 def test_a_repeated_size_takes_up_what_its_family_has_learnt_since(clock):
     double = Doubler(clock, 0.002, fast=0.00002)
     assert [double.served_by(POOL[:size]) for size in (10, 500, 500)] == ["reference"] * 3
-    double.op.tune(POOL[:101]), double.op.tune(POOL[:999])
+    double.op.tune(POOL[:101]), double.op.tune(POOL[:1000])
     assert double.served_by(POOL[:500]) == "fast"
 
 
@@ -227,7 +227,7 @@ def test_a_declined_call_of_a_new_or_a_repeated_size_gets_the_next_best(clock):
             raise hc.Decline
         return x * 2
 
-    double.op.tune(POOL[:101]), double.op.tune(POOL[:999])
+    double.op.tune(POOL[:101]), double.op.tune(POOL[:1000])
     for _ in range(5):
         double.op(POOL[:500])
         assert double.served_by(-POOL[:500]) == "middling"

@@ -114,6 +114,17 @@ def test_results_keep_the_sign_of_the_image_and_the_kernel(size, sign):
         assert not result[:, 100 : 161 - size].any(), name
 
 
+@pytest.mark.parametrize("name", ["conv1d", "conv3d", "conv_transpose1d", "conv_transpose2d"])
+def test_filters_of_other_ranks_keep_the_sign_too(name):
+    operator, rank = getattr(hc, name), int(name[-2])
+    x = rng.random((1, 1, *[6] * (rank - 1), 200), np.float32)
+    x[..., 50:83] = 0
+    w = rng.random((1, 1, *[3] * rank), np.float32)
+    for algorithm in operator.algorithms(x, w):
+        result = operator.using(algorithm)(x, w)
+        assert result.min() >= 0 and not result[..., 52:81].any(), algorithm
+
+
 @pytest.mark.parametrize("types", [("?", "u1"), ("?", "i1"), ("u1", "?")])
 def test_a_bool_operand_beside_an_8_bit_one_gives_counts(types):
     image, kernel = (rng.random((40, 50)) < 0.8).astype(types[0]), np.ones((21, 21), types[1])

@@ -37,3 +37,8 @@ class Winograd(NativeAlgorithm[NdTask]):
     precision = "default"
     # The length of a transformed tile.
     space = MappingProxyType({"points": (6, 8, 4)})
+
+    def kernel_refusal(self, task: NdTask, config: Config) -> str | None:
+        if task.depthwise:
+            return "a filter's errors must stay within its window"
+        return super().kernel_refusal(task, config)
