@@ -15,7 +15,7 @@ fi
 
 target=$PWD/build/avx512/site
 PATH=$(dirname "$python"):$PATH "$python" -m pip install --quiet --no-build-isolation --no-deps \
-  --upgrade --target "$target" -C build-dir=build/avx512/cmake \
+  --upgrade --target "$target" -C build-dir=build/avx512 -C cmake.build-type=None \
   -C cmake.define.HEURCACHE_ISAS=avx512 -C cmake.define.HEURCACHE_EMULATE_AVX512=ON .
 
 export PYTHONPATH=$target

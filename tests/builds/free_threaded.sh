@@ -7,7 +7,7 @@ venv=$PWD/build/free-threaded/venv
 export PATH=$venv/bin:$PATH
 python -m pip install --quiet --group build pytest hypothesis ml_dtypes
 # The instruction sets do not differ in their use of threads, so one is enough.
-python -m pip install --quiet --no-build-isolation -C build-dir=build/free-threaded/cmake \
+python -m pip install --quiet --no-build-isolation -C build-dir=build/free-threaded \
   -C cmake.define.HEURCACHE_ISAS=baseline .
 
 # An extension that does not declare support turns the GIL back on.

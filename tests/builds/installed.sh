@@ -20,5 +20,6 @@ for version in "${@:2}"; do
 done
 
 "$1" -m venv from-git
-from-git/bin/python -m pip install --quiet -C cmake.define.HEURCACHE_ISAS=baseline "git+file://$root"
+from-git/bin/python -m pip install --quiet -C cmake.define.HEURCACHE_ISAS=baseline \
+  -C cmake.build-type=None "git+file://$root"
 from-git/bin/python -c 'import heurcache as hc; assert hc.matmul([[2.0]], [[3.0]]).item() == 6'

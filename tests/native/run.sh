@@ -12,17 +12,7 @@ set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 jobs=${JOBS:-$(nproc)}
-unset MAKEFLAGS MAKELEVEL # Under another make, each folder entered would be announced.
-
-best_isa() {
-  if [ "$(uname -m)" = aarch64 ]; then
-    echo neon
-  elif grep -qw avx2 /proc/cpuinfo; then
-    echo avx2
-  else
-    echo baseline
-  fi
-}
+source "$here/sanitizers.sh"
 
 need() {
   command -v "$1" >/dev/null || { echo "$0: $1 is missing; Debian has it in $2" >&2; exit 1; }
@@ -43,7 +33,7 @@ check_symbols() {
 }
 
 check() {
-  local build=$here/../../build/native/$1 options=() launcher=()
+  local build=$here/../../build/native-$1 options=() launcher=()
   case $1 in
     neon)
       options=(-DHEURCACHE_ISAS=neon)
@@ -57,17 +47,14 @@ check() {
       ;;
     wide) options=(-DHEURCACHE_ISAS="avx2;avx512" -DHEURCACHE_EMULATE_AVX512=ON) ;;
     host) ;;
-    asan)
-      options=(-DHEURCACHE_ISAS="$(best_isa)"
-               -DCMAKE_CXX_FLAGS="-g1 -fsanitize=address,undefined -fno-sanitize-recover=all")
-      ;;
+    asan) options=(-DHEURCACHE_ISAS="$sanitized_isa" -DCMAKE_CXX_FLAGS="$sanitized_flags") ;;
     tsan) options=(-DHEURCACHE_ISAS=baseline -DCMAKE_CXX_FLAGS="-g1 -fsanitize=thread") ;;
     *) echo "$0: unknown build '$1'; choose from neon, wide, host, asan and tsan" >&2; exit 2 ;;
   esac
   if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   echo "== $1"
-  cmake -S "$here" -B "$build" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF "${options[@]}" >/dev/null
-  cmake --build "$build" --parallel "$jobs"
+  cmake -G Ninja -S "$here" -B "$build" "${options[@]}" >/dev/null
+  ninja --quiet -C "$build" -j "$jobs"
   if [ "$1" = wide ] || [ "$1" = host ]; then check_symbols "$build"; fi
   "${launcher[@]}" "$build/driver"
 }

@@ -81,13 +81,18 @@ if(HEURCACHE_EMULATE_AVX512)
   target_compile_definitions(heurcache_cpu PUBLIC HC_EMULATE_AVX512)
 endif()
 
+# Optimised in every build type, so that small shared functions are inlined. The kernels are
+# vectorised and unrolled by hand, so -O3 only makes them slow to compile, as sanitizers do.
+set(level -O2)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  set(level -O1)
+endif()
+
 foreach(isa IN LISTS HEURCACHE_ISAS)
   add_library(heurcache_${isa} OBJECT ${kernel_sources})
   target_include_directories(heurcache_${isa} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(heurcache_${isa} PRIVATE HC_ISA=${isa} HC_VECTOR_BYTES=${bytes_${isa}})
-  # Optimised in every build type, so that small shared functions are inlined. -O2, because the
-  # kernels are vectorised and unrolled by hand and -O3 only makes them slow to compile.
-  target_compile_options(heurcache_${isa} PRIVATE ${flags_${isa}} -O2 -ffp-contract=fast
+  target_compile_options(heurcache_${isa} PRIVATE ${flags_${isa}} ${level} -ffp-contract=fast
                          -fno-exceptions -fno-math-errno -Wall -Wno-psabi)
   target_sources(heurcache_cpu PRIVATE $<TARGET_OBJECTS:heurcache_${isa}>)
   target_compile_definitions(heurcache_cpu PRIVATE HC_BUILT_${isa})
