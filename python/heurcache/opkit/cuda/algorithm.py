@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Generic
 
 from ...arrays.gpu import TORCH, family
-from ...backends.cuda import compiler
+from ...backends.cuda import compiler, cublas
 from ...backends.cuda.diagnosis import OLDEST_CAPABILITY
 from ...backends.cuda.pycuda_backend import CudaBackend
 from ...model.algorithm import Algorithm, Config, Plan
@@ -97,6 +97,21 @@ def vendor_seconds(task: ContractionTask, passes: int = 1) -> float:
     moved = sum(map(footprint, task.factors)) + (2 * passes - 1) * task.out.nbytes
     busy = max(task.flops / rate, moved / BYTES_PER_SECOND) / multiprocessors
     return (passes + 1) * LAUNCH_SECONDS + busy
+
+
+class CublasAlgorithm(Algorithm):
+    backend = "cuda_vendor"
+    # cuBLAS promises the same bits only while a single stream is in use.
+    reproducible = False
+
+    def workspace(self, task: ContractionTask, config: Config) -> int:
+        if not isinstance(task.backend, CudaBackend):
+            return 0
+        limit = task.settings.workspace_limit
+        return cublas.workspace_bytes(task.backend.device, task.out.size, limit)
+
+    def estimate(self, task: ContractionTask, config: Config) -> float:
+        return vendor_seconds(task)
 
 
 class TorchAlgorithm(Algorithm, Generic[C]):

@@ -11,11 +11,16 @@ import numpy as np
 
 from ....backends.cuda import cublas, cublaslt
 from ....backends.cuda.pycuda_backend import CudaBackend
-from ....model.algorithm import Algorithm, Config, Plan
+from ....model.algorithm import Config, Plan
 from ....model.errors import Decline
 from ....model.specs import dtype_name
 from ....opkit.checking import poison
-from ....opkit.cuda.algorithm import VENDOR_PRIORITY, layout_refusal, vendor_seconds
+from ....opkit.cuda.algorithm import (
+    VENDOR_PRIORITY,
+    CublasAlgorithm,
+    layout_refusal,
+    vendor_seconds,
+)
 from ....opkit.cuda.calls import ArrayKernel, Call, by_address
 from ....opkit.cuda.operands import gpu, viewer
 from ....opkit.cuda.program import INDEX_LIMIT, DeviceKernel
@@ -55,11 +60,9 @@ def _guarded(task: ConvTask, run: Call, trial: Call) -> Call:
     return guarded if task.activation else run
 
 
-class BlasFused(Algorithm):
+class BlasFused(CublasAlgorithm):
     name = "blas_fused"
-    backend = "cuda_vendor"
     priority = _PRIORITY
-    reproducible = False
 
     def refusal(self, task: ConvTask, config: Config) -> str | None:
         if not isinstance(task.backend, CudaBackend):
@@ -76,15 +79,6 @@ class BlasFused(Algorithm):
         if min(spec.alignment for spec in specs) < cublaslt.ALIGNMENT or not _matrices(task):
             return "needs aligned channels-last operands, and a bias that is a dense vector"
         return None if cublaslt.library() else f"needs cuBLASLt: {cublas.ADVICE}"
-
-    def workspace(self, task: ConvTask, config: Config) -> int:
-        if not isinstance(task.backend, CudaBackend):
-            return 0
-        limit = task.settings.workspace_limit
-        return cublas.workspace_bytes(task.backend.device, task.out.size, limit)
-
-    def estimate(self, task: ConvTask, config: Config) -> float:
-        return vendor_seconds(task)
 
     def bind(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> Any:
         matrices, whole, size = _matrices(task), product(task, 1), self.workspace(task, config)

@@ -7,9 +7,13 @@ from typing import Any
 
 from ....backends.cuda import cublas
 from ....backends.cuda.pycuda_backend import CudaBackend
-from ....model.algorithm import Algorithm, Config, Plan
+from ....model.algorithm import Config, Plan
 from ....model.specs import TensorSpec, dtype_name
-from ....opkit.cuda.algorithm import VENDOR_PRIORITY, layout_refusal, vendor_seconds
+from ....opkit.cuda.algorithm import (
+    VENDOR_PRIORITY,
+    CublasAlgorithm,
+    layout_refusal,
+)
 from ....opkit.cuda.program import INDEX_LIMIT, DeviceKernel
 from ....opkit.cuda.work import WORKSPACE
 from ..task import MatmulTask
@@ -17,12 +21,9 @@ from ..task import MatmulTask
 _Matrices = tuple[bool, cublas.Matrix, cublas.Matrix, cublas.Matrix]
 
 
-class Blas(Algorithm):
+class Blas(CublasAlgorithm):
     name = "blas"
-    backend = "cuda_vendor"
     priority = VENDOR_PRIORITY
-    # cuBLAS promises the same bits only while a single stream is in use.
-    reproducible = False
 
     def refusal(self, task: MatmulTask, config: Config) -> str | None:
         if not isinstance(task.backend, CudaBackend):
@@ -35,15 +36,6 @@ class Blas(Algorithm):
         if len(task.batch) > 1 or not _matrices(task):
             return "needs at most one batch axis, and matrices that are contiguous along one side"
         return None if cublas.library() else f"needs cuBLAS: {cublas.ADVICE}"
-
-    def workspace(self, task: MatmulTask, config: Config) -> int:
-        if not isinstance(task.backend, CudaBackend):
-            return 0
-        limit = task.settings.workspace_limit
-        return cublas.workspace_bytes(task.backend.device, task.out.size, limit)
-
-    def estimate(self, task: MatmulTask, config: Config) -> float:
-        return vendor_seconds(task)
 
     def bind(self, task: MatmulTask, config: Config, children: Sequence[Plan]) -> Any:
         matrices = _matrices(task)
