@@ -105,10 +105,10 @@ cdef Category category_of(kind) except *:
         return SEQUENCE
     if issubclass(kind, np.ndarray):
         return NDARRAY
+    if issubclass(kind, (float, complex, np.generic, type(None))):  # NumPy's may offer DLPack too.
+        return SCALAR
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
         return FOREIGN_ARRAY
-    if issubclass(kind, (float, complex, np.generic, type(None))):
-        return SCALAR
     if issubclass(kind, COLLECTIONS) and not hasattr(kind, "shape"):
         return COLLECTION
     return OTHER

@@ -20,4 +20,4 @@ PATH=$(dirname "$python"):$PATH "$python" -m pip install --quiet --no-build-isol
 
 export PYTHONPATH=$target
 [ "$(sets)" = avx512 ] || { echo "$0: Python did not import the emulated build" >&2; exit 1; }
-"$python" -m pytest -q tests/kernels tests/ops/test_float_kernels.py tests/conformance
+"$python" -m pytest -q -n 2 tests/kernels tests/ops/test_float_kernels.py tests/conformance

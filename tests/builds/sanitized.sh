@@ -15,5 +15,5 @@ PATH=$(dirname "$python"):$PATH "$python" -m pip install --quiet --no-build-isol
 # Python's own allocator would hide overruns, and the interpreter never frees all that it has.
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc PYTHONPATH=$target \
-  "$python" -m pytest -q --capture=sys -k 'not foreign' tests/core tests/engine/test_constraints.py \
+  "$python" -m pytest -q -n 2 --capture=sys -k 'not foreign' tests/core tests/engine/test_constraints.py \
   tests/conformance

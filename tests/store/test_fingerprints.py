@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 import heurcache as hc
+from heurcache.dispatch.functions import packages
 from heurcache.dispatch.functions.version import version_of
 from support import python, ramp
 
@@ -276,3 +277,7 @@ def test_a_version_is_the_same_in_every_process_and_under_any_module_name():
         print(version_of(lambda x: (box, log, pattern, np.random.default_rng().random(), Kind)))
     """
     assert python(code, "__main__", PYTHONHASHSEED=1) == python(code, "app", PYTHONHASHSEED=2)
+
+
+def test_the_standard_library_is_not_the_authors_own():
+    assert not packages.is_own_module(vars(textwrap), "tests")

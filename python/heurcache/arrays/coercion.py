@@ -28,7 +28,7 @@ def as_array(operator: str, parameter: str, value: Any) -> Any:
         return np.asarray(value)
     if hasattr(value, "__cuda_array_interface__"):
         return value
-    if hasattr(value, "__dlpack__"):
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.generic):
         if parameter == "out":
             _refuse_copy(operator, value)
         return value

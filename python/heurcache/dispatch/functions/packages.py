@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import sys
-import sysconfig
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,7 +62,7 @@ def _top(module: object) -> str:
 def _is_installed(file: str) -> bool:
     if not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep)):
         return True
-    return file.startswith(os.path.dirname(sysconfig.__file__) + os.sep)
+    return file.startswith(os.path.dirname(functools.__file__) + os.sep)
 
 
 def _release(top: str) -> str:
