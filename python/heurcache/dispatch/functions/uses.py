@@ -159,7 +159,7 @@ def _follow(operations: Sequence[_Operation], start: int, aliases: set[str]) -> 
         simple = first.depth == depth + 1 and first.name in _SIMPLE
         alone = place == last + 2 or (augmented and operations[last + 2].name == "COPY")
         item = Step(first.name, first.value) if simple and alone else Step("unknown")
-        if taker.name == "item" and above == 1:
+        if (taker.name, above) in (("item", 1), ("BINARY_SLICE", 2)):
             use, last = use._replace(path=(*use.path, item)), place
         elif (taker.name, above) in (("set item", 1), ("STORE_SLICE", 2)):
             return use._replace(
