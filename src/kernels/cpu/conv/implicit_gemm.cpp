@@ -18,6 +18,9 @@ namespace {
 
 constexpr Index kFirstLayerChannels = 4;
 constexpr Index kMaxBlockPixels = 512;
+// A deeper panel is taken in parts, so that one part, the next one and the input all stay in cache.
+// It is the same on every machine, since it sets the order of a sum.
+constexpr Index kMaxPartDepth = (Index{256} << 10) / (kPanel * kFloatBytes);
 // Whether storing part of a vector costs no more than storing all of it.
 constexpr bool kMasks = kLanes == 16;
 
@@ -25,6 +28,7 @@ struct Gemm {
   Conv conv;
   Index depth;             // Terms in one sum.
   Index runs, run_length;  // Their product is the depth.
+  Index parts;             // Of the runs. With several, the sums gather in a buffer.
   Index group_panels, panels;
   // A block is some lines (rows of the output, counted through the batch) by some columns. An item
   // of work is a block by a part of the panels.
@@ -63,6 +67,7 @@ struct Product {
   Sink sink;
   int last_lanes;  // Of the panel's last vector.
   Index Pixel::* target;
+  Index Pixel::* addend;
 };
 
 // Applies a curve to the results of some pixels, as many at a time as lie evenly apart.
@@ -88,7 +93,7 @@ void multiply(const Product& product, const Pixel* pixels, Index tiles, Prefetch
       HC_UNROLL
       for (int i = kVectors * kLanes - 1; i >= 0; i -= kLineFloats) {
         __builtin_prefetch(product.sink.out + pixels[row].*product.target + i, 1);
-        if (product.sink.z) __builtin_prefetch(product.sink.z + pixels[row].z + i);
+        if (product.sink.z) __builtin_prefetch(product.sink.z + pixels[row].*product.addend + i);
       }
     }
     RegisterTile<kRows, kVectors> tile;
@@ -134,7 +139,8 @@ void multiply(const Product& product, const Pixel* pixels, Index tiles, Prefetch
       HC_UNROLL
       for (int i = 0; i < kRows * kVectors; ++i) {
         const int row = i / kVectors, v = i % kVectors;
-        tile.sums[row][v] += load_strided(sink.z + pixels[row].z + v * kLanes, 1, lanes(v));
+        const float* z = sink.z + pixels[row].*product.addend;
+        tile.sums[row][v] += load_strided(z + v * kLanes, 1, lanes(v));
       }
     }
     HC_UNROLL
@@ -271,20 +277,26 @@ class Block {
     const bool buffered = !g_.writes_in_place || (filters % kLanes && !kMasks);
     const Multiply* by_rows = by_rows_for(vectors, g_.run_length == 1);
     float* sums = local_ + g_.sums_at;
-    const Product product{reinterpret_cast<const Index*>(shared_ + g_.offsets_at),
-                          g_.runs,
-                          g_.run_length,
-                          panel / g_.group_panels * c.group_channels(),
-                          weights_of(panel),
-                          buffered ? Sink::to_buffer(sums) : Sink::to_output(c, operands_, filter),
-                          buffered ? kLanes : int(filters - (vectors - 1) * kLanes),
-                          buffered ? &Pixel::sum : &Pixel::out};
+    const float* weights = weights_of(panel);
     // Tiles of nearly equal height, since a very short one is bound by latency.
     const Index tiles = ceil_div(count, kTileRows), rows = count / tiles, taller = count % tiles;
-    Prefetcher prefetcher(tiles);
-    prefetcher.start_at(product.weights, g_.panel_floats());
-    if (taller) by_rows[rows](product, pixels, taller, prefetcher);
-    by_rows[rows - 1](product, pixels + taller * (rows + 1), tiles - taller, prefetcher);
+    for (Index part = 0; part < g_.parts; ++part) {
+      const Share runs(g_.runs, g_.parts, part);
+      Product product{reinterpret_cast<const Index*>(shared_ + g_.offsets_at) + runs.begin,
+                      runs.size,
+                      g_.run_length,
+                      panel / g_.group_panels * c.group_channels(),
+                      weights + runs.begin * g_.run_length * kPanel,
+                      buffered ? Sink::to_buffer(sums) : Sink::to_output(c, operands_, filter),
+                      buffered ? kLanes : int(filters - (vectors - 1) * kLanes),
+                      buffered ? &Pixel::sum : &Pixel::out,
+                      buffered ? &Pixel::sum : &Pixel::z};
+      if (part) product.sink.z = sums;
+      Prefetcher prefetcher(tiles);
+      prefetcher.start_at(product.weights, runs.size * g_.run_length * kPanel);
+      if (taller) by_rows[rows](product, pixels, taller, prefetcher);
+      by_rows[rows - 1](product, pixels + taller * (rows + 1), tiles - taller, prefetcher);
+    }
     if (!buffered) return;
     for_each_image([&](Index image, Index row, Index height) {
       const Patch patch{image, filter, filters, row, height, columns_.begin, columns_.size};
@@ -403,7 +415,8 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Native
   g.group_panels = ceil_div(c.group_filters(), kPanel);
   g.panels = g.group_panels * c.groups;
   g.staged = c.scaled || c.x.channel != 1 || c.rows.reads_padding() || c.columns.reads_padding();
-  g.writes_in_place = can_write_in_place(c);
+  const bool deep = !listed && g.depth > kMaxPartDepth;
+  g.writes_in_place = can_write_in_place(c) && !deep;
   c.threads = useful_threads(double(c.pixels()) * double(g.panels * g.depth), c.threads,
                              kMultipliesPerThread);
   choose_blocks(g);
@@ -412,9 +425,11 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Native
   g.pixels_outermost = g.writes_in_place && (kMasks || c.group_filters() % kLanes == 0) &&
                        kernel.packed_bytes <= cache_bytes() && (c.packed || g.packs_first);
   lay_out_workspace(g);
-  const bool taps_adjoin = g.pixel_stride * c.columns.dilation == c.group_channels();
+  const bool taps_adjoin = g.pixel_stride * c.columns.dilation == c.group_channels() && !deep;
   g.run_length = listed ? 1 : c.group_channels() * (taps_adjoin ? c.columns.taps : 1);
+  while (g.run_length > kMaxPartDepth && g.run_length % 2 == 0) g.run_length /= 2;
   g.runs = g.depth / g.run_length;
+  g.parts = deep ? min(ceil_div(g.depth, kMaxPartDepth), g.runs) : 1;
   kernel.run = run;
   kernel.pack = pack;
   kernel.workspace = g.workspace();
