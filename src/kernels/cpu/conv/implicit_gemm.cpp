@@ -20,7 +20,7 @@ constexpr Index kFirstLayerChannels = 4;
 constexpr Index kMaxBlockPixels = 512;
 // A deeper panel is taken in parts, so that one part, the next one and the input all stay in cache.
 // It is the same on every machine, since it sets the order of a sum.
-constexpr Index kMaxPartDepth = (Index{256} << 10) / (kPanel * kFloatBytes);
+constexpr Index kPartDepth = kDeepPanelBytes / 4 / (kPanel * kFloatBytes);
 // Whether storing part of a vector costs no more than storing all of it.
 constexpr bool kMasks = kLanes == 16;
 
@@ -415,7 +415,7 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Native
   g.group_panels = ceil_div(c.group_filters(), kPanel);
   g.panels = g.group_panels * c.groups;
   g.staged = c.scaled || c.x.channel != 1 || c.rows.reads_padding() || c.columns.reads_padding();
-  const bool deep = !listed && g.depth > kMaxPartDepth;
+  const bool deep = !listed && g.panel_floats() * kFloatBytes > kDeepPanelBytes;
   g.writes_in_place = can_write_in_place(c) && !deep;
   c.threads = useful_threads(double(c.pixels()) * double(g.panels * g.depth), c.threads,
                              kMultipliesPerThread);
@@ -427,9 +427,9 @@ const char* plan_gemm(const ConvProblem& problem, const Options& options, Native
   lay_out_workspace(g);
   const bool taps_adjoin = g.pixel_stride * c.columns.dilation == c.group_channels() && !deep;
   g.run_length = listed ? 1 : c.group_channels() * (taps_adjoin ? c.columns.taps : 1);
-  while (g.run_length > kMaxPartDepth && g.run_length % 2 == 0) g.run_length /= 2;
+  while (deep && g.run_length > kPartDepth && g.run_length % 2 == 0) g.run_length /= 2;
   g.runs = g.depth / g.run_length;
-  g.parts = deep ? min(ceil_div(g.depth, kMaxPartDepth), g.runs) : 1;
+  g.parts = deep ? min(ceil_div(g.depth, kPartDepth), g.runs) : 1;
   kernel.run = run;
   kernel.pack = pack;
   kernel.workspace = g.workspace();

@@ -298,6 +298,7 @@ double count_cycles(const Lines& g) {
   const double passes = bytes > double(cache_bytes()) ? blocks : 1;
   double cycles =
       max(double(c.pixels() * g.panels) / rows * tile + ends, passes * weight_cycles(c, bytes));
+  if (bytes > double(g.panels * kDeepPanelBytes)) cycles *= 1.2;
   cycles += double(g.items() * g.slot_floats) * 2 / kLanes;
   return cycles + bytes / kVectorBytes *
                       (kGatherCycles * !c.packed + 2.0 * double(c.batch * g.scales_weights));

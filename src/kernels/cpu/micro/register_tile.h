@@ -16,6 +16,8 @@ constexpr int kPanelVectors = kRegisters / 8;
 template <class Word>
 constexpr int kPanelOf = kPanelVectors * kLanesOf<Word>;
 constexpr Index kPanel = kPanelOf<float>;
+// A larger panel, with the next one and the input, may not fit a core's own cache.
+constexpr Index kDeepPanelBytes = Index{256} << 10;
 
 // In each lane, the sum of the products of the two words' halves.
 HC_INLINE Ints multiply_pairs(Ints a, Ints b) {

@@ -7,7 +7,7 @@ from ..task import ConvTask
 
 class ImplicitGemm(NativeAlgorithm[ConvTask]):
     name = "implicit_gemm"
-    version = "2"
+    version = "3"
     accumulators = (FLOAT32,)
     batch_invariant = True
 
