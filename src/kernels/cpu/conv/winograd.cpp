@@ -19,7 +19,7 @@ HC_INLINE void multiply_stack(const Winograd& g, const float* inputs, const floa
     const bool first_chain = v == 0;
     RegisterTile<kRows, kVectors> tile;
     const auto add_lane = [&](Index lane) HC_LAMBDA {
-      ahead.fetch();
+      ahead.fetch_densely();
       tile.add(weights + lane * kPanel,
                [&](int row) HC_LAMBDA { return inputs[row * kLanes + lane]; });
     };

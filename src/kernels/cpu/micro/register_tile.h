@@ -82,6 +82,14 @@ struct Prefetcher {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
     address += step;
   }
+
+  // Where few tiles share a wide panel, a step is longer than a cache line.
+  HC_INLINE void fetch_densely() {
+    if constexpr (kPanel > 16) {
+      __builtin_prefetch(reinterpret_cast<const void*>(address + step / 2), 0, 2);
+    }
+    fetch();
+  }
 };
 
 }  // namespace heurcache::HC_ISA
