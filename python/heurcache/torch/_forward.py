@@ -35,6 +35,7 @@ _settings = {
     "skip_nnmodule_hook_guards": False,
     "skip_tensor_guards_with_matching_dict_tags": False,
     "allow_unspec_int_on_nn_module": True,
+    "record_runtime_overhead": False,
     # A tensor with a weak reference cannot be swapped, as `load_state_dict` and `to` may do.
     "invalidate_compile_context_weakrefs": True,
 }

@@ -20,6 +20,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 _is_marked, _VERSION = torch._C._is_cow_tensor, attrgetter("_version")
@@ -70,11 +71,6 @@ def _checksum(tensor: torch.Tensor) -> int:
     return zlib.crc32((ctypes.c_char * tensor.untyped_storage().nbytes()).from_address(start))
 
 
-def _extents(tensors: Sequence[torch.Tensor]) -> list[Any]:
-    """`x.data = x.data[:n]` keeps the address. These show it, and cost less than the shapes."""
-    return [*map(torch.Tensor.numel, tensors), *map(torch.Tensor.stride, tensors)]
-
-
 _storages = _Storages()
 
 
@@ -85,7 +81,8 @@ class Watch:
         self._generation, self._steps = _storages.generation, _storages.optimiser_steps
         serials = list(map(_storages.serial, tensors))
         self._marked = list(map(_is_marked, tensors))
-        self._extents = _extents(tensors)
+        # `x.data = x.data[:n]` keeps the address.
+        self._layouts = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         self._versioned = [not (_is_marked(x) or x.is_inference()) for x in tensors]
         self._versions = list(map(_VERSION, compress(tensors, self._versioned)))
         self._all_marked = all(self._marked)
@@ -102,7 +99,7 @@ class Watch:
         return (
             self._generation == _storages.generation
             and all(map(_is_marked, compress(tensors, self._marked)))
-            and _extents(tensors) == self._extents
+            and self._layouts.check(*tensors)
             and (self._all_marked or self._others_hold(tensors))
         )
 
