@@ -24,6 +24,10 @@ from .task import FusedTask
 # The name of the first part's result.
 MIDDLE = "middle"
 
+# What a core's own cache keeps of the tensor between the parts. The rest goes out and back.
+_CACHED_BYTES = 1 << 20
+_BYTES_PER_SECOND = 1e10
+
 
 class Part(NamedTuple):
     """One call. For each of its arrays, `operands` has the name of the task's operand that holds
@@ -58,7 +62,9 @@ class Separate(BuiltinAlgorithm[FusedTask]):
     def kernel_estimate(self, task: FusedTask, config: Config) -> float:
         settings, problems = task.settings.replace(pins=()), self.kernel_children(task, config)
         plans = [Chooser().choose(p.owner.analyse(p, settings)) for p in problems]
-        return sum(p.candidate.algorithm.estimate(p.task, p.candidate.config) or 0 for p in plans)
+        parts = sum(p.candidate.algorithm.estimate(p.task, p.candidate.config) or 0 for p in plans)
+        spilt = max(_middle(task).nbytes / settings.threads - _CACHED_BYTES, 0)
+        return parts + 2 * spilt / _BYTES_PER_SECOND
 
     def bind_kernel(self, task: FusedTask, config: Config, children: Sequence[Plan]) -> Kernel:
         return Kernel(compose=lambda weights: self._composed(task, children, weights))
