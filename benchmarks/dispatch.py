@@ -60,7 +60,7 @@ def warm_calls():
     operator.tune(*pairs[-1])
     rows = {"one problem cached": added_nanoseconds(contenders, pairs[-1:])}
     for pair in pairs:
-        operator(*pair)
+        operator(*pair), operator(*pair)  # A size seen only once is not cached.
     assert operator.cache_info().size == CACHED
     rows["10,000 cached, one called"] = added_nanoseconds(contenders, pairs[-1:])
     rows["10,000 cached, called in turn"] = added_nanoseconds(contenders, pairs)
