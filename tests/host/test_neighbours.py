@@ -58,6 +58,31 @@ def test_no_import_starts_while_a_fork_is_under_way():
     assert python(code) == "0 True"
 
 
+@pytest.mark.parametrize("name", ["blas", "reference"])
+def test_a_fork_leaves_no_threaded_product_hanging(name):
+    code = """
+    import os, signal, sys, threading
+    import numpy as np, heurcache as hc
+
+    signal.alarm(60)
+    hc.configure(threads=2)
+    a, multiply, done = np.ones((400, 400), "f4"), hc.matmul.using(sys.argv[1]), False
+    multiply(a, a)
+
+    def busy():
+        while not done:
+            assert multiply(a, a)[0, 0] == 400
+
+    (thread := threading.Thread(target=busy)).start()
+    for _ in range(30):
+        os.waitpid(os.fork() or os._exit(0), 0)
+    done = True
+    thread.join()
+    print("ended")
+    """
+    assert python(code, name) == "ended"
+
+
 def test_a_limit_of_threadpoolctl_holds_when_it_equals_the_default():
     hc.configure(threads=1)
     with threadpoolctl.threadpool_limits(1), hc.settings(threads=8):

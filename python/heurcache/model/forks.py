@@ -1,4 +1,4 @@
-"""Keeps a fork from catching one of the package's lazy imports half done.
+"""Keeps a fork from catching one of the package's lazy imports, or BLAS calls, half done.
 
 The child has none of the other threads, so it would wait for ever on a module that one of them was
 importing. A fork therefore first lets such imports end, and the child forgets any that had not.
@@ -23,7 +23,7 @@ _PATIENCE_WHILE_IMPORTING = 1.0
 
 _locks: list[tuple[Any, Callable[[], object] | None]] = []
 _held: dict[int, list[Any]] = {}  # By the thread that is forking.
-_loading: dict[object, int] = {}  # The thread in each `between_forks` block.
+_blocks: dict[object, int] = {}  # The thread in each `between_forks` block.
 
 
 def hold_during_forks(lock: Any, then: Callable[[], object] | None = None) -> None:
@@ -36,22 +36,23 @@ def hold_during_forks(lock: Any, then: Callable[[], object] | None = None) -> No
 
 @contextmanager
 def between_forks() -> Iterator[None]:
-    """For imports that may load an extension module, which a child could not load again.
+    """Make forks wait for a block, and the block for a fork that has begun.
 
-    Without this, one could start just after a fork has found none under way.
+    It is for threaded BLAS calls, and for imports that may load an extension module, which a child
+    could not load again.
     """
     thread, block = get_ident(), object()
-    nested = thread in _held or thread in _loading.copy().values()
+    nested = thread in _held or thread in _blocks.copy().values()
     deadline = time.monotonic() + _PATIENCE_WHILE_IMPORTING  # The fork may want this thread's lock.
     try:
-        _loading[block] = thread
+        _blocks[block] = thread
         while _held and not nested and time.monotonic() < deadline:
-            del _loading[block]
+            del _blocks[block]
             time.sleep(0.001)
-            _loading[block] = thread
+            _blocks[block] = thread
         yield
     finally:
-        _loading.pop(block, None)
+        _blocks.pop(block, None)
 
 
 def _importers() -> dict[str, int]:
@@ -66,15 +67,15 @@ def _is_in_package(frame: FrameType | None) -> bool:
     return frame is not None
 
 
-def _await_imports() -> None:
+def _await_others() -> None:
     patience = _PATIENCE_WHILE_IMPORTING if get_ident() in _importers().values() else _PATIENCE
     deadline = time.monotonic() + patience
-    while time.monotonic() < deadline and _others_are_importing():
+    while time.monotonic() < deadline and _others_are_busy():
         time.sleep(0.001)
 
 
-def _others_are_importing() -> bool:
-    return any(thread != get_ident() for thread in _loading.copy().values()) or any(
+def _others_are_busy() -> bool:
+    return any(thread != get_ident() for thread in _blocks.copy().values()) or any(
         name.startswith("heurcache") or _is_in_package(sys._current_frames().get(thread))
         for name, thread in _importers().items()
         if thread != get_ident()
@@ -84,7 +85,7 @@ def _others_are_importing() -> bool:
 def _forget_imports() -> None:
     """Leave each unfinished import as if it had failed, so that the next one starts again."""
     _held.clear()
-    _loading.clear()
+    _blocks.clear()
     locks, importers = getattr(bootstrap, "_module_locks", {}), _importers()
     for name in list(locks):
         if importers.get(name) != get_ident():
@@ -96,7 +97,7 @@ def _forget_imports() -> None:
 
 def _before() -> None:
     held = _held[get_ident()] = []
-    _await_imports()
+    _await_others()
     for lock, then in _locks:
         lock.acquire()
         held.append(lock)

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..backends.cpu import blas
 from ..dispatch.operator import Operator
 from ..model.algorithm import Config, Plan
 from ..model.errors import bad_argument
@@ -225,7 +226,7 @@ class FormulaReference(Reference[FormulaTask]):
                 activate(values)
                 out[tile] = values
 
-        return Kernel(run)
+        return Kernel(blas.limited(run, task.settings))
 
 
 def _elements(task: FormulaTask, sizes: Sequence[int]) -> int:

@@ -1,4 +1,4 @@
-"""Makes NumPy's BLAS obey the `threads` setting."""
+"""Makes NumPy's BLAS obey the `threads` setting, and keeps forks away from its threads."""
 
 import os
 import threading
@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import threadpoolctl
 
 from ...model import machine
+from ...model.forks import between_forks
 from ...model.interrupts import deferred
 from ...model.settings import Settings
 
@@ -44,9 +45,17 @@ def _apply() -> None:
                 library.set_num_threads(limit)
 
 
-def limited(function: Callable[_P, _R], settings: Settings) -> Callable[_P, _R]:
-    """Return `function`, wrapped if the BLAS may have more threads than the settings allow."""
+def limited(
+    function: Callable[_P, _R], settings: Settings, *, tiny: bool = False
+) -> Callable[_P, _R]:
+    """Return `function`, wrapped if the BLAS may use several threads or more than are allowed.
+
+    No BLAS shares a `tiny` product among threads.
+    """
     threads = settings.threads
+    if threads > 1 and not tiny:
+        # At a fork OpenBLAS ends its threads, and a product that is under way then never returns.
+        function = between_forks()(function)
     counts = [library.num_threads for library in _libraries()]
     if max([_cpu_count(), *counts, *_earlier.copy().values()]) <= threads:
         return function

@@ -48,7 +48,7 @@ class Blas(BuiltinAlgorithm[MatmulTask]):
             rows = blas.limited(sums.by_rows, task.settings)
             return Kernel(lambda a, b, out, scales: rows(a, b, out))
         product = multiplier(task)
-        multiply = blas.limited(product, task.settings)
+        multiply = blas.limited(product, task.settings, tiny=task.m * task.k * task.n <= 8192)
         ufunc = multiply if product is np.matmul else None
         return Kernel(lambda a, b, out, scales: multiply(a, b, out), ufunc=ufunc)
 
