@@ -19,7 +19,7 @@ namespace {
 constexpr Index kFirstLayerChannels = 4;
 constexpr Index kMaxBlockPixels = 512;
 // A deeper panel is taken in parts, so that one part, the next one and the input all stay in cache.
-// It is the same on every machine, since it sets the order of a sum.
+// It sets the order of a sum, so it follows the instruction set and not the cache's size.
 constexpr Index kPartDepth = kDeepPanelBytes / 4 / (kPanel * kFloatBytes);
 // Whether storing part of a vector costs no more than storing all of it.
 constexpr bool kMasks = kLanes == 16;

@@ -17,9 +17,10 @@ class SplitBFloat16(ImplicitGemm):
     batch_invariant = False
 
 
-class WinogradF2(SplitBFloat16):
+class WinogradF2(ImplicitGemm):
     name = "winograd_f2"
     precision = "default"
+    batch_invariant = False
 
 
 class WinogradF4(WinogradF2):
