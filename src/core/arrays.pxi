@@ -155,6 +155,16 @@ cdef int add_dltensor(Words* words, DLTensor* tensor, TypeInfo info, quant) exce
     return 0
 
 
+def checksum(cnp.ndarray array not None):
+    """Return a hash of a dense array's bytes. It is as fast as reading them."""
+    if not (cnp.PyArray_IS_C_CONTIGUOUS(array) or cnp.PyArray_IS_F_CONTIGUOUS(array)):
+        raise ValueError("the array is not dense")
+    cdef const char* data = <const char*>cnp.PyArray_DATA(array)
+    cdef Py_ssize_t size = cnp.PyArray_NBYTES(array)
+    cdef Py_ssize_t head = min(<Py_ssize_t>(-<intptr_t>data & 7), size), count = (size - head) // 8
+    return data[:head], words_hash(<const uint64_t*>(data + head), count), data[head + 8 * count : size]
+
+
 cdef bint gradients_are_on() except -1:
     return "torch" in sys.modules and sys.modules["torch"].is_grad_enabled()
 

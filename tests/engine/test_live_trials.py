@@ -77,3 +77,38 @@ def test_sums_that_cancel_are_judged_by_their_terms(added):
     a = np.random.default_rng(0).random((9, 64), np.float32) * 1000
     a -= a.mean(1, keepdims=True)
     assert live(hc.matmul, a, np.ones((64, 3), np.float32))[2]("sound") is None
+
+
+def test_candidates_share_one_copy_of_large_arguments_until_one_writes_to_it():
+    seen = []
+
+    def total(x):
+        seen.append(x)
+        return x.sum()
+
+    def raising(x):
+        x[-1] = 0
+        raise hc.Decline
+
+    op = hc.operator(name="total")(lambda x: x.sum())
+    op.algorithm(total)
+    op.algorithm(raising)
+    op.algorithm(name="sorting")(lambda x: x.sort() or x.sum())
+    x = np.arange(50_001.0)[::-1].copy()
+    for spoiler in ("sorting", "raising"):
+        seen.clear()
+        fault = live(op, x)[2]
+        assert fault("total") is fault("total") is None
+        assert seen[0] is seen[1] is not x
+        if spoiler == "sorting":
+            assert "it wrote to 'x'" in fault(spoiler)
+        else:
+            pytest.raises(hc.Decline, fault, spoiler)
+        assert fault("total") is None
+        np.testing.assert_array_equal([seen[2], x], [np.arange(50_001.0)[::-1]] * 2)
+
+
+def test_a_large_argument_that_the_reference_changes_is_an_effect():
+    op = hc.operator(name="total")(lambda x: x.sort() or x.sum())
+    op.algorithm(name="plain")(lambda x: x.sum())
+    assert "x[0]" in live(op, np.arange(50_001.0)[::-1].copy())[2]("plain")

@@ -15,6 +15,8 @@ _OWN_CGROUPS = "/proc/self/cgroup"
 _HELD = ("anon", "shmem", "unevictable", "slab_unreclaimable", "kernel_stack", "pagetables", "sock")
 _HELD_1 = ("total_rss", "total_shmem", "total_unevictable")
 
+_UNLIMITED = 1 << 60  # Version 1 writes a huge number for no limit.
+
 # Each limit on the address space, with the field of /proc/self/statm that counts against it.
 _LIMITS = ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5))
 
@@ -26,8 +28,8 @@ _RESERVE, _RESERVE_PER_CPU = 64 << 20, 40 << 20
 def read(path: str) -> str:
     """Return the text of a system file, or nothing where the system has no such file."""
     try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read()
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
     except OSError as error:
         propagate(error)
         return ""
@@ -66,7 +68,7 @@ def free_memory() -> int:
     free = min(int(available[0]) * 1024, _address_space())
     for folder in _cgroups("memory"):
         texts = [read(f"{folder}/memory.{n}").strip() for n in ("max", "high", "limit_in_bytes")]
-        if limits := [int(text) for text in texts if text.isdigit()]:
+        if limits := [int(text) for text in texts if text.isdigit() and int(text) < _UNLIMITED]:
             stats = dict(line.split()[:2] for line in read(f"{folder}/memory.stat").splitlines())
             held = sum(int(stats.get(name, 0)) for name in (_HELD if "anon" in stats else _HELD_1))
             free = min(free, min(limits) - held)

@@ -93,7 +93,8 @@ class RankingIndex:
         if self._verdicts is not None:
             add_verdicts(self._verdicts, verdicts_of(record))
         if self.store:
-            self.store.put([record])
+            urgent = not record.sampled or any(o.status == "failed" for o in record.outcomes)
+            (self.store.put if urgent else self.store.defer)([record])
 
     def family(self, name: str, sizes: Sequence[float]) -> Family:
         if (family := self._families.get((name, len(sizes)))) is None:

@@ -96,6 +96,10 @@ class GuardedStore(Store):
         send = partial(self._send, commit=commit or self._threaded)
         self._ask(send, None, wait=commit)
 
+    def defer(self, records: Iterable[Record]) -> None:
+        self._unsent.extend(records)
+        self._ask(partial(self._send, commit=self._threaded), None, wait=False)
+
     def delete(self, records: Iterable[Record]) -> None:
         self._ask(lambda store: store.delete(records), None)
 

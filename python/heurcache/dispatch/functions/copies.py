@@ -18,6 +18,8 @@ from ...tuning.leaves import IMMUTABLE, gradient_of, is_flat, parts
 # A pristine copy, and the one that a run gets.
 _COPIES = 2
 
+_DEAR_TO_COPY = 1 << 17  # Bytes.
+
 
 def arrays_in(values: Mapping[str, Any]) -> list[Any]:
     found = {}
@@ -73,6 +75,15 @@ def _bytes(values: Mapping[str, Any]) -> dict[str, int]:
             spans = sum(stop - start for start, stop, _ in arrays.overlapping(members))
             sizes[device] = max(spans, *(arrays.spec_of(array).nbytes for array in members))
     return sizes
+
+
+def checksums(values: Mapping[str, Any]) -> list[object] | None:
+    """Return what shows a write to any of the values, if they are plain and dear to copy."""
+    found = [value for value in values.values() if type(value) not in IMMUTABLE]
+    plain = all(type(v) is np.ndarray and v.flags.forc and not v.dtype.hasobject for v in found)
+    if not plain or sum(array.nbytes for array in found) < _DEAR_TO_COPY:
+        return None
+    return [(array.shape, array.dtype, _core.checksum(array)) for array in found]
 
 
 def copied(values: Mapping[str, Any], kept: Mapping[int, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from ...tuning.leaves import Leaves, leaves, on_host
 from ...tuning.verify import EXACT, Tolerance
 from . import aliases
 from .cases import Cases
-from .copies import arrays_in, copied, require_results, sentinels
+from .copies import arrays_in, checksums, copied, require_results, sentinels
 from .nesting import with_children
 
 # Candidates whose results something holds on to, and that were seen not to use them again.
@@ -57,6 +57,9 @@ class CopiedTrials(Trials):
         self._pristine = copied(values, self._kept)
         self._values: dict[str, Any] = {}
         self._callers: Any = None
+        # While runs get the pristine copy itself: its checksums, and the caller's values.
+        self._loan: tuple[list[object], Mapping[str, Any]] | None = None
+        self._intact = True
 
     def run_reference(self) -> None:
         """Learn from a run of the reference on copies, whose outputs are poisoned."""
@@ -80,7 +83,10 @@ class CopiedTrials(Trials):
         require_results(values, result, private=private, kept=kept)
         # What the reference changes is an effect, declared or not: a random generator's state, say.
         before = {name: leaves(value, name) for name, value in self._pristine.items()}
-        changed = [n for n in values if EXACT.fault(leaves(values[n], n), before[n])]
+        sums = None if private or self._mutates else checksums(values)
+        self._loan = (sums, values) if sums and sums == checksums(self._pristine) else None
+        compared = () if self._loan else values
+        changed = [n for n in compared if EXACT.fault(leaves(values[n], n), before[n])]
         self._effects = [n for n in values if n in (*self._mutates, *self.written, *changed)]
         self._untouched = {n: found for n, found in before.items() if n not in self._effects}
         self.stateful = any(name not in self.written for name in self._effects)
@@ -120,10 +126,24 @@ class CopiedTrials(Trials):
 
     def reset(self) -> None:
         self._values = {}  # Frees the last copy before making the next.
-        self._values = copied(self._pristine, self._kept)
+        if not self._intact:
+            self._inspect_loan()
+        self._intact = False
+        self._values = self._pristine if self._loan else copied(self._pristine, self._kept)
+
+    def _inspect_loan(self) -> None:
+        """If a run has written to the pristine copy, make another and lend it no more."""
+        self._intact = True
+        if self._loan and checksums(self._pristine) != self._loan[0]:
+            (sums, callers), self._loan = self._loan, None
+            self._pristine = copied(callers, self._kept)
+            if checksums(self._pristine) != sums:
+                raise Untunable("the arguments changed during the trials", retry=True)
+            self._untouched = {name: leaves(self._pristine[name], name) for name in self._untouched}
 
     def fault(self, result: _Run) -> str | None:
         self._restore_callers(result.holder[0])
+        self._inspect_loan()
         if fault := self._wrong_values(result.holder[0]):
             return fault
         if not result.candidate.algorithm.builtin and (fault := self._wrong_memory(result)):
@@ -152,6 +172,7 @@ class CopiedTrials(Trials):
             return None
 
         def again(runner: Runner) -> Any:
+            self._loan = None  # Results must not meet in their arguments' memory.
             self.reset()
             return runner(*self._values.values())
 
