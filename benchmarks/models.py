@@ -2,6 +2,7 @@
 
 Each model's bar is set against the fastest of those, with PyTorch in both memory orders. Weights
 are random, but for Whisper's. `--keep FOLDER` saves exported models and tuning for the next run.
+The part `bfloat16` sets models of that type, and autocast, against eager PyTorch alone.
 """
 
 import argparse
@@ -56,7 +57,7 @@ MODELS = {**CLASSIFIERS, "unet": architectures.UNet, "whisper": WhisperEncoder}
 INPUTS = {"unet": (3, 256, 256), "whisper": (80, 3000)}
 # For each number of threads and size of batch: the geometric mean, and the least for any model.
 BARS = {(1, 1): (1.2, 0.95), (2, 1): (1.1, None), (1, 8): (1.1, None)}
-PARTS = "speed", "first-call", "memory"
+PARTS = "speed", "bfloat16", "first-call", "memory"
 
 
 def load(name, batch):
@@ -136,6 +137,37 @@ def speed(threads, batch, arguments):
         harness.at_least(f"{name}: times the best peer", gains[name], 1)
 
 
+def in_bfloat16(name, autocast, arguments):
+    """Return the milliseconds of heurcache and eager PyTorch, and their errors against float32."""
+    model, x = load(name, 1)
+    if not autocast:
+        model, x = model.bfloat16(), x.bfloat16()
+    calls = {"heurcache": partial(accelerate(model), x), "PyTorch": partial(model, x)}
+    if x.ndim == 4:
+        last = copy.deepcopy(model).to(memory_format=torch.channels_last)
+        calls["channels last"] = partial(last, x.contiguous(memory_format=torch.channels_last))
+    with torch.no_grad():
+        exact = copy.deepcopy(model).float()(x.float())
+        with torch.autocast("cpu", enabled=autocast):
+            results = calls["heurcache"](), calls["PyTorch"]()
+            if results[0].dtype != results[1].dtype:
+                raise SystemExit(f"{name}: the result is {results[0].dtype}")
+            ours, *eager = harness.interleaved(calls, rounds=arguments.rounds).values()
+            if arguments.explain:
+                print(explain(calls["heurcache"]))
+    errors = (float((result - exact).norm() / exact.norm()) for result in results)
+    return 1e3 * ours, 1e3 * min(eager), min(eager) / ours, *errors
+
+
+def bfloat16(arguments):
+    torch.set_num_threads(1)
+    hc.configure(threads=1)
+    for title, autocast in ("bfloat16 models", False), ("Under autocast", True):
+        rows = [(name, *in_bfloat16(name, autocast, arguments)) for name in arguments.models]
+        print(f"\n{title}; 1 thread, batch 1; milliseconds")
+        harness.table(("", "heurcache", "PyTorch", "speed-up", "error", "PyTorch's error"), rows)
+
+
 def in_new_process(probe, name, contender):
     """Nothing is cached there, and the allocator gives freed memory straight back."""
     with tempfile.TemporaryDirectory() as folder:
@@ -213,6 +245,8 @@ def main():
         for threads, batch in [arguments.only] if arguments.only else BARS:
             if "speed" in arguments.parts:
                 speed(threads, batch, arguments)
+        if "bfloat16" in arguments.parts:
+            bfloat16(arguments)
     classifiers = [name for name in arguments.models if name in CLASSIFIERS]
     if "first-call" in arguments.parts:
         against("first-call", "Inductor", "seconds", 0.25, classifiers)

@@ -93,6 +93,16 @@ cdef extern from "runtime/workspace.h" namespace "heurcache" nogil:
 
 ctypedef int (*Pause)(int) noexcept nogil
 
+cdef extern from "runtime/processor.h" namespace "heurcache" nogil:
+    const double kCycleSeconds
+
+    cppclass Processor:
+        int64_t second_cache
+        double bfloat_dot_cost
+
+    const Processor& native_processor "heurcache::processor" ()
+
+
 cdef extern from "runtime/pause.h" nogil:
     void set_pause "heurcache::pause_before_sharing"(Pause pause, int kind)
 
@@ -347,6 +357,15 @@ def pause_before_sharing(uintptr_t function, int kind):
 def instruction_sets():
     """Return the names of the instruction sets that this machine can run, best first."""
     return list_names(instruction_set)
+
+
+def processor():
+    """Return what the kernels' cost models know of this processor; see runtime/processor.h."""
+    return {
+        "second_cache": native_processor().second_cache,
+        "bfloat_dot_cost": native_processor().bfloat_dot_cost,
+        "cycle_seconds": kCycleSeconds,
+    }
 
 
 def features():

@@ -49,6 +49,17 @@ CALLS = [
 ]
 
 
+@pytest.mark.parametrize("algorithm", ["direct", "reference"])
+@pytest.mark.parametrize("target", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("length", [1, 7, 70])
+def test_elementwise_mixes_float32_with_16_bits_and_rounds_once(algorithm, target, length):
+    a = torch.arange(-20.0 * length, 20 * length).reshape(length, 40).bfloat16().T
+    b, c = torch.arange(40).half()[:, None], torch.arange(length) / 4
+    for out in torch.empty(40, length, dtype=target), torch.empty(length, 40, dtype=target).T:
+        lookup("heurcache.elementwise").using(algorithm)(a, b, c, activation="relu", out=out)
+        assert torch.equal(out, (a.float() * b + c).relu().to(target))
+
+
 def _input(spoiled):
     x = torch.randn(2, 6, 9, 11, generator=torch.Generator().manual_seed(0))
     if spoiled:

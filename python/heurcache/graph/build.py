@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..opkit.types import FLOAT32, Array
+from ..opkit.types import FLOAT32, Array, DType
 from .nodes import Constant, Node, Shape, Unsupported
 from .operators import operator_of
 
@@ -42,9 +42,21 @@ def apply(kind: str, shape: Sequence[int], /, **arguments: Any) -> Node:
     operator_of(kind)
     operands = {name: a for name, a in arguments.items() if isinstance(a, Node)}
     options = {name: a for name, a in arguments.items() if a is not None and name not in operands}
-    if any(operand.dtype != FLOAT32 for name, operand in operands.items() if name != "mask"):
-        raise Unsupported("an operand is not float32")
+    if any(operand.dtype == bool for name, operand in operands.items() if name != "mask"):
+        raise Unsupported("an operand is bool")
     return Node(kind, tuple(shape), operands, options)
+
+
+def converted(x: Node, dtype: DType) -> Node:
+    """Return a value as it is stored in another type."""
+    if x.dtype == dtype:
+        return x
+    if isinstance(x, Constant):
+        key, load = (x.key, dtype), x.load
+        return Constant(
+            "constant", x.shape, dtype=dtype, key=key, load=lambda: load().astype(dtype)
+        )
+    return Node("convert", x.shape, {"a": x}, {}, dtype, x.label)
 
 
 def arithmetic(operation: str, a: Node | float, b: Node | float) -> Node:
@@ -109,8 +121,8 @@ def _norm_shift(mean: Array, scale: Array, bias: Array | None) -> Any:
 def concat(parts: Sequence[Node], axis: int) -> Node:
     shape, axis = list(parts[0].shape), axis % parts[0].ndim
     shape[axis] = sum(part.shape[axis] for part in parts)
-    if any(part.dtype != FLOAT32 for part in parts):
-        raise Unsupported("an operand is not float32")
+    if any(part.dtype == bool for part in parts):
+        raise Unsupported("an operand is bool")
     operands = {str(place): part for place, part in enumerate(parts)}
     return parts[0] if len(parts) == 1 else Node("concat", tuple(shape), operands, {"axis": axis})
 

@@ -12,6 +12,7 @@ from . import build
 from .nodes import Constant, Node
 from .operators import OPERATORS
 from .patterns import pair_of
+from .precision import is_narrow
 
 # A larger scale might overflow in the weights where it would not in the result.
 _LARGEST_SCALE = 1e12
@@ -24,6 +25,8 @@ def fold_into_weights(node: Node, uses: Counter[Node]) -> Node | None:
     w, bias = layer.operands["w"], layer.operands.get("bias")
     constant = isinstance(w, Constant) and isinstance(bias, Constant | None)
     if not constant or uses[layer] != 1 or "z" in layer.operands or "activation" in layer.options:
+        return None
+    if is_narrow(layer) and (scale or node.dtype != layer.dtype):
         return None
     traits = OPERATORS[layer.kind]
     channels = layer.shape[traits.channel_axis or 0]

@@ -10,6 +10,7 @@ from . import build
 from .nodes import Constant, Node
 from .operators import OPERATORS, takes
 from .patterns import activated, is_pointwise, pair_of
+from .precision import is_narrow
 
 
 def _is_open(node: Node, uses: Counter[Node]) -> bool:
@@ -17,8 +18,9 @@ def _is_open(node: Node, uses: Counter[Node]) -> bool:
     return uses[node] == 1 and "activation" not in node.options and takes(node.kind, "activation")
 
 
-def _takes_addend(node: Node) -> bool:
-    return takes(node.kind, "z") and "z" not in node.operands
+def _takes_addend(node: Node, total: Node) -> bool:
+    rounds = is_narrow(node) and total.dtype != node.dtype
+    return takes(node.kind, "z") and "z" not in node.operands and not rounds
 
 
 def before_view(node: Node, uses: Counter[Node]) -> Node | None:
@@ -31,7 +33,7 @@ def before_view(node: Node, uses: Counter[Node]) -> Node | None:
         source = view.operands["x"]
         others = [x for x in node.operands.values() if x is not view]
         joins = all(isinstance(x, Constant) for x in others) or (
-            any(pair_of(node, "add")) and _takes_addend(source)
+            any(pair_of(node, "add")) and _takes_addend(source, node)
         )
         if not joins or not _is_open(source, uses):
             continue
@@ -52,7 +54,7 @@ def into_addend(node: Node, uses: Counter[Node]) -> Node | None:
     """A residual connection, or the add after a product."""
     pairs = [(a, b) for a, b in pair_of(node, "add") if a.shape == node.shape and _is_open(a, uses)]
     for source, other in pairs:
-        if _takes_addend(source):
+        if _takes_addend(source, node):
             return source.changed(z=build.expand(other, node.shape))
     for source, other in pairs:
         if source.kind == "elementwise" and len(source.operands) == 2:
@@ -73,6 +75,8 @@ def into_activation(node: Node, uses: Counter[Node]) -> Node | None:
 def expanded_depthwise(node: Node, uses: Counter[Node]) -> Node | None:
     """A 1×1 convolution, and a depthwise one after it."""
     if node.kind != "conv2d" or not is_pointwise(wide := node.operands["x"]) or uses[wide] != 1:
+        return None
+    if is_narrow(wide):
         return None
     own, options = node.operands, node.options
     depthwise = options["groups"] == wide.shape[1] == node.shape[1] and options["groups"] > 1
@@ -98,7 +102,7 @@ def scaled_conv(node: Node, uses: Counter[Node]) -> Node | None:
     for x, gate in pair_of(source, "multiply"):
         if x.shape == source.shape and gate.shape[2:] == (1, 1):
             found = {"x": x, "scale": build.reshape(gate, gate.shape[:2])}
-    if not found:
+    if not found or is_narrow(node):
         return None
     arguments = node.operands | found | node.options | {"before": source.options.get("activation")}
     return build.apply("scaled_conv", node.shape, **arguments)

@@ -108,6 +108,7 @@ def _summary(
         kind = options.get("operation", "" if options else "copy")
     if weights:
         kind += " " + "×".join(map(str, weights["w"].shape))
+        kind += " bfloat16" * (weights["w"].itemsize == 2)
     activation = options.get("activation", "")
     parts = kind, "add" * bool({"z", "c"} & {*operands}), activation
     return ", ".join(part[0] if isinstance(part, tuple) else part for part in parts if part)

@@ -157,7 +157,8 @@ def _walk(
             places[node] = _viewed(node, places[node.operands["x"]], steps)
         elif node not in given:
             operands = {name: places[x] for name, x in node.operands.items()}
-            out = places[node] = homes.get(node) or fresh(node.shape, _order(node, places))
+            out = homes.get(node) or fresh(node.shape, _order(node, places), node.dtype)
+            places[node] = out
             if node.kind != "concat":
                 steps.append(Step(node, operands, out))
                 continue

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from .. import _core
 from ..dispatch.cache import Cache
 from ..model.errors import bad_argument
 from ..model.specs import TensorSpec
 from ..opkit.memory import allocator
-from ..opkit.types import Array
-from . import fusion, patterns
+from ..opkit.types import Array, DType
+from . import fusion, patterns, precision
 from .folding import fold_into_weights
 from .layer import Layer, array_of
 from .layout import Buffer, Place, fresh, lay_out
@@ -21,18 +22,27 @@ from .schedule import Schedule, Timing
 _MAX_LAYOUTS = 8
 
 
-class Network:
-    """Computes `results` from `inputs`, and takes over their nodes. Each result comes with the
-    dense strides that it must have, in elements, or None to leave them to the network."""
+class Result(NamedTuple):
+    node: Node
+    dtype: DType
+    # The dense strides that it must have, in elements, or None to leave them to the network.
+    strides: Shape | None
 
-    def __init__(self, inputs: Sequence[Node], results: Sequence[tuple[Node, Shape | None]]):
-        ends = [node for node, _ in results]
+
+class Network:
+    """Computes `results` from `inputs`, and takes over their nodes."""
+
+    def __init__(self, inputs: Sequence[Node], results: Sequence[Result]):
+        ends = [result.node for result in results]
+        precision.narrow_products(ends)
         rewrite(ends, *patterns.RULES)
         rewrite(ends, fold_into_weights, fusion.into_addend, fusion.before_view)
         # Nothing can follow an activation, so these join last.
         rewrite(ends, fusion.into_activation, fusion.before_view)
         rewrite(ends, fusion.expanded_depthwise, fusion.scaled_conv)
-        self._inputs, self._results, self._nodes = inputs, results, ordered(ends)
+        ends = precision.settle(ends, [result.dtype for result in results])
+        self._inputs, self._nodes = inputs, ordered(ends)
+        self._results = [(node, r.strides) for node, r in zip(ends, results, strict=True)]
         self._layers = {node: Layer.of(node) for node in self._nodes if node.kind in OPERATORS}
         self._constants: dict[Node, Array] = {}
         # From here on nothing may load a constant: that would keep the front end's weights alive.

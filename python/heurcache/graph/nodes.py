@@ -28,6 +28,7 @@ class Node:
     shape: Shape
     operands: dict[str, Node] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    # The front end's type, until `precision` has put the stored one in its place.
     dtype: DType = FLOAT32
     # The front end's name for where it came from.
     label: str = ""

@@ -39,6 +39,8 @@ OPERATORS = {
     "conv_transpose2d": Traits("conv_transpose2d", Order.CHANNELS_LAST, 1, 1),
     "conv_transpose3d": Traits("conv_transpose3d", Order.CHANNELS_LAST, 1, 1),
     "linear": Traits("heurcache.linear", Order.ROWS, -1),
+    # A copy that is stored in its node's type, whatever its readers need.
+    "convert": Traits("heurcache.elementwise", Order.FOLLOWS),
     "matmul": Traits("matmul", Order.ROWS),
     "attention": Traits("heurcache.attention", Order.HEADS_INSIDE),
     **{

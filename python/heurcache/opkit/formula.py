@@ -39,9 +39,13 @@ def roles(*inputs: str) -> Mapping[str, Role]:
 
 
 class Reader:
-    """Reads one problem's arguments. The first array that it reads sets the type of the rest."""
+    """Reads one problem's arguments. The first array that it reads sets the type of the rest.
+    With `mixes`, types that are summed in the same one may stand for each other, in `out` too."""
 
-    def __init__(self, operator: str, problem: Problem, settings: Settings) -> None:
+    def __init__(
+        self, operator: str, problem: Problem, settings: Settings, *, mixes: bool = False
+    ) -> None:
+        self._mixes = mixes
         self.operator, self.problem, self.settings = operator, problem, settings
         self.values = problem.values
         self.given: dict[str, TensorSpec] = {}
@@ -55,7 +59,7 @@ class Reader:
     def array(self, name: str, ranks: Sequence[int] = (), *, or_bool: bool = False) -> TensorSpec:
         spec = self.given[name] = arguments.tensor(self.operator, name, self.values[name])
         wanted = types.native(self.first.dtype)
-        fits = types.native(spec.dtype) == wanted and types.kind_of(wanted) == "f"
+        fits = self._matches(spec) and types.kind_of(wanted) == "f"
         if not fits and not (or_bool and spec.dtype.kind == "b"):
             allowed = "a float type" if len(self.given) == 1 else dtype_name(wanted)
             allowed += " or bool" * or_bool
@@ -64,6 +68,10 @@ class Reader:
         if ranks and spec.ndim not in ranks:
             raise self.bad(name, f"one with {' or '.join(map(str, ranks))} axes")
         return spec
+
+    def _matches(self, spec: TensorSpec) -> bool:
+        own, wanted = types.keeping(spec.dtype), types.keeping(self.first.dtype)
+        return own.accumulator == wanted.accumulator if self._mixes else own == wanted
 
     @property
     def first(self) -> TensorSpec:
@@ -119,7 +127,8 @@ class Reader:
         like = like or self.first
         repeats = any(n > 1 and not s for n, s in zip(like.shape, like.strides, strict=True))
         order = None if repeats or like.contiguous else memory_order(like)
-        derived = types.keeping(self.first.dtype)
+        out = arguments.optional_tensor(self.operator, "out", self.values["out"])
+        derived = types.keeping((out if out and self._matches(out) else self.first).dtype)
         spec = arguments.result_spec(
             self.operator, [self.first], derived, tuple(shape), order, self.values
         )
@@ -133,6 +142,8 @@ class FormulaTask(TensorTask, ABC):
 
     # The operands that a layer owns.
     layer_operands: ClassVar[tuple[str, ...]] = ()
+    # Whether each operand may be float32 or of 16 bits, whatever the others are.
+    mixes: ClassVar[bool] = False
 
     # Those of the native kernels, which the formula reads too.
     attributes: Mapping[str, Any]
@@ -167,7 +178,7 @@ class FormulaTask(TensorTask, ABC):
             backend=arguments.backend_for(operator, reader.given, reader.settings),
             first=reader.first,
             empty=out.size == 0,
-            types=types.keeping(reader.first.dtype),
+            types=types.keeping(out.dtype),
             sources={name: Source(spec) for name, spec in reader.given.items()},
             out=out,
             attributes=attributes,
@@ -260,7 +271,7 @@ class FormulaDefinition(BuiltinDefinition[FormulaTask]):
         super().__init__(name, function, FormulaReference(), package)
 
     def describe(self, operator: str, problem: Problem, settings: Settings) -> FormulaTask:
-        return self._task.read(Reader(operator, problem, settings))
+        return self._task.read(Reader(operator, problem, settings, mixes=self._task.mixes))
 
     def features(self, task: FormulaTask) -> tuple[str, Sequence[float]]:
         traits, sizes = task.features()

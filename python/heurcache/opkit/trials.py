@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backends import for_device
+from ..backends.cpu import costs
 from ..model.algorithm import Plan, Runner, Trials, Untunable
 from ..model.interrupts import imported
 from ..model.specs import TensorSpec
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 # Larger arrays repeat this many random values. It is prime, so no row repeats its neighbour.
 _PERIOD = 16381
 # More than a core's own caches hold. Weights that would need more copies load too fast to matter.
-_COLD_BYTES = 3 << 20
+_COLD_BYTES = costs.CORE_CACHE * 5 // 2
 _MOST_COPIES = 12
 
 

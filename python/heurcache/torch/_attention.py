@@ -98,7 +98,7 @@ def _multi_head(
     """Its tensors have the length before the batch."""
     masks = [mask for mask in (attn_mask, key_padding_mask) if mask]
     unusual = bias_k or add_zero_attn or (training and dropout_p) or query.ndim != 3
-    if unusual or is_causal or any(mask.dtype.kind != "f" for mask in masks):
+    if unusual or is_causal or any(mask.dtype == bool for mask in masks):
         raise Unsupported("heurcache does not take these arguments")
     batch, length = query.shape[1], key.shape[0]
     mask = None

@@ -76,6 +76,7 @@ class Capture:
         weights = [x for x, chosen in zip(inputs, self.is_weight, strict=True) if chosen]
         self.requires_grad = [x.requires_grad for x in weights]
         self._forms = list(map(_description, weights))
+        self.autocasts = torch.is_autocast_enabled("cpu") or "_enter_autocast" in calls
         self.obstacle = self._obstacle(inputs, calls)
 
     def describes(self, weights: Sequence[torch.Tensor]) -> bool:
@@ -97,7 +98,7 @@ class Capture:
             return "it takes a subclass of Tensor"
         if any(word in call for call in calls for word in _TRANSFORMS):
             return "it has one of PyTorch's function transforms"
-        if calls & _FUSED and (torch.is_autocast_enabled("cpu") or "_enter_autocast" in calls):
+        if calls & _FUSED and self.autocasts:
             return "autocast changes the types within PyTorch's fused attention"
         for facts in self.facts.values():
             if any(torch.Tag.inplace_view in op.tags for op in _overloads(facts.name)):

@@ -15,7 +15,7 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,15 +24,21 @@ from sympy import Integer
 from torch import fx
 from torch.fx.node import map_aggregate, map_arg
 
-from ..graph.network import Network
-from ..graph.nodes import Constant, Node, Unsupported, ordered
-from ._bfloat16 import PRODUCTS, BFloat16Step
+from ..graph import build
+from ..graph.network import Network, Result
+from ..graph.nodes import Constant, Node, Shape, Unsupported, ordered
+from ..graph.operators import OPERATORS
+from ..model.specs import dtype_of
+from ..opkit.types import FLOAT32, DType
 from ._capture import Capture, Form
-from ._operators import DROPOUTS, IN_PLACE, MAKES_CONTIGUOUS, ORDER_BLIND, SPELLINGS
+from ._operators import DROPOUTS, IN_PLACE, MAKES_CONTIGUOUS, ORDER_BLIND, PROMOTING, SPELLINGS
 from ._program import NetworkStep, Program, TorchStep, call
-from ._views import VIEWS
+from ._views import CASTS, VIEWS
 
-_DTYPES = {torch.float32: np.dtype(np.float32), torch.bool: np.dtype(bool)}
+_FLOATS = {torch.float32: FLOAT32}
+with suppress(ImportError):  # It needs ml_dtypes.
+    _FLOATS[torch.bfloat16] = dtype_of("bfloat16")
+_DTYPES = {**_FLOATS, torch.bool: np.dtype(bool)}
 
 
 class _Known(NamedTuple):
@@ -74,7 +80,7 @@ class _Lowering:
         self._made = set(capture.arguments)  # What will be a tensor by this point of a run.
         self._exposed: set[fx.Node] = set()
         self._doubtful: set[fx.Node] = set()  # Values whose captured strides may be wrong.
-        self._steps: list[_Stretch | TorchStep | BFloat16Step] = []
+        self._steps: list[_Stretch | TorchStep] = []
         self._stretch = _Stretch()
         remaining = iter(keys)
         roles = zip(capture.arguments, arguments, capture.is_weight, capture.is_size, strict=True)
@@ -173,6 +179,9 @@ class _Lowering:
                 raise Unsupported("heurcache has no such operator")
             if facts.views_first and first not in values:
                 raise Unsupported("it writes to a view, or to a tensor that PyTorch made")
+            self._check_types(node, name)
+            if name in CASTS and first and self._dtype(first) != self._dtype(node):
+                function = partial(_cast, self._dtype(first), self._dtype(node))
             value = self._translate(node, function, self._value)
             if first and facts.views_first:
                 values[first], self._same[node] = value, first
@@ -181,6 +190,19 @@ class _Lowering:
                 raise Unsupported("its results are used as a whole")
             else:
                 values[node], self._homes[node] = value, self._stretch
+
+    def _check_types(self, node: fx.Node, name: str) -> None:
+        """A capture does not notice all the mixtures of types that PyTorch's kernels refuse."""
+        if name in PROMOTING or name in VIEWS:
+            return
+        forms = [self._facts[x].value for x in self._operands(node)]
+        dtypes = [form.dtype for form in forms if type(form) is Form and form.dtype in _FLOATS]
+        if name.endswith("_norm"):
+            allowed = dtypes[:1] == [torch.bfloat16] and len({*dtypes[1:]}) == 1
+        else:
+            allowed = self._capture.autocasts and self._dtype(node) != FLOAT32
+        if len({*dtypes}) > 1 and not allowed:
+            raise Unsupported("its operands differ in type")
 
     def _has_doubtful_strides(self, node: fx.Node) -> bool:
         """The doubt passes to views, and to results that follow their operands' memory order."""
@@ -208,10 +230,10 @@ class _Lowering:
         found = tuple(part.shape for part in parts if part)
         if found != (shape if type(value) is tuple else (shape,)):
             raise Unsupported("heurcache's result would have another shape")
-        _label(parts, _describe(node))
+        _stamp(parts, _describe(node), self._dtype(node))
         return value
 
-    def _shape(self, node: fx.Node, dtypes: Any = (torch.float32,)) -> Any:
+    def _shape(self, node: fx.Node, dtypes: Any = _FLOATS) -> Any:
         value = self._facts[node].value
         if value is None or self._facts[node].is_number:
             raise Unsupported("a value is not a plain tensor on the CPU")
@@ -221,15 +243,21 @@ class _Lowering:
         shapes = tuple(self._sizes(form.shape) for form in forms)
         if any(0 in shape or len(shape) > 8 for shape in shapes):
             raise Unsupported("a value is empty, or has more than 8 axes")
-        if not all(shapes) and len(dtypes) == 1:
+        if not all(shapes) and dtypes is _FLOATS:
             raise Unsupported("its result is a scalar")
         return shapes[0] if type(value) is Form else shapes
 
+    def _dtype(self, node: fx.Node) -> DType:
+        """Return the type of a value that a network can hold, or of its first part."""
+        self._shape(node, _DTYPES)
+        value = self._facts[node].value
+        return _DTYPES[(value if type(value) is Form else value[0]).dtype]
+
     def _stand_in(self, node: fx.Node) -> Any:
         """Return an input with a value's shape."""
-        shape, form = self._shape(node, _DTYPES), self._facts[node].value
-        if type(form) is Form:
-            return Node("input", shape, dtype=_DTYPES[form.dtype])
+        shape = self._shape(node, _DTYPES)
+        if type(self._facts[node].value) is Form:
+            return Node("input", shape, dtype=self._dtype(node))
         if node not in self._views:
             raise Unsupported("its operand is a tuple that PyTorch made")
         return tuple(Node("input", part) for part in shape)
@@ -246,20 +274,19 @@ class _Lowering:
         fresh = self._stand_in(node)
         if known := self._known.get(node):
             load = partial(_as_array, known.compute)
-            return Constant("constant", fresh.shape, dtype=fresh.dtype, key=known.key, load=load)
+            dtype = fresh.dtype if fresh.dtype == bool else FLOAT32
+            return Constant("constant", fresh.shape, dtype=dtype, key=known.key, load=load)
         self._make(node)
         return stretch.inputs.setdefault(node, fresh)
 
     def _network(self, stretch: _Stretch) -> NetworkStep | None:
         if not stretch.results:
             return None
-        results = [
-            (stretch.values[x], self._sizes(self._facts[x].value.strides))
-            if x in self._exposed
-            else (stretch.values[x], None)
-            for x in stretch.results
-        ]
-        read = set(ordered([node for node, _ in results]))
+        results = []
+        for x in stretch.results:
+            strides = self._sizes(self._facts[x].value.strides) if x in self._exposed else None
+            results.append(Result(stretch.values[x], self._dtype(x), strides))
+        read = set(ordered([result.node for result in results]))
         inputs = {source: node for source, node in stretch.inputs.items() if node in read}
         network = Network(list(inputs.values()), results)
         return NetworkStep(network, list(inputs), list(stretch.results))
@@ -279,12 +306,7 @@ class _Lowering:
                 self._expose(operand)
         self._made.add(node)
         arguments = self._arguments(node, lambda operand: operand)
-        facts, label = self._facts[node], _describe(node)
-        if facts.name in PRODUCTS and not facts.needs_gradient:
-            with suppress(Unsupported):
-                form = self._shape(node, (torch.bfloat16,)), self._sizes(facts.value.strides)
-                step = BFloat16Step(node, facts.name, arguments, self._known, form, label)
-                return self._steps.append(step)
+        label = _describe(node)
         self._steps.append(TorchStep(self._capture.module, node, arguments, label, reason))
 
     def _make(self, node: fx.Node) -> None:
@@ -302,7 +324,7 @@ class _Lowering:
                 waiting += () if node in self._homes else self._operands(node)
 
 
-_signature = cache(inspect.signature)
+_signature = lru_cache(256)(inspect.signature)
 
 
 def _evaluate(symbols: dict[Any, int], expression: Any) -> Any:
@@ -317,8 +339,20 @@ def _evaluate(symbols: dict[Any, int], expression: Any) -> Any:
     return int(value) if expression.is_integer else float(value)
 
 
+def _cast(source: DType, target: DType, shape: Shape, /, input: Node, *_: Any, **__: Any) -> Node:
+    """One of the types is bfloat16. A cast that a model spells out always rounds to it."""
+    if bool in (source, target):
+        raise Unsupported("it converts a type")
+    narrow = target if source == FLOAT32 else source
+    if input.kind != "input" or input.dtype != narrow:
+        input = Node("convert", shape, {"a": input}, dtype=narrow)
+    return input if target == narrow else build.apply("elementwise", shape, a=input)
+
+
 def _as_array(compute: Callable[[], torch.Tensor]) -> Any:
-    return compute().clone(memory_format=torch.contiguous_format).numpy()
+    x = compute()
+    dtype = torch.float32 if x.is_floating_point() else x.dtype
+    return x.to(dtype, copy=True, memory_format=torch.contiguous_format).numpy()
 
 
 def _describe(node: fx.Node) -> str:
@@ -329,10 +363,12 @@ def _describe(node: fx.Node) -> str:
     return str(words.strip(".") or node.name)
 
 
-def _label(values: Sequence[Node | None], label: str) -> None:
-    """Name the nodes that a call has made."""
+def _stamp(values: Sequence[Node | None], label: str, dtype: DType) -> None:
+    """Give the nodes that a call has made its name and its result's type."""
     waiting = list(values)
     while waiting:
         if (node := waiting.pop()) and not node.label:
             node.label = label
+            if node.kind in OPERATORS and node.kind != "convert":
+                node.dtype = dtype
             waiting += node.operands.values()

@@ -400,6 +400,14 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     **_attention.SPELLINGS,
 }
 
+# Calls whose operands may differ in type without autocast. The norms need a bfloat16 input for it.
+PROMOTING = frozenset(
+    {
+        *("add", "sub", "subtract", "mul", "multiply", "div", "divide", "truediv", "true_divide"),
+        *("maximum", "minimum", "addcmul", "cat", "concat", "concatenate", "stack"),
+    }
+)
+
 IN_PLACE = {f"i{name}": name for name in ("add", "sub", "mul", "truediv", "pow")}
 
 # PyTorch's kernels for these give contiguous results, or channels-last images. A capture says that

@@ -15,6 +15,7 @@ from torch.fx.node import map_arg
 from .. import _core
 from ..graph.network import Network
 from ..graph.schedule import Timing
+from ..opkit.types import Array
 
 
 class Step(NamedTuple):
@@ -79,13 +80,19 @@ class NetworkStep(NamedTuple):
     def run(self, values: dict[fx.Node, Any], steps: list[Step] | None) -> None:
         arrays = [_core.numpy_view(values[node].resolve_neg()) for node in self.inputs]
         timings: list[Timing] | None = None if steps is None else []
-        results = map(torch.from_numpy, self.network(arrays, timings))
+        results = map(_as_tensor, self.network(arrays, timings))
         values.update(zip(self.results, results, strict=True))
         if steps is not None:
             steps += [
                 Step(*t[:4], t.seconds, t.origin + ("" if t.native else ", through Python"))
                 for t in timings or ()
             ]
+
+
+def _as_tensor(array: Array) -> torch.Tensor:
+    if array.itemsize == 2:
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 class Program:

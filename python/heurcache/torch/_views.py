@@ -19,7 +19,7 @@ def _expand(shape: Shape, /, input: Node, *args: Any, **kwargs: Any) -> Node:
 
 
 def _float(x: Node) -> Node:
-    if x.dtype.kind != "f":
+    if x.dtype == bool:
         raise Unsupported("it converts a type")
     return x
 
@@ -85,11 +85,13 @@ def _index(shape: Shape, /, input: Any, index: Any) -> Any:
     return build.reshape(input, shape)
 
 
+CASTS = "to", "type", "type_as", "float", "bfloat16"
+
 VIEWS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         (
             *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "ravel"),
-            *("squeeze", "unsqueeze", "contiguous", "detach", "to", "type_as", "float", "cpu"),
+            *("squeeze", "unsqueeze", "contiguous", "detach", "cpu", *CASTS),
         ),
         _reshape,
     ),

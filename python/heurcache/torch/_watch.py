@@ -23,6 +23,8 @@ import torch
 from torch._C._dynamo.guards import TensorGuards
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from ._resizing import allow_resizing
+
 _is_marked, _VERSION = torch._C._is_cow_tensor, attrgetter("_version")
 
 
@@ -59,10 +61,12 @@ class _Storages:
 
 def _mark(tensor: torch.Tensor) -> bool:
     """Return False for memory that is not PyTorch's own: NumPy's, a file's or shared memory."""
+    allow_resizing()
     try:
         torch._lazy_clone(tensor.detach())
     except RuntimeError:
-        return False
+        # Memory that an `out=` has grown is marked all the same.
+        return bool(_is_marked(tensor))
     return True
 
 

@@ -19,6 +19,7 @@ _OPERATIONS = ("multiply", "add", "subtract", "divide", "maximum", "minimum")
 class ElementwiseTask(FormulaTask):
     roles = roles("a", "b", "c")
     native_operator = "elementwise"
+    mixes = True
 
     @classmethod
     def read(cls, reader: Reader) -> Self:
@@ -66,7 +67,8 @@ def elementwise(
 ) -> Any:
     """Return `activation(operation(a, b) + c)`, broadcast together or to the shape of `out`.
 
-    Without `b`, the operation gives `a`: so `elementwise(a, out=view)` is a copy.
+    Without `b`, the operation gives `a`: so `elementwise(a, out=view)` is a copy. It may
+    convert between float32 and the 16-bit floats, and the inputs may mix those.
     """
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ... import _core
+from ...backends.cpu import costs
 from ...dispatch.operator import Operator
 from ...model.algorithm import Config, Plan
 from ...model.problem import Problem
@@ -23,10 +24,6 @@ from .task import FusedTask
 
 # The name of the first part's result.
 MIDDLE = "middle"
-
-# What a core's own cache keeps of the tensor between the parts. The rest goes out and back.
-_CACHED_BYTES = 1 << 20
-_BYTES_PER_SECOND = 1e10
 
 
 class Part(NamedTuple):
@@ -63,8 +60,7 @@ class Separate(BuiltinAlgorithm[FusedTask]):
         settings, problems = task.settings.replace(pins=()), self.kernel_children(task, config)
         plans = [Chooser().choose(p.owner.analyse(p, settings)) for p in problems]
         parts = sum(p.candidate.algorithm.estimate(p.task, p.candidate.config) or 0 for p in plans)
-        spilt = max(_middle(task).nbytes / settings.threads - _CACHED_BYTES, 0)
-        return parts + 2 * spilt / _BYTES_PER_SECOND
+        return parts + costs.spill_seconds(_middle(task).nbytes / settings.threads)
 
     def bind_kernel(self, task: FusedTask, config: Config, children: Sequence[Plan]) -> Kernel:
         return Kernel(compose=lambda weights: self._composed(task, children, weights))

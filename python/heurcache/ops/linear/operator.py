@@ -24,7 +24,7 @@ class LinearDefinition(BuiltinDefinition[ConvTask]):
     work_unit = "multiply-adds"
 
     def describe(self, operator: str, problem: Problem, settings: Settings) -> ConvTask:
-        reader = Reader(operator, problem, settings)
+        reader = Reader(operator, problem, settings, mixes=True)
         x, w = reader.array("x", range(1, 5)), reader.array("w", (2,))
         if w.shape[1] != x.shape[-1]:
             raise reader.bad("w", f"(outputs, {x.shape[-1]})")

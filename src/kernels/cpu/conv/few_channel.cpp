@@ -183,10 +183,10 @@ int run(const void* state, void* const* pointers) {
 void choose_blocks(Planar& g) {
   const Conv& c = g.conv;
   // Aim at the first-level cache, unless the margins would then outweigh the band.
-  constexpr Index kWantedFloats = 6 << 10;
+  const Index wanted = near_bytes() / kFloatBytes;
   g.column_blocks = ceil_div(c.columns.out, g.planes() > 16 ? 128 : 512);
   g.pitch = ceil_div(c.columns.out, g.column_blocks) + margin(c.columns);
-  const Index fitting = kWantedFloats / ((g.planes() + min<Index>(c.group_filters(), 4)) * g.pitch);
+  const Index fitting = wanted / ((g.planes() + min<Index>(c.group_filters(), 4)) * g.pitch);
   g.bands = ceil_div(c.rows.out, max(fitting, 4 * margin(c.rows) + 1));
   g.bands =
       min(max(g.bands, ceil_div(c.threads, c.batch * c.groups * g.column_blocks)), c.rows.out);

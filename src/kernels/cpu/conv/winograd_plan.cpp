@@ -99,7 +99,7 @@ double count_cycles(const Winograd& g) {
   cycles += double(c.pixels() * ceil_div(c.group_filters(), kLanes)) * c.activation.cycles();
   // The hardware prefetcher cannot follow the order in which tiles read a large image.
   const double touched = double(c.pixels()) * double(c.filters + c.channels) * kFloatBytes;
-  if (touched > 4e6) cycles += touched / double(c.groups) / 8;
+  if (touched > double(processor().shared_cache / 3)) cycles += touched / double(c.groups) / 8;
   if (c.packed) return cycles;
   return cycles + weight_vectors * (g.packs_first ? 4 : 2.5) +
          double(c.taps() * c.group_channels()) * panel_vectors * kGatherCycles;

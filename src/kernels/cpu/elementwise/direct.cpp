@@ -1,6 +1,6 @@
 // Broadcast arithmetic, activations and copies, a block of rows at a time. A row runs along the
-// result's fastest axis. An operand that is neither dense nor constant along it goes through a
-// buffer, and is transposed by squares if it is dense down the block.
+// result's fastest axis. An operand of 16-bit floats, or one that is neither dense nor constant
+// along the row, goes through a buffer. It is transposed by squares if it is dense down the block.
 #include "elementwise/problem.h"
 #include "runtime/workspace.h"
 #include "simd/activation.h"
@@ -11,8 +11,6 @@ namespace heurcache::HC_ISA {
 namespace {
 
 constexpr int kInputs = 3;
-// A block stays in the first-level cache until its activation has run.
-constexpr Index kBlockFloats = 2048;
 
 // An input's rows. One that is constant along them has one vector for each, and a mask of 0.
 struct Rows {
@@ -73,11 +71,13 @@ struct State {
   Nest nest;  // Of out, a, b and c.
   Compute compute;
   Activator activation;
-  bool present[kInputs];
+  DType dtypes[kNestOperands];
   Index rows, columns, row_blocks, column_blocks;
   Sharing sharing;
   Index buffer_at[kNestOperands], slot_floats;
 };
+
+bool is_direct(DType dtype, Index step) { return dtype == DType::kFloat32 && step == 1; }
 
 void compute_block(const State& s, void* const* operands, Index item, float* local) {
   const Loop &along = s.nest.loops[0], &down = s.nest.loops[1];
@@ -87,17 +87,17 @@ void compute_block(const State& s, void* const* operands, Index item, float* loc
   Index offsets[kNestOperands] = {};
   s.nest.locate(2, item / s.row_blocks, offsets);
   const auto view = [&](int i) {
-    return View{operands[i ? i - 1 : kInputs], DType::kFloat32, down.strides[i], along.strides[i]}
+    return View{operands[i ? i - 1 : kInputs], s.dtypes[i], down.strides[i], along.strides[i]}
         .moved(offsets[i])
         .at(top, left);
   };
   const auto input = [&](int i) -> Rows {
-    if (!s.present[i - 1]) return {};
+    if (s.dtypes[i] == DType::kNone) return {};
     const View source = view(i);
     const float* data = static_cast<const float*>(source.data);
-    if (source.column == 1) return {data, source.row, -1};
+    if (is_direct(source.dtype, source.column)) return {data, source.row, -1};
     float* buffer = local + s.buffer_at[i];
-    if (source.column)
+    if (source.column || source.dtype != DType::kFloat32)
       return read_block(source, rows, columns, buffer, columns), Rows{buffer, columns, -1};
     for (Index y = 0; y < (source.row ? rows : 1); ++y) {
       store(buffer + y * kLanes, splat(data[y * source.row]));
@@ -105,7 +105,7 @@ void compute_block(const State& s, void* const* operands, Index item, float* loc
     return {buffer, source.row ? kLanes : 0, 0};
   };
   const View out = view(0);
-  const bool dense = out.column == 1;
+  const bool dense = is_direct(out.dtype, out.column);
   const Block block{input(1),
                     input(2),
                     input(3),
@@ -146,25 +146,31 @@ bool arrange_transposition(Nest& nest) {
 
 const char* plan_elementwise_direct(const ElementwiseProblem& p, const Options& options,
                                     NativeKernel& kernel) {
-  if (!all_float32(p.a, p.b, p.c, p.out)) return kNeedsFloat32;
-  State& s = kernel.emplace<State>();
   const Tensor* tensors[] = {&p.out, &p.a, &p.b, &p.c};
+  for (const Tensor* t : tensors) {
+    if (t->present() && sum_type(t->dtype) != DType::kFloat32)
+      return "needs floats of at most 32 bits";
+  }
+  State& s = kernel.emplace<State>();
   s.nest = Nest::of(tensors, kNestOperands);
   s.compute = (p.c.present() ? kByOperation<true> : kByOperation<false>)[int(p.operation)];
   s.activation = Activator::of(p.activation, p.slope);
   const bool transposes = arrange_transposition(s.nest);
   const Loop &along = s.nest.loops[0], &down = s.nest.loops[1];
-  s.columns = min(along.size, transposes ? 64 : kBlockFloats);
-  s.rows = min(down.size, kBlockFloats / round_up(s.columns, transposes ? 64 : kLanes));
+  // A block stays in the first-level cache until its activation has run.
+  const Index block = near_bytes() / 3 / sizeof(float);
+  s.columns = min(along.size, transposes ? 64 : block);
+  s.rows = min(down.size, block / round_up(s.columns, transposes ? 64 : kLanes));
   s.column_blocks = ceil_div(along.size, s.columns);
   s.row_blocks = ceil_div(down.size, s.rows);
   Arena<float> local;
   double cycles = s.activation.cycles();
   for (int i = 0; i < kNestOperands; ++i) {
+    s.dtypes[i] = tensors[i]->dtype;
     if (!tensors[i]->present()) continue;
-    if (i) s.present[i - 1] = true;
     const Index step = along.strides[i];
-    s.buffer_at[i] = local.take(step == 1 ? 0 : s.rows * (step ? s.columns : kLanes));
+    s.buffer_at[i] =
+        local.take(is_direct(s.dtypes[i], step) ? 0 : s.rows * max<Index>(s.columns, kLanes));
     cycles += step > 1 && down.strides[i] == 1 ? 6 : access_cycles(step);
   }
   cycles *= double(ceil_div(along.size, kLanes) * s.nest.steps(1));

@@ -6,9 +6,7 @@
 namespace heurcache::HC_ISA::filter {
 namespace {
 
-// The rows of a small kernel should fit in the first-level cache, yet be long enough to stream.
-constexpr Index kRingBytes = 32 << 10, kShortestRow = 2 << 10, kLongestRow = 8 << 10;
-// A taller one goes down the columns for several rows at once, one block of columns at a time.
+// A tall kernel goes down the columns for several rows at once, one block of columns at a time.
 constexpr Index kTallFrom = 14;
 constexpr int kTallRows = 6;
 
@@ -224,8 +222,9 @@ Blocking::Blocking(const Geometry& g, bool separable, Index word) {
   const bool tall = down.taps >= kTallFrom;
   ring = down.taps + (!separable ? kFilterRows : tall ? kTallRows : 1) - 1;
   planes = separable && deep.filtered() ? deep.taps : 0;
-  const Index budget = separable && tall && !planes ? 2 * kCacheBytes : kRingBytes;
-  const Index row_bytes = min(max(budget / (ring * depth + 2), kShortestRow), kLongestRow);
+  // The rows of a small kernel should fit in the first-level cache, yet be long enough to stream.
+  const Index budget = separable && tall && !planes ? cache_bytes() : near_bytes();
+  const Index row_bytes = min(max<Index>(budget / (ring * depth + 2), 2 << 10), near_bytes() / 4);
   const Index most = max(row_bytes / word / channels, 3 * along.taps);
   strip = along.outputs <= most + most / 4
               ? along.outputs
@@ -234,7 +233,8 @@ Blocking::Blocking(const Geometry& g, bool separable, Index word) {
   // An odd number of cache lines, so that the rows fall into different sets.
   pitch = (ceil_div((elements + lanes) * word, 64) | 1) * 64 / word;
   band = down.outputs;
-  if (planes) band = even_part(band, max(2 * kCacheBytes / (planes * pitch * word), down.taps), 1);
+  // Whole runs of rows, so that the cache's size changes no bit of a running sum.
+  if (planes) band = even_part(band, cache_bytes() / (planes * pitch * word), down.taps);
   Arena<char> arena{};
   arena.take(ring * depth * pitch * word);
   spare_at = arena.take(kSpares * pitch * word);

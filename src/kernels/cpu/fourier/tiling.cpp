@@ -2,6 +2,7 @@
 
 #include "fourier/tile.h"
 #include "runtime/workspace.h"
+#include "simd/machine.h"
 
 namespace heurcache::HC_ISA {
 namespace {
@@ -10,7 +11,7 @@ constexpr Index kMaxTileSize = Index{1} << 27;
 
 // Cycles for each complex vector of a transform, which should fit in the first-level cache.
 double transform_cycles(Index size) {
-  const double penalty = 2 * size * kVectorBytes > 24 << 10 ? 1.5 : 1;
+  const double penalty = 2 * size * kVectorBytes > near_bytes() ? 1.5 : 1;
   double cycles = 0;
   for (; size % 3 == 0; size /= 3) cycles += 2.6;
   for (; size >= 4; size /= 4) cycles += 2.6;
@@ -44,9 +45,10 @@ void set_shape(Tiling& t, Index depth, Index height, Index width, bool folded) {
   const double vectors = double(t.size() * t.word / kVectorBytes);
   // The grid, the spectrum and any twiddles should fit in the second-level cache.
   const Index bytes = (folded ? 6 : 4) * t.size() * t.word;
-  const double moves = (bytes > 2 << 20     ? 48
-                        : bytes > 480 << 10 ? 40
-                                            : 32) +
+  const Index cache = processor().second_cache * 15 / 16;
+  const double moves = (bytes > 4 * cache ? 48
+                        : bytes > cache   ? 40
+                                          : 32) +
                        4.0 * t.strided * kVectorBytes / double(t.word);
   const double down =
       transform_cycles(height) + (folded ? 3 : 0) + (depth > 1 ? transform_cycles(depth) + 6 : 0);

@@ -12,11 +12,12 @@
 namespace heurcache {
 namespace {
 
-// Linux lists a core's caches as first-level data, first-level instructions, and second-level.
+// Linux lists a core's caches as first-level data, first-level instructions, and then by level.
 [[maybe_unused]] Index listed_cache(int level) {
-  std::FILE* file = std::fopen(level == 1 ? "/sys/devices/system/cpu/cpu0/cache/index0/size"
-                                          : "/sys/devices/system/cpu/cpu0/cache/index2/size",
-                               "r");
+  char path[64];
+  std::snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/size",
+                level == 1 ? 0 : level);
+  std::FILE* file = std::fopen(path, "r");
   if (!file) return 0;
   int kib = 0;
   const bool read = std::fscanf(file, "%dK", &kib) == 1;
@@ -29,17 +30,19 @@ Index reported_cache([[maybe_unused]] int level) {
 #if defined(__APPLE__)
   std::int64_t bytes = 0;
   std::size_t size = sizeof bytes;
-  sysctlbyname(level == 1 ? "hw.l1dcachesize" : "hw.l2cachesize", &bytes, &size, nullptr, 0);
+  const char* names[] = {"hw.l1dcachesize", "hw.l2cachesize", "hw.l3cachesize"};
+  sysctlbyname(names[level - 1], &bytes, &size, nullptr, 0);
   return bytes;
 #elif defined(_SC_LEVEL2_CACHE_SIZE)
-  const Index bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+  const int names[] = {_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE, _SC_LEVEL3_CACHE_SIZE};
+  const Index bytes = sysconf(names[level - 1]);
   return bytes > 0 ? bytes : listed_cache(level);
 #else
   return listed_cache(level);
 #endif
 }
 
-// A second-level cache above the upper bound is shared among cores.
+// A cache above the upper bound is shared among more cores than is usual for its level.
 Index cache(int level, Index usual) {
   const Index bytes = reported_cache(level);
   return bytes > 0 ? std::clamp(bytes, usual / 2, usual * 4) : usual;
@@ -55,7 +58,8 @@ double bfloat_dot_cost() {
 }  // namespace
 
 const Processor& processor() {
-  static const Processor found{cache(1, 32 << 10), cache(2, 512 << 10), bfloat_dot_cost()};
+  static const Processor found{cache(1, 32 << 10), cache(2, 512 << 10), cache(3, 8 << 20) * 3 / 8,
+                               bfloat_dot_cost()};
   return found;
 }
 

@@ -1,5 +1,5 @@
-// The machine that every cost model assumes, and how work is divided. Estimates only have to rank
-// kernels, so they count cycles of a typical core, which starts two vector multiply-adds in each.
+// The machine that every cost model assumes, and how work is divided. It has this processor's
+// caches and a typical core, which starts two vector multiply-adds in each cycle.
 #pragma once
 
 #include "runtime/processor.h"
@@ -7,26 +7,24 @@
 
 namespace heurcache::HC_ISA {
 
-constexpr double kCycleSeconds = 1 / 3.2e9;
-
 #if defined(__FMA__) || defined(__aarch64__)
 constexpr double kMultiplyCycles = 0.51;  // For one vector multiply-add.
 #else
 constexpr double kMultiplyCycles = 0.75;
 #endif
 
-// What a kernel may fill of a core's second-level cache.
+// What a kernel may fill of a core's first-level cache, and of its second.
+HC_INLINE Index near_bytes() { return processor().first_cache * 3 / 4; }
 HC_INLINE Index cache_bytes() { return processor().second_cache / 2; }
-
-// The same for the filters, whose blocks do not follow the machine.
-constexpr Index kCacheBytes = 256 << 10;
 
 // Cycles to add one product to each of `sums` vectors. A multiply-add has a latency of four cycles,
 // so fewer than eight independent sums take as long as eight.
 HC_INLINE double step_cycles(double sums) { return max(sums * kMultiplyCycles, 4.2); }
 
 // Cycles to read `bytes` of weights once. Small ones stay in cache between calls.
-HC_INLINE double streaming_cycles(double bytes) { return bytes / (bytes > 12e6 ? 6.0 : 12.0); }
+HC_INLINE double streaming_cycles(double bytes) {
+  return bytes / (bytes > double(processor().shared_cache) ? 6.0 : 12.0);
+}
 
 // How many of `threads` are worth waking for so many cycles of work.
 HC_INLINE int useful_threads(double cycles, int threads, double cycles_per_thread = 50e3) {

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ....backends.cpu import costs
 from ....model.algorithm import Config, Plan
 from ....model.problem import Problem
 from ....opkit.algorithm import BuiltinAlgorithm, Kernel
@@ -19,7 +20,6 @@ from ..task import CHANNELS_LAST, ConvTask
 from ..windows import patch_shape, windows
 
 # Unfolded windows should stay in cache, yet give each packing of the weights enough work.
-_CACHE_BYTES = 1 << 20
 _FEWEST_OUTPUTS = 512
 _MOST_BYTES = 32 << 20
 
@@ -99,7 +99,7 @@ def _bytes(task: ConvTask, images: int, rows: int) -> int:
 def _tile(task: ConvTask) -> tuple[int, ...]:
     """Return how many images and rows of outputs are unfolded at a time."""
     enough = _bytes(task, 1, ceil_div(_FEWEST_OUTPUTS, task.out_width))
-    budget = min(max(_CACHE_BYTES, enough), _MOST_BYTES)
+    budget = min(max(costs.CORE_CACHE, enough), _MOST_BYTES)
     shape = task.batch, task.out_height
     return tile_shape(shape, (0, 1), lambda s: _bytes(task, *s) <= budget)
 

@@ -1,6 +1,6 @@
 """The convolution's kernels for a window of one pixel."""
 
-from ...conv.cpu import implicit_gemm, split
+from ...conv.cpu import implicit_gemm, narrow, split
 
 
 class ImplicitGemm(implicit_gemm.ImplicitGemm):
@@ -13,3 +13,15 @@ class LineGemm(implicit_gemm.LineGemm):
 
 class SplitBFloat16(split.SplitBFloat16):
     name = "split_bf16"
+
+
+class Widened(narrow.Widened):
+    name = "widened"
+
+
+class BFloat16Dot(narrow.BFloat16Dot):
+    name = "bfloat16_dot"
+
+
+class BFloat16Amx(narrow.BFloat16Amx):
+    name = "bfloat16_amx"

@@ -8,8 +8,6 @@
 namespace heurcache::HC_ISA {
 namespace {
 
-constexpr Index kStripBytes = 8 << 10;
-
 struct State {
   ConvProblem p;
   int threads;
@@ -114,7 +112,7 @@ const char* plan_conv_filter(const ConvProblem& problem, const Options& options,
   const Index planes = p.out.shape[0] * p.out.shape[1], reach = (p.w.shape[3] - 1) * p.dilation[1];
   s.shares_rows = p.stride[0] == 1 && p.dilation[0] == 1 && p.w.shape[2] > 1;
   s.in_place = p.out.dtype == sum && p.out.strides[3] == 1 && !has_epilogue(p);
-  s.strip = even_part(width, kStripBytes / word, kFilterRowVectors * lanes);
+  s.strip = even_part(width, near_bytes() / 3 / word, kFilterRowVectors * lanes);
   s.strips = ceil_div(width, s.strip);
   s.phases = min(p.stride[1], reach + 1);
   s.span = s.strip + reach / p.stride[1];

@@ -123,7 +123,7 @@ class Model {
       reading += inputs * (height.points > 1 ? 4 : 2.5) +
                  inputs / double(width.points * transformed_length(width, grid.size[kWidth])) * 30 *
                      double(width.segments * width.spacing);
-      if (staged * kSlice * kFloatBytes > 24 << 10) reading += rows * double(columns) * 2;
+      if (staged * kSlice * kFloatBytes > near_bytes()) reading += rows * double(columns) * 2;
     }
     double cycles = reading * channel_vectors * double(g.panel_parts);
 
@@ -156,9 +156,10 @@ class Model {
     const double each_time =
         packing_ + 2 * weight_bytes_ * kMissCycles * missing(chunk_bytes * 1.5);
     const double all_bytes = weight_bytes_ * double(c_.groups);
-    const double once = (packing_ + weight_bytes_ * kMissCycles * missing(all_bytes) *
-                                        (all_bytes > 48e6 ? 6 : 1.5)) /
-                        double(boxes);
+    const double once =
+        (packing_ + weight_bytes_ * kMissCycles * missing(all_bytes) *
+                        (all_bytes > 4.0 * double(processor().shared_cache) ? 6 : 1.5)) /
+        double(boxes);
     g.packs_first = !c_.packed && boxes > 1 && once + from_packed < each_time;
     cycles += c_.packed ? from_packed : g.packs_first ? once + from_packed : each_time;
     return shared_cycles((cycles + 400) * double(all_boxes), g.items(), c_.threads) + 8 * runs_;

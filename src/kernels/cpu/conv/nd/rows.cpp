@@ -368,9 +368,9 @@ double count_cycles(const Conv& c, const Grid& grid) {
   const double tiles = double(ceil_div(count, Index(vectors) * kLanes / 2)) / 2 + 0.15;
   // Most loads cross a cache line, and those of the first tap may miss the first-level cache.
   const double load = kVectorBytes / 64.0 *
-                          (bytes > double(cache_bytes()) ? 4
-                           : bytes > 32e3                ? 1.2
-                                                         : 0.6) +
+                          (bytes > double(cache_bytes())             ? 4
+                           : bytes > double(processor().first_cache) ? 1.2
+                                                                     : 0.6) +
                       0.3;
   const double term = max(step_cycles(height_of_tile * vectors) * 1.12, vectors * load);
   const double phases = double(c.product(&Axis::phases)), taps = double(c.product(&Axis::taps));
@@ -379,9 +379,10 @@ double count_cycles(const Conv& c, const Grid& grid) {
                             : c.out_channel == 1                 ? 3
                                                                  : 1.5;
   const double sum_bytes = double(count * filters) * kFloatBytes;
-  const double writing = double(grid.size[kHeight]) *
-                         (30 + double(columns) * (per_output + (sum_bytes > 20e3 ? 0.1 : 0) +
-                                                  c.activation.cycles() / kLanes));
+  const double writing =
+      double(grid.size[kHeight]) *
+      (30 + double(columns) * (per_output + (sum_bytes > double(near_bytes()) ? 0.1 : 0) +
+                               c.activation.cycles() / kLanes));
   cycles += double(grid.size[kDepth] * parts) *
             (tiles * double(c.channels) * (taps * term + phases * per_channel) +
              phases * (80 + tiles * 25 + height_of_tile * writing));

@@ -69,7 +69,7 @@ double count_cycles(const Split& g) {
 // the split input in the first-level cache, and write the results nearly in order.
 void choose_blocks(Split& g) {
   const Conv& c = g.conv;
-  const Index budget = min(max<Index>(2 * weight_bytes(g), 16 << 10), cache_bytes());
+  const Index budget = min(max(2 * weight_bytes(g), processor().first_cache / 3), cache_bytes());
   Index places =
       max(max(budget / place_bytes(g), min<Index>(6 * g.reach(), cache_bytes() / place_bytes(g))),
           2 * kSide);
@@ -116,7 +116,7 @@ const char* plan_split(const ConvProblem& problem, const Options& options, Nativ
     return "needs a window that spans at most 256 pixels";
   number_places(g);
   g.writes_in_place = can_write_in_place(c);
-  g.prefetches = weight_bytes(g) > 32 << 10;
+  g.prefetches = weight_bytes(g) > near_bytes();
   c.threads = useful_threads(double(g.squares * g.panels) * double(g.steps * 420 + 400), c.threads,
                              kMultipliesPerThread / 2);
   choose_blocks(g);

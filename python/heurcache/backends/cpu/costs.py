@@ -1,0 +1,25 @@
+"""The machine that cost models written in Python assume: that of the native kernels."""
+
+from ... import _cpu
+
+_PROCESSOR = _cpu.processor()
+
+# Bytes of one core's second-level cache.
+CORE_CACHE: int = _PROCESSOR["second_cache"]
+
+# One core's time for each line that leaves its own caches or enters them.
+_LINE_BYTES, _LINE_CYCLES = 64, 20
+
+
+def spill_seconds(size: float) -> float:
+    """Return what it adds to write so many bytes and read them again, if they do not all stay in a
+    core's cache beside the other operands."""
+    lines = max(size - 0.8 * CORE_CACHE, 0) / _LINE_BYTES
+    return float(2 * lines * _LINE_CYCLES * _PROCESSOR["cycle_seconds"])
+
+
+def multiplies_bfloat16_faster(isa: str) -> bool:
+    """Return whether products of bfloat16s take less time than those of float32s."""
+    missing = _cpu.unavailable_kernels(isa)
+    dots = "bfloat16_dot" not in missing and _PROCESSOR["bfloat_dot_cost"] < 2
+    return dots or "bfloat16_amx" not in missing
