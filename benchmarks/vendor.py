@@ -1,12 +1,17 @@
 """Tuned calls on PyTorch tensors, with PyTorch's own operators among the candidates, against those
 operators called directly. Both allocate their results."""
 
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import truediv
 from typing import Any
 
 import torch
-from contest import session, timings
-from harness import at_least, table, versions
+from contest import session
+from harness import at_least, clock, table, versions
 
 import heurcache as hc
 
@@ -18,17 +23,40 @@ LAYERS = [(1, 3, 64, 112, 7, 2, 1), (1, 64, 256, 56, 1, 1, 1), (1, 256, 256, 14,
 LAYERS += [(4, 96, 96, 28, 3, 2, 96), (2, 128, 128, 14, 3, 1, 32)]
 
 
+def in_turns(calls: Sequence[Callable[[], object]], threads: int) -> list[list[float]]:
+    """Return each call's seconds in each round. The bar is for the worst of many near ties, so
+    there are many short turns, in changing order, and only times of one round are compared."""
+    times: list[list[float]] = [[] for _ in calls]
+    turns, deadline = list(zip(calls, times, strict=True)), clock() + 1.5
+    while len(times[0]) < 3 or (len(times[0]) < 30 and clock() < deadline):
+        random.shuffle(turns)
+        for call, seconds in turns:
+            time.sleep(0.02 * (threads > 1))  # The last one's workers stop spinning.
+            burst(call)
+            seconds.append(burst(call))
+    return times
+
+
+def burst(call: Callable[[], object]) -> float:
+    start, count = clock(), 0
+    while (elapsed := clock() - start) < 0.002:
+        call()
+        count += 1
+    return elapsed / count
+
+
 def run(
     label: str, operator: Any, theirs: Any, arguments: tuple[Any, ...], threads: int
 ) -> list[Any]:
-    chosen = operator.tune(*arguments).chosen
-    calls = {"ours": partial(operator, *arguments), "theirs": partial(theirs, *arguments)}
-    result, expected = (call() for call in calls.values())
+    report = operator.tune(*arguments)
+    ours, peer = partial(operator, *arguments), partial(theirs, *arguments)
+    result, expected = ours(), peer()
     tolerance = max(2 * torch.finfo(result.dtype).eps, 1e-4) * expected.abs().max()
     assert (result - expected).abs().max() <= tolerance, label
-    times = timings(calls, threads)
-    shown = (f"{seconds * 1e6:.0f}" for seconds in times.values())
-    return [f"{label} {result.dtype}", chosen, *shown, times["theirs"] / times["ours"]]
+    own, first, second = in_turns([ours, peer, peer], threads)
+    shown = (f"{statistics.median(seconds) * 1e6:.0f}" for seconds in (own, first))
+    ratios = (statistics.median(map(truediv, first, seconds)) for seconds in (second, own))
+    return [f"{label} {result.dtype}", report.path.removeprefix("default/"), *shown, *ratios]
 
 
 def main(threads: int) -> None:
@@ -46,7 +74,8 @@ def main(threads: int) -> None:
             w = torch.randn(filters, channels // groups, kernel, kernel, dtype=dtype)
             arguments = x, w, None, stride, kernel // 2, 1, groups
             rows.append(run(str(layer), hc.conv2d, torch.conv2d, arguments, threads))
-    table(["", "algorithm", "µs", "PyTorch", "speed-up"], rows)
+    table(["", "algorithm", "µs", "PyTorch", "against itself", "speed-up"], rows)
+    print(f"PyTorch's worst against itself, which shows the noise: {min(r[-2] for r in rows):.3g}")
     at_least("the worst shape, against PyTorch", min(row[-1] for row in rows), 0.95)
 
 

@@ -162,7 +162,8 @@ class TorchCall(Runner):
         conform: Callable[[Any], Any],
         constants: Iterable[Any] = ...,
         takes_out: bool = ...,
-        witness: Iterable[int] = ...,
+        witnesses: Iterable[Iterable[int]] = ...,
+        activate: Callable[[Any], object] | None = ...,
         after: Callable[[], object] | None = ...,
     ) -> None: ...
 

@@ -12,6 +12,9 @@ cdef enum:
     DL_CUDA_MANAGED = 13
 
 cdef enum:  # Type codes.
+    DL_INT = 0
+    DL_UINT = 1
+    DL_FLOAT = 2
     DL_BFLOAT = 4
     DL_COMPLEX = 5
 
@@ -45,6 +48,6 @@ cdef struct DLExchange:
     void* previous
     void* allocate
     void* export_managed
-    void* import_managed
+    int (*import_managed)(DLManagedTensorVersioned*, PyObject**) except -1
     int (*describe)(PyObject*, DLTensor*) noexcept
     int (*current_stream)(int32_t, int32_t, void**) noexcept

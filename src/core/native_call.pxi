@@ -73,7 +73,9 @@ cdef class NativeCall(Runner):
         cdef Source* target = &self.sources[self.input_count]
         cdef Operand* out = &call.operands[target.position]
         cdef Scales scales = None
-        cdef cnp.ndarray result = None
+        cdef Operand* first = &call.operands[0]
+        cdef char* data = out.data
+        cdef object result = None
         cdef int i, status
         if not self.can_run(call):
             return steal(PyObject_Vectorcall(<PyObject*>self.slow, call.arguments, call.count, NULL))
@@ -87,10 +89,8 @@ cdef class NativeCall(Runner):
             scales = <Scales>call.arguments[call.count - 1]
         pointers[self.input_count + 1] = NULL if scales is None else cnp.PyArray_DATA(scales.block)
         if out.kind == ABSENT_OPERAND:
-            result = self.allocator.allocate()
-            pointers[self.input_count] = <char*>cnp.PyArray_DATA(result) + target.offset
-        else:
-            pointers[self.input_count] = out.data + target.offset
+            result = self.allocator.allocate_like(first, &data)
+        pointers[self.input_count] = data + target.offset
 
         if self.releases_gil:
             with nogil:
@@ -107,7 +107,7 @@ cdef class NativeCall(Runner):
             if out.kind == TENSOR_OPERAND:
                 mark_written(<object>out.array)
             return <object>call.arguments[target.position]
-        values = like(<object>call.operands[0].array, result)
+        values = result if first.kind == TENSOR_OPERAND else like(<object>first.array, result)
         return values if self.quantisation is None else self.quantisation.wrap(values, scales)
 
     cdef inline bint can_run(self, Call* call) noexcept:

@@ -89,6 +89,7 @@ cdef enum:
     # straddle two. That costs depthwise layers 10 to 25%.
     CACHE_LINE = 64
     ALIGNED_FROM = 1 << 16
+    HUGE_PAGES_FROM = 1 << 22  # NumPy asks for them.
 
 
 cdef cnp.ndarray new_array(
@@ -107,9 +108,18 @@ cdef inline char* first_cache_line(cnp.ndarray block) noexcept:
     return <char*>(data - data % CACHE_LINE)
 
 
+cdef inline int dlpack_code(cnp.dtype dtype) except -2:
+    """Return DLPack's code for the type of a kernel's result, or -1."""
+    if cnp.PyTypeNum_ISINTEGER(dtype.type_num):
+        return DL_INT if cnp.PyTypeNum_ISSIGNED(dtype.type_num) else DL_UINT
+    if dtype.type_num in (cnp.NPY_FLOAT16, cnp.NPY_FLOAT32, cnp.NPY_FLOAT64):
+        return DL_FLOAT
+    return DL_BFLOAT if (<object>dtype).type.__name__ == "bfloat16" else -1
+
+
 @cython.final
 cdef class Allocator:
-    """Makes NumPy arrays of one spec, which has no gaps and no negative strides."""
+    """Makes arrays of one spec, which has no gaps and no negative strides."""
 
     cdef object dtype
     cdef int ndim
@@ -132,6 +142,36 @@ cdef class Allocator:
 
     def __dealloc__(self):
         free(self.layout)
+
+    cdef object allocate_like(self, Operand* model, char** data):
+        """Return an array of the model's kind, and set `data` to its address."""
+        cdef int code
+        if model.kind == TENSOR_OPERAND and self.size < HUGE_PAGES_FROM:
+            if (code := dlpack_code(<cnp.dtype>self.dtype)) >= 0:
+                return self.allocate_tensor(code, data)
+        cdef cnp.ndarray array = self.allocate()
+        data[0] = <char*>cnp.PyArray_DATA(array)
+        return as_tensor(array) if model.kind == TENSOR_OPERAND else array
+
+    cdef object allocate_tensor(self, int code, char** data):
+        """One block holds the description and the values. That is quicker than `from_numpy`."""
+        cdef Py_ssize_t header = sizeof(DLManagedTensorVersioned) + 2 * self.ndim * sizeof(int64_t)
+        cdef char* block = <char*>malloc(header + CACHE_LINE + self.size)
+        if block == NULL:
+            raise MemoryError()
+        cdef DLManagedTensorVersioned* managed = <DLManagedTensorVersioned*>block
+        cdef int64_t* shape = <int64_t*>(managed + 1)
+        cdef int i, itemsize = (<cnp.dtype>self.dtype).itemsize
+        for i in range(self.ndim):
+            shape[i], shape[self.ndim + i] = self.layout[i], self.layout[self.ndim + i] // itemsize
+        data[0] = block + header + -<uintptr_t>(block + header) % CACHE_LINE
+        managed[0] = DLManagedTensorVersioned(
+            1, 0, NULL, <void*>free, 0,
+            DLTensor(data[0], DL_CPU, 0, self.ndim, code, 8 * itemsize, 1, shape, shape + self.ndim, 0),
+        )
+        cdef PyObject* tensor = NULL
+        tensor_info.exchange.import_managed(managed, &tensor)
+        return steal(tensor)
 
     cdef cnp.ndarray allocate(self):
         if self.size < ALIGNED_FROM:

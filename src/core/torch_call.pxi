@@ -17,12 +17,13 @@ cdef class TorchCall(Runner):
     switches    functions that read PyTorch's settings. `slow` must first accept their values.
     conform     takes a new result whose strides are not those of `out`'s spec, and returns it so
     takes_out   whether `function` has the keyword `out`
-    witness     a place in a new result, after its first two axes, where all channels must be finite
+    witnesses   places in a new result, after its first two axes, where all channels must be finite
+    activate    changes a new result in place, once that has been seen
     after       called after `function`
     """
 
-    cdef object function, slow, conform, after
-    cdef tuple constants, switches, witness
+    cdef object function, slow, conform, activate, after
+    cdef tuple constants, switches, witnesses
     cdef set accepted
     cdef bint takes_out, bfloat
     cdef int input_count, rank
@@ -32,11 +33,12 @@ cdef class TorchCall(Runner):
 
     def __init__(
         self, function, slow, operands, *, switches, conform, constants=(), takes_out=False,
-        witness=(), after=None,
+        witnesses=(), activate=None, after=None,
     ):
         self.function, self.slow, self.conform, self.after = function, slow, conform, after
         self.constants, self.switches = tuple(constants), tuple(switches)
-        self.takes_out, self.witness, self.accepted = takes_out, tuple(witness), set()
+        self.takes_out, self.activate, self.accepted = takes_out, activate, set()
+        self.witnesses = tuple([tuple(place) for place in witnesses])
         self.input_count = len(operands) - 1
         if not 2 < len(operands) <= MAX_OPERANDS - len(self.constants):
             raise ValueError(f"a call takes 3 to {MAX_OPERANDS} operands and constants")
@@ -79,12 +81,15 @@ cdef class TorchCall(Runner):
             return <object>out.array
         if not describe_tensor(tensor_info, result, &tensor) or tensor.strides == NULL:
             return self.slowly(call)
-        if self.witness and not channels_are_finite(&tensor, self.witness):
-            return self.slowly(call)
+        for place in self.witnesses:
+            if not channels_are_finite(&tensor, <tuple>place):
+                return self.slowly(call)
+        cdef bint conforms = tensor.ndim == self.rank
         for i in range(self.rank):
-            if tensor.ndim != self.rank or tensor.strides[i] != self.steps[i]:
-                return self.conform(result)
-        return result
+            conforms = conforms and tensor.strides[i] == self.steps[i]
+        if self.activate is not None:
+            self.activate(result)
+        return result if conforms else self.conform(result)
 
     cdef object slowly(self, Call* call):
         return steal(PyObject_Vectorcall(<PyObject*>self.slow, call.arguments, call.count, NULL))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import heurcache as hc
+from heurcache.model.algorithm import Algorithm
 from support import Doubler, candidates, ramp
 
 X = ramp(8)
@@ -66,6 +67,35 @@ def test_a_tie_goes_to_the_smaller_workspace(clock):
     double.add("greedy", 0.00099, workspace=1 << 20)
     double.add("frugal", 0.001, workspace=64)
     assert double.op.tune(X).chosen == "frugal"
+
+
+def with_baseline(clock, monkeypatch, warm, rival):
+    """The baseline takes `warm` only from its sixth run in a row, and 1.5 ms before."""
+    streak = [0]
+
+    def library(x):
+        streak[0] += 1
+        return warm if streak[0] > 5 else 0.0015 if streak[0] < 3 else 0.001
+
+    def other(x):
+        streak[0] = 0
+        return rival
+
+    double = Doubler(clock, reference=0.1, rival=other, library=library)
+    monkeypatch.setattr(Algorithm, "baseline", property(lambda self: self.name == "library"))
+    return double
+
+
+@pytest.mark.parametrize(
+    ("warm", "chosen"), [(0.0005, "library"), (0.00091, "library"), (0.001, "rival")]
+)
+def test_a_rival_must_beat_the_callers_library_in_a_loop(clock, monkeypatch, warm, chosen):
+    double = with_baseline(clock, monkeypatch, warm, 0.0009)
+    report = double.op.tune(X)
+    assert report.chosen == chosen
+    assert candidates(report)["library"].seconds == pytest.approx(warm, rel=0.3)
+    for _ in range(3000):
+        assert double.served_by(X) in (chosen, "reference")
 
 
 def test_the_budget_bounds_a_search(clock):

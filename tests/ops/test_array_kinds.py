@@ -97,6 +97,20 @@ def test_a_tensor_stays_resizable(torch):
     assert a.resize_(100).shape == (100,)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16", "int8"])
+def test_a_kernels_result_is_an_ordinary_tensor_that_outlives_the_call(torch, dtype):
+    a = torch.arange(-3, 3).reshape(1, 2, 3).to(getattr(torch, dtype))
+    results = [hc.matmul.using("packed")(a, a.mT) for _ in range(3)]
+    row = results.pop()[0, 1]
+    results[0].zero_()
+    assert (row.tolist(), results[1].tolist()) == ([-4, 5], [[[14, -4], [-4, 5]]])
+    assert (row.dtype, results[1].stride()) == (
+        torch.int32 if dtype == "int8" else a.dtype,
+        (4, 2, 1),
+    )
+    assert torch.equal(results[1].clone(), results[1].share_memory_())
+
+
 def test_a_gradient_is_never_dropped_silently(torch):
     a = torch.ones(3, 3)
     hc.matmul(a, a)

@@ -139,7 +139,10 @@ def warmed(operator, *args, **kwargs):
         ("conv_bias", [(1, 2, 5, 1), (3, 2, 2, 1)], {"padding": 1}),
         ("conv1d", [(1, 2, 9), (2, 1, 3)], {"padding": 2, "dilation": 2, "groups": 2}),
         ("conv3d", [(1, 2, 4, 4, 4), (2, 2, 3, 3, 3), (2,)], {"padding": 1}),
+        ("conv_bias", [(1, 2, 5, 5), (3, 2, 3, 3)], {"padding": 1, "activation": "relu6"}),
         ("matmul", [(2, 3, 4), (4, 5)], {}),
+        ("matmul", [(2, 3, 4), (2, 4, 5)], {}),
+        ("matmul", [(3, 4), (4,)], {}),
         ("matmul", [(4,), (2, 4, 5)], {}),
     ],
 )
@@ -159,6 +162,25 @@ def test_a_warm_call_runs_no_python_and_still_checks_the_weights(operator, shape
         tensors[1].view(-1)[-1] = np.inf
         with pytest.raises(hc.Decline, match="finite"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        ((5, 6), {"stride": (2, 3), "padding": 1}),
+        ((6, 6), {"stride": 2, "padding": (5, 0), "dilation": 2, "output_padding": 1}),
+        ((2, 1), {"padding": 1, "groups": 2}),
+    ],
+)
+def test_a_warm_transposed_call_notices_any_weight_that_is_not_finite(size, options):
+    x, w = torch.randn(1, 2, *size).double(), torch.randn(2, 1, 3, 3).double()
+    call = warmed(hc.conv_transpose2d, x, w, **options)
+    torch.testing.assert_close(call(), torch.conv_transpose2d(x, w, **options))
+    for weight in w.view(-1):
+        weight.fill_(np.inf)
+        with pytest.raises(hc.Decline, match="finite"):
+            call()
+        weight.fill_(1)
 
 
 def test_a_warm_call_sees_new_values_switches_and_overlaps():

@@ -73,6 +73,8 @@ class Algorithm(ABC):
     reproducible: bool = True
     batch_invariant: bool = False
     naive: bool = False
+    # What the caller would run without heurcache, so a rival must show that it is faster.
+    baseline: bool = False
 
     # The heuristic takes the highest priority, then the lowest estimate.
     priority: float = 0
@@ -205,6 +207,10 @@ class Trials(ABC):
     @abstractmethod
     def prepare(self, plan: Plan) -> Callable[[], Any]:
         """Compile or pack what the plan needs; return a call of it on the trial's arguments."""
+
+    def prepare_as_called(self, plan: Plan) -> Callable[[], Any]:
+        """Likewise, with all that a real call costs, though its result cannot then be checked."""
+        return self.prepare(plan)
 
     @abstractmethod
     def reset(self) -> None:

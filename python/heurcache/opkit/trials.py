@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..arrays.gpu import TORCH, family
 from ..backends import for_device
 from ..backends.cpu import costs
 from ..model.algorithm import Plan, Runner, Trials, Untunable
-from ..model.interrupts import imported
+from ..model.interrupts import imported, propagate
 from ..model.specs import TensorSpec
 from ..tuning import memory
 from . import devices, runner
@@ -66,15 +67,32 @@ class GeneratedTrials(Trials):
         self._survey = None if on_host else devices.survey(task)
 
     def prepare(self, plan: Plan) -> Callable[[], Any]:
+        algorithm = plan.candidate.algorithm
+        # PyTorch's operators get tensors, so that converting them is not timed.
+        allocates, tensors = (
+            getattr(algorithm, "allocates", False),
+            isinstance(algorithm, TorchOnCpu),
+        )
+        return self._prepare(plan, allocates=allocates, tensors=tensors)
+
+    def prepare_as_called(self, plan: Plan) -> Callable[[], Any]:
+        tensors = family(self._task.sources[self._task.operands[0]].given.kind) == TORCH
+        try:
+            return self._prepare(plan, allocates=True, tensors=tensors)
+        except MemoryError as error:
+            propagate(error)
+            return self.prepare(plan)
+
+    def _prepare(self, plan: Plan, *, allocates: bool, tensors: bool) -> Callable[[], Any]:
         values = {**self._arrays, "out": self._out}
         for name, qtype in self._qtypes.items():
             if qtype and name in values:
                 values[name] = Quantized._unchecked(values[name], qtype, None)
         values["out_dtype"] = self._qtypes.get("out_dtype")
         definition, algorithm = self._definition, plan.candidate.algorithm
-        if getattr(algorithm, "allocates", False) and self._task.problem.values["out"] is None:
+        if allocates and self._task.problem.values["out"] is None:
             values["out"] = None
-        if isinstance(algorithm, TorchOnCpu):  # So that converting them is not timed.
+        if tensors:
             owned = definition.layer_operands if self._task.packed else ()
             values = {name: a if name in owned else as_tensor(a) for name, a in values.items()}
         by_user = not algorithm.builtin

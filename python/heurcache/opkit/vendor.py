@@ -34,6 +34,7 @@ class TorchOnCpu(BuiltinAlgorithm[C]):
     reproducible = False
     # Only a measurement puts it first: no model knows its speed.
     priority = -1
+    baseline = True
 
     # Its name among the switches of `torch.backends.mkldnn`.
     switch: str

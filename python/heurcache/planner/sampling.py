@@ -63,6 +63,9 @@ class Look:
         if self.entrants[candidate].status == "timed":
             self.entrants[candidate].run(self._bench)
 
+    def steady_seconds(self, candidate: Candidate) -> float:
+        return self.entrants[candidate].steady_seconds(self._bench)
+
     def seconds(self, candidate: Candidate) -> float:
         """Return a candidate's time, which is infinite if it has none."""
         entrant = self.entrants.get(candidate)

@@ -156,9 +156,15 @@ class Watch:
         def leaders() -> list[Candidate]:
             return [c for c in look.entrants if _LEAD * look.seconds(c) < look.seconds(self.winner)]
 
+        def leads_steadily(rival: Candidate) -> bool:
+            seconds = look.steady_seconds
+            return all(_LEAD * seconds(rival) < seconds(self.winner) < math.inf for _ in range(3))
+
         if look.seconds(self.winner) == math.inf:  # It declined these values.
             return []
         with tuner.as_trial():
+            if any(candidate.algorithm.baseline for candidate in look.entrants):
+                return [c for c in look.entrants if c is not self.winner and leads_steadily(c)]
             for candidate in [self.winner, *leaders()] if leaders() else ():
                 look.again(candidate)
         return leaders()

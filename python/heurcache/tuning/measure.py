@@ -17,6 +17,11 @@ _MAX_REPEATS = 50
 # This many runs of each candidate start from restored arguments and have their bits compared.
 _COMPARED_RUNS = 3
 
+# Operands of some megabytes settle in the shared cache only after about ten runs in a row.
+_WARM_UP, _MAX_WARM_RUNS = 0.006, 10
+_BURST, _MAX_BURST_RUNS = 0.001, 100
+STEADY = _WARM_UP + _BURST
+
 
 class WrongResult(Exception):
     """A candidate gave a wrong result."""
@@ -57,6 +62,7 @@ class Bench:
         self._backend = backend
         self._choose = choose
         self._runs: dict[str, Callable[[], Any]] = {}
+        self._real_runs: dict[str, Callable[[], Any]] = {}
         self._digests: dict[str, list[object]] = {}
         self._latest: dict[str, float] = {}
         self._previous: Candidate | None = None
@@ -69,6 +75,14 @@ class Bench:
     def sample(self, candidate: Candidate) -> float:
         """Return the seconds of one call. The first few samples are checked runs too."""
         return self._attempt(self._sample, candidate)
+
+    def steady_sample(self, candidate: Candidate) -> float:
+        """Return the seconds of one of many real calls in a row, for a candidate that has passed.
+
+        A plain sample follows a check or another candidate, which costs most to the candidate with
+        the most code, and it leaves out what is done for the caller's kind of array.
+        """
+        return self._attempt(self._sample if self.trials.stateful else self._steady, candidate)
 
     def require_device(self, suspect: Candidate | None = None, culprit: object = None) -> None:
         """Raise if a fault has made the device useless: what ran next would be blamed for it."""
@@ -125,6 +139,20 @@ class Bench:
         self._latest[candidate.name] = seconds
         return seconds
 
+    def _steady(self, candidate: Candidate) -> float:
+        name, time = candidate.name, self._backend.time
+        self._take_turn(candidate)
+        if name not in self._real_runs:
+            self.release(candidate)
+            self._real_runs[name] = self.trials.prepare_as_called(self._choose(candidate))
+            self._latest[name] = time(self._real_runs[name], 1)[0]
+        run, seconds = self._real_runs[name], max(self._latest[name], 1e-9)
+        if runs := min(round(_WARM_UP / seconds), _MAX_WARM_RUNS):
+            seconds = max(time(run, runs)[0] / runs, 1e-9)
+        runs = min(math.ceil(_BURST / seconds), _MAX_BURST_RUNS)
+        self._latest[name] = time(run, runs)[0] / runs
+        return self._latest[name]
+
     def release(self, candidate: Candidate) -> None:
         """Free what was compiled or packed for a candidate that has been dropped."""
         self._runs.pop(candidate.name, None)
@@ -136,9 +164,12 @@ class Bench:
     def _ready(self, candidate: Candidate) -> Callable[[], Any]:
         if candidate.name not in self._runs:
             self._runs[candidate.name] = self.trials.prepare(self._choose(candidate))
+        self._take_turn(candidate)
+        return self._runs[candidate.name]
+
+    def _take_turn(self, candidate: Candidate) -> None:
         # Wait only for other algorithms' threads: its own also keep spinning in real use.
         other = self._previous is None or self._previous.algorithm is not candidate.algorithm
         if other and not self._quick:
             self._backend.settle()
         self._previous = candidate
-        return self._runs[candidate.name]

@@ -2,8 +2,9 @@
 
 There are three stages. Each candidate is run once and checked. Those that pass are timed in
 interleaved rounds, each of which drops the slowest. The fastest then replaces the earlier choice
-only if it wins a comparison in paired runs. The search is a generator, so it can be spread over
-many calls.
+only if it wins a comparison in paired runs. Where the caller's own library is a candidate, the
+winner must also beat that in calls made as the caller makes them. The search is a generator, so it
+can be spread over many calls.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from ..model.interrupts import propagate
 from ..store import Outcome
 from ..store.record import MARGIN, WRONG_RESULT
 from . import space
-from .measure import Bench, WrongResult
+from .measure import STEADY, Bench, WrongResult
 
 # Times within this factor are a tie, which goes to the smaller workspace.
 TIE = 1.03
@@ -42,6 +43,16 @@ _WINNING_LEAD = 10
 _LOSING_DEFICIT = 4
 _MAX_PAIRS = 40
 _CLEAR_GAIN = 1.3
+
+# Plain samples can overstate the baseline's time by this factor, and by these seconds more: its
+# code is large, and a check pushes that out of the caches.
+_BASELINE_DOUBT, _BASELINE_SLACK = 2, 0.0005
+# The comparison with it ends once the fewest pairs all show a lead, or all show none. One is enough
+# if it and the plain samples show more than that factor.
+_BASELINE_PAIRS = range(3, 11)
+_BASELINE_LEAD = 1.15
+# The rounds leave it this share of the budget.
+_BASELINE_SHARE = 0.3
 
 # So many candidates may each take over a quarter of the budget without ending the first runs.
 _MAX_SLOW_RUNS = 5
@@ -83,7 +94,7 @@ class Entrant:
             return self.best
         return max(statistics.fmean(sorted(self.samples)[: (len(self.samples) + 1) // 2]), 1e-12)
 
-    def run(self, bench: Bench) -> None:
+    def run(self, bench: Bench, *, steady: bool = False) -> None:
         """Take one more timing, or find why there can be none."""
         self.inputs = bench.trials.inputs
         bench.require_device()
@@ -93,7 +104,8 @@ class Entrant:
                     self.first = bench.check(self.candidate)
                     self.status, self.reason = "timed", None
                 else:
-                    self.samples.append(bench.sample(self.candidate))
+                    sample = bench.steady_sample if steady else bench.sample
+                    self.samples.append(sample(self.candidate))
         except WrongResult as fault:
             self.status, self.reason = "failed", f"{WRONG_RESULT}: {fault}"
         except (Decline, MemoryError) as error:
@@ -107,6 +119,12 @@ class Entrant:
             bench.require_device(self.candidate, self)
         if self.candidate.name in bench.irreproducible:
             self.reproducible = False
+
+    def steady_seconds(self, bench: Bench) -> float:
+        """Take a timing as `Bench.steady_sample` does. It is not kept among the plain samples."""
+        if self.status == "timed":
+            self.run(bench, steady=True)
+        return max(self.samples.pop(), 1e-12) if self.status == "timed" else math.inf
 
     def outcome(self) -> Outcome:
         return Outcome(
@@ -150,6 +168,8 @@ class Search:
         self._budget = budget
         self._typical = typical
         self._winner: Entrant | None = None
+        known = [*entrants, incumbent] if incumbent else entrants
+        self._baseline = next((e for e in known if e.candidate.algorithm.baseline), None)
 
     def steps(self) -> Iterator[float]:
         yield from self._check_all()
@@ -159,6 +179,7 @@ class Search:
             tied = [entrant for entrant in timed if entrant.seconds <= TIE * timed[0].seconds]
             self._winner = min(tied, key=lambda entrant: entrant.workspace)
             yield from self._compare_in_pairs(self._winner)
+            yield from self._compare_with_baseline(self._winner)
 
     def outcomes(self) -> tuple[Outcome, ...]:
         """Return the ranking. A candidate that declined these values is left for another time."""
@@ -168,7 +189,7 @@ class Search:
 
     def _check_all(self) -> Iterator[float]:
         groups: dict[int, dict[Candidate, Entrant]] = {}
-        for entrant in self.entrants:
+        for entrant in sorted(self.entrants, key=lambda entrant: entrant is not self._baseline):
             groups.setdefault(id(entrant.candidate.algorithm), {})[entrant.candidate] = entrant
         walks = [self._walk(group) for group in groups.values()]
         while walks:  # In turns, so that one large space cannot use up the budget.
@@ -186,7 +207,8 @@ class Search:
     def _check(self, entrant: Entrant, siblings: Sequence[Entrant]) -> Iterator[float]:
         fastest = self._best_time()
         is_reference = entrant.candidate.name == self._reference
-        tried = any(e.runs and e.candidate.name != self._reference for e in self.entrants)
+        rivals = (e for e in self.entrants if e is not self._baseline)
+        tried = any(e.runs and e.candidate.name != self._reference for e in rivals)
         known = self.bench.trials.reference_seconds if is_reference else None
         if self._out_of_time() and tried and known is None and not self._owes_a_run(siblings):
             entrant.reason = OUT_OF_TIME
@@ -229,7 +251,7 @@ class Search:
             room = max(room * 2 // 3, 4)
             needed = _MAX_RUNS if len(remaining) > 1 else _MIN_RUNS
             due = [entrant for entrant in remaining if entrant.runs < needed]
-            if not due or self._out_of_time():
+            if not due or self._out_of_time(_BASELINE_SHARE if self._is_close() else 0):
                 return
             yield sum(entrant.best for entrant in due)
             for entrant in due[:: -1 if turn % 2 else 1]:
@@ -283,6 +305,39 @@ class Search:
         else:
             incumbent.reason = None
 
+    def _compare_with_baseline(self, rival: Entrant) -> Iterator[float]:
+        baseline = self._baseline
+        if baseline is None or baseline is rival or not self._is_close():
+            return
+        pair = baseline, rival
+        self.entrants += [entrant for entrant in pair if entrant not in self.entrants]
+        gains: list[float] = []
+        far_behind = baseline.best > _BASELINE_DOUBT * rival.best
+        while len(gains) < _BASELINE_PAIRS.stop and not self._out_of_time():
+            yield sum(min(100 * entrant.best, entrant.best + STEADY) for entrant in pair)
+            times = {e: e.steady_seconds(self.bench) for e in pair[:: -1 if len(gains) % 2 else 1]}
+            if math.inf in times.values():
+                return
+            gains.append(times[baseline] / times[rival])
+            if far_behind and min(gains) > _BASELINE_DOUBT:
+                return
+            if len(gains) in _BASELINE_PAIRS and (min(gains) > _BASELINE_LEAD or max(gains) < 1):
+                break
+        if len(gains) >= _BASELINE_PAIRS.start:
+            # On the scale of the other candidates' times, which leave out the caller's costs.
+            baseline.first, baseline.samples = statistics.median(gains) * rival.seconds, []
+            baseline.reason = None
+            needed = 1 if rival is self._incumbent else TIE
+        else:
+            needed = _BASELINE_LEAD
+        if baseline.seconds < needed * rival.seconds:
+            self._winner, baseline.reason = baseline, None
+
+    def _is_close(self) -> bool:
+        """Return whether the baseline may yet prove the fastest."""
+        limit = _BASELINE_DOUBT * self._best_time() + _BASELINE_SLACK
+        return self._baseline is not None and self._baseline.best < limit
+
     def _timed(self) -> list[Entrant]:
         """Return those that passed, fastest first. One that was kept outranks a dropped one."""
         timed = [entrant for entrant in self.entrants if entrant.status == "timed"]
@@ -292,5 +347,5 @@ class Search:
         entrants = [*self.entrants, self._incumbent] if self._incumbent else self.entrants
         return min(entrant.best for entrant in entrants)
 
-    def _out_of_time(self) -> bool:
-        return self.spent >= self._budget
+    def _out_of_time(self, reserve: float = 0) -> bool:
+        return self.spent >= (1 - reserve) * self._budget

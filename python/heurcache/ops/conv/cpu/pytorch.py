@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from operator import itemgetter
+from itertools import product
+from operator import itemgetter, methodcaller
 from typing import Any
 
 from ....backends.cpu import openmp
@@ -18,7 +19,11 @@ from ....opkit.tiling import ceil_div
 from ....opkit.vendor import TorchOnCpu, as_tensor
 from ..task import ConvTask
 
-_CEILINGS: dict[object, int | None] = {"relu": None, "relu6": 6}
+_ACTIVATIONS: dict[object, Callable[[Any], Any]] = {
+    "relu": methodcaller("relu_"),
+    "relu6": methodcaller("clamp_", 0, 6),
+}
+_MOST_WITNESSES = 64
 # PyTorch's methods that spread errors over a tile, and those that sum in the result's own type.
 _TRANSFORMS = {"NnpackSpatial", "Winograd3x3Depthwise"}
 _SCATTERING = {"SlowTranspose2d", "SlowTranspose3d"}
@@ -33,7 +38,7 @@ class Pytorch(TorchOnCpu[ConvTask]):
     def kernel_refusal(self, task: ConvTask, config: Config) -> str | None:
         if refusal := super().kernel_refusal(task, config):
             return refusal
-        if not task.fused or (task.activation and task.activation not in _CEILINGS):
+        if not task.fused or (task.activation and task.activation not in _ACTIVATIONS):
             return "takes a bias for each channel, and relu or relu6"
         if task.z and task.out.dtype.itemsize == 2:
             return "it would round the sums before adding z"
@@ -42,11 +47,12 @@ class Pytorch(TorchOnCpu[ConvTask]):
         return None
 
     def bind_kernel(self, task: ConvTask, config: Config, children: Sequence[Plan]) -> Kernel:
-        torch, witness, warm_path = sys.modules["torch"], _unpadded_output(task), None
-        plain = not (task.z or task.activation or task.transposed or _pairs_with_a_neighbour(task))
+        torch, witnesses, warm_path = sys.modules["torch"], _witnesses(task), None
+        may_widen = task.transposed and task.out.dtype.itemsize == 2
+        plain = not (task.z or may_widen or _pairs_with_a_neighbour(task))
         if (
             plain
-            and witness is not None
+            and witnesses is not None
             and all(_viewer(task, name) is _same for name in task.operands)
         ):
             warm_path = self.warm_path(
@@ -55,7 +61,8 @@ class Pytorch(TorchOnCpu[ConvTask]):
                 _switches(torch),
                 conform=_conformer(task),
                 constants=(None,) * (not task.bias) + _geometry(task),
-                witness=witness,
+                witnesses=witnesses,
+                activate=_ACTIVATIONS.get(task.activation),
             )
         return Kernel(whole=lambda fixed: self._function(task, fixed), warm_path=warm_path)
 
@@ -63,7 +70,7 @@ class Pytorch(TorchOnCpu[ConvTask]):
         torch, guard = sys.modules["torch"], self.guard(task)
         view_x, view_w, view_bias, view_z, view_out = (_viewer(task, n) for n in task.operands)
         geometry, conform, switches = _geometry(task), _conformer(task), _switches(torch)
-        skips, activation = task.padded or task.transposed, task.activation
+        skips, activate = task.padded or task.transposed, _ACTIVATIONS.get(task.activation)
         spreads = _pairs_with_a_neighbour(task)
         # Native layers usually follow, so ending PyTorch's threads belongs in a layer's time.
         stopper = openmp.stopper() if task.packed and task.settings.threads > 1 else None
@@ -100,8 +107,8 @@ class Pytorch(TorchOnCpu[ConvTask]):
             y = methods[state](*arguments)
             if z is not None:
                 y.add_(view_z(as_tensor(z)))
-            if activation:
-                y.clamp_(0, _CEILINGS[activation])
+            if activate:
+                activate(y)
             if out is None:
                 out = conform(y)
             else:
@@ -125,14 +132,24 @@ def _pairs_with_a_neighbour(task: ConvTask) -> bool:
     return task.out.dtype.itemsize == 2 and task.channels // task.groups % 2 == 1 and not depthwise
 
 
-def _unpadded_output(task: ConvTask) -> list[int] | None:
-    """Return the place of an output whose window holds no padding: if all its channels are finite,
-    so are the weights. It is empty if no window holds any, and None if all do."""
-    if not task.padded:
+def _witnesses(task: ConvTask) -> list[tuple[int, ...]] | None:
+    """Return places of outputs in which every tap meets an input: if all their channels are finite,
+    so are the weights. It is empty if no tap ever misses, and None if there are no such few."""
+    if not (task.padded or task.transposed):
         return []
-    place = [ceil_div(axis.before, axis.stride) for axis in task.axes]
-    inside = zip(place, task.axes, strict=True)
-    return place if all(i * a.stride + a.reach <= a.before + a.length for i, a in inside) else None
+    spans = []
+    for axis in task.axes:
+        if task.transposed:
+            start = max(axis.reach - 1 - axis.before, 0)
+            spans.append(range(start, start + axis.stride))
+            inside = ceil_div(start + axis.before, axis.stride) < axis.length
+        else:
+            start = ceil_div(axis.before, axis.stride)
+            spans.append(range(start, start + 1))
+            inside = start * axis.stride + axis.reach <= axis.before + axis.length
+        if not inside or spans[-1].stop > axis.outputs:
+            return None
+    return list(product(*spans)) if math.prod(map(len, spans)) <= _MOST_WITNESSES else None
 
 
 def _conformer(task: ConvTask) -> Callable[[Any], Any]:

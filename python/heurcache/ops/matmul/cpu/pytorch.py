@@ -26,6 +26,7 @@ class Pytorch(TorchOnCpu[MatmulTask]):
         a_bytes, b_bytes, out_bytes = (spec.extent[1] for spec in (*given, result))
         # With `out`, PyTorch would resize the result of a vector times a matrix.
         takes_out = given[0].ndim > 1
+        function = getattr(torch, _function_name(given[0].shape, given[1].shape))
 
         def multiply(a: Any, b: Any, out: Any, scales: None) -> Any:
             a, b, target = as_tensor(a), as_tensor(b), as_tensor(out)
@@ -35,19 +36,26 @@ class Pytorch(TorchOnCpu[MatmulTask]):
                     return multiply(a, b, out, None)
             factors = a.mT if turn_a else a, b.mT if turn_b else b
             if out is None:
-                return torch.matmul(*factors).contiguous()
+                return function(*factors).contiguous()
             start = target.data_ptr()
             overlaps = -a_bytes < a.data_ptr() - start < out_bytes or (
                 -b_bytes < b.data_ptr() - start < out_bytes
             )
             if takes_out and not overlaps:
-                torch.matmul(*factors, out=target)
+                function(*factors, out=target)
             else:
-                target.copy_(torch.matmul(*factors))
+                target.copy_(function(*factors))
             return out
 
         if turn_a or turn_b:
             return Kernel(whole=lambda fixed: multiply)
         options = {"conform": torch.Tensor.contiguous, "takes_out": takes_out}
-        warm_path = self.warm_path(task, torch.matmul, **options)
+        warm_path = self.warm_path(task, function, **options)
         return Kernel(whole=lambda fixed: multiply, warm_path=warm_path)
+
+
+def _function_name(a: tuple[int, ...], b: tuple[int, ...]) -> str:
+    """Name what `torch.matmul` would call. Going there directly pays for part of our own call."""
+    if len(a) == 2 >= len(b):
+        return "mm" if len(b) == 2 else "mv"
+    return "bmm" if len(a) == len(b) == 3 and a[0] == b[0] else "matmul"
