@@ -83,6 +83,33 @@ def test_a_fork_leaves_no_threaded_product_hanging(name):
     assert python(code, name) == "ended"
 
 
+def test_a_fork_waits_for_a_product_however_long_it_takes_and_whatever_interrupts():
+    code = """
+    import os, signal, threading, time
+    from heurcache.model import forks
+
+    forks._PATIENCE = forks._PATIENCE_WHILE_IMPORTING = 0
+    inside, ended = threading.Event(), []
+
+    @forks.between_forks(compute=True)
+    def product():
+        inside.set()
+        while not forks._held:
+            time.sleep(0.001)
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.05)
+        ended.append(True)
+
+    threading.Thread(target=product).start()
+    inside.wait()
+    if not os.fork():
+        os._exit(not ended)
+    print(os.wait()[1])
+    """
+    assert python(code) == "0"
+
+
 def test_a_limit_of_threadpoolctl_holds_when_it_equals_the_default():
     hc.configure(threads=1)
     with threadpoolctl.threadpool_limits(1), hc.settings(threads=8):

@@ -2,6 +2,8 @@
 
 The child has none of the other threads, so it would wait for ever on a module that one of them was
 importing. A fork therefore first lets such imports end, and the child forgets any that had not.
+An import may be waiting for the thread that forks, so that wait is bounded. A BLAS call waits for
+nobody and would never return after a fork, so that wait is not.
 """
 
 import importlib._bootstrap as bootstrap
@@ -24,6 +26,7 @@ _PATIENCE_WHILE_IMPORTING = 1.0
 _locks: list[tuple[Any, Callable[[], object] | None]] = []
 _held: dict[int, list[Any]] = {}  # By the thread that is forking.
 _blocks: dict[object, int] = {}  # The thread in each `between_forks` block.
+_computing: dict[object, int] = {}  # Likewise, for those of them that `compute`.
 
 
 def hold_during_forks(lock: Any, then: Callable[[], object] | None = None) -> None:
@@ -35,24 +38,45 @@ def hold_during_forks(lock: Any, then: Callable[[], object] | None = None) -> No
 
 
 @contextmanager
-def between_forks() -> Iterator[None]:
+def between_forks(*, compute: bool = False) -> Iterator[None]:
     """Make forks wait for a block, and the block for a fork that has begun.
 
-    It is for threaded BLAS calls, and for imports that may load an extension module, which a child
-    could not load again.
+    It is for imports that may load an extension module, which a child could not load again, and
+    with `compute` for threaded BLAS calls.
     """
     thread, block = get_ident(), object()
-    nested = thread in _held or thread in _blocks.copy().values()
+    blocks = _computing if compute else _blocks
     deadline = time.monotonic() + _PATIENCE_WHILE_IMPORTING  # The fork may want this thread's lock.
     try:
-        _blocks[block] = thread
-        while _held and not nested and time.monotonic() < deadline:
-            del _blocks[block]
+        blocks[block] = thread
+        while _held and time.monotonic() < deadline:
+            del blocks[block]
+            if thread in (*_held.copy(), *_blocks.copy().values(), *_computing.copy().values()):
+                deadline = 0.0
+            elif _others_compute():  # Or threads could take turns at keeping the fork waiting.
+                deadline = time.monotonic() + _PATIENCE_WHILE_IMPORTING
             time.sleep(0.001)
-            _blocks[block] = thread
+            blocks[block] = thread
         yield
     finally:
-        _blocks.pop(block, None)
+        blocks.pop(block, None)
+
+
+def _others_compute() -> bool:
+    return any(thread not in _held for thread in _computing.copy().values())
+
+
+def _await_products() -> None:
+    """A signal handler's exception cannot stop the fork, so it does not stop the wait."""
+    interrupt = None
+    while _others_compute():
+        try:
+            while _others_compute():
+                time.sleep(0.001)
+        except BaseException as error:
+            interrupt = error
+    if interrupt is not None:
+        raise interrupt
 
 
 def _importers() -> dict[str, int]:
@@ -86,6 +110,7 @@ def _forget_imports() -> None:
     """Leave each unfinished import as if it had failed, so that the next one starts again."""
     _held.clear()
     _blocks.clear()
+    _computing.clear()
     locks, importers = getattr(bootstrap, "_module_locks", {}), _importers()
     for name in list(locks):
         if importers.get(name) != get_ident():
@@ -97,12 +122,16 @@ def _forget_imports() -> None:
 
 def _before() -> None:
     held = _held[get_ident()] = []
-    _await_others()
-    for lock, then in _locks:
-        lock.acquire()
-        held.append(lock)
-        if then:
-            then()
+    try:
+        _await_products()
+        _await_others()
+        for lock, then in _locks:
+            lock.acquire()
+            held.append(lock)
+            if then:
+                then()
+    finally:
+        _await_products()  # One may have given up waiting meanwhile.
 
 
 def _release() -> None:

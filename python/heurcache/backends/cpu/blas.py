@@ -55,7 +55,7 @@ def limited(
     threads = settings.threads
     if threads > 1 and not tiny:
         # At a fork OpenBLAS ends its threads, and a product that is under way then never returns.
-        function = between_forks()(function)
+        function = between_forks(compute=True)(function)
     counts = [library.num_threads for library in _libraries()]
     if max([_cpu_count(), *counts, *_earlier.copy().values()]) <= threads:
         return function
