@@ -35,6 +35,16 @@ def test_a_dask_array_is_refused_with_advice_and_not_computed(call):
 
 
 @mock.patch.dict(os.environ)  # The cluster sets OMP_NUM_THREADS in this process.
+@pytest.mark.parametrize("function", [hc.ndimage.convolve, hc.signal.convolve])
+def test_an_array_on_a_gpu_is_refused_with_advice(function):
+    class OnDevice:
+        __cuda_array_interface__ = property(lambda self: {})
+
+    for arguments in (OnDevice(), np.ones(3)), (np.ones(3), OnDevice()):
+        with pytest.raises(hc.ArgumentTypeError, match="host memory"):
+            function(*arguments)
+
+
 def test_blocks_on_a_cluster_give_the_whole_arrays_result():
     x, psf = rng.random((30, 70, 50), np.float32), rng.random((5, 7, 7), np.float32)
     blocks = dask.array.from_array(x, chunks=(15, 30, 50))

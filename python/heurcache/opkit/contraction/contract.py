@@ -49,8 +49,8 @@ class ContractChecker(Checker):
         inputs: Mapping[str, Array],
         scales: Scales | None,
     ) -> bool:
-        known = self._known = self._known or KnownOutputs(self._task, inputs, scales)
-        return not beyond(read(known._index), *known._sampled).any()
+        self._known = self._known or KnownOutputs(self._task, inputs, scales)
+        return self._known.samples_pass(read)
 
     def excuses(
         self, out: Array, inputs: Mapping[str, Array], places: Array, *, shipped: bool
@@ -69,7 +69,7 @@ class ContractChecker(Checker):
         )
         for batch in range(min(batches, _BATCHES)):
             index = np.unravel_index(places[batch::batches], out.shape)
-            exact, error = known._exact(index)
+            exact, error = known.exact(index)
             if beyond(out[index], exact, 10 * error).any():
                 return False
         return True
@@ -161,7 +161,11 @@ class KnownOutputs:
         )
         for axis, size in zip(self._index, task.out.shape, strict=True):
             axis[0], axis[-1] = 0, size - 1
-        self._sampled = self._exact(self._index)
+        self._sampled = self.exact(self._index)
+
+    def samples_pass(self, read: Callable[[tuple[Array, ...]], Array]) -> bool:
+        """`read` returns the outputs at an index."""
+        return not beyond(read(self._index), *self._sampled).any()
 
     def fault(self, out: Array) -> str | None:
         """Return what is wrong with the task's view of a result that was poisoned beforehand."""
@@ -172,7 +176,7 @@ class KnownOutputs:
             places = np.flatnonzero(left)
             places = places[np.linspace(0, len(places) - 1, self._count).astype(np.intp)]
             index = np.unravel_index(places, out.shape)
-            if floating or beyond(out[index], *self._exact(index)).any():
+            if floating or beyond(out[index], *self.exact(index)).any():
                 first = tuple(int(axis[0]) for axis in index)
                 return f"left outputs unwritten or not a number, as at {first}"
         found = out[self._index]
@@ -183,7 +187,7 @@ class KnownOutputs:
         return mismatch([axis[at] for axis in self._index], found[at], self._sampled[0][at])
 
     @np.errstate(all="ignore")
-    def _exact(self, index: tuple[Array, ...]) -> tuple[Array, Any]:
+    def exact(self, index: tuple[Array, ...]) -> tuple[Array, Any]:
         """Return the outputs at `index`, and how far each may be off."""
         task, scales, types = self._task, self._scales, self._task.types
         factors = [self._inputs[name] for name in task.operands[:2]]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays.coercion import refuse_masked_elements
+from ...model.errors import bad_argument
 from ...opkit.types import Array, DType, native
 from .operator import refuse_dask
 from .windows import BORDERS
@@ -25,9 +26,20 @@ def array(function: str, name: str, value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
     refuse_dask(function, name, value)
+    if _is_on_a_gpu(value):
+        allowed = "an array in host memory: these filters run on the CPU, so copy it there first"
+        raise bad_argument(function, name, type(value), allowed, wrong_type=True)
     plain = np.asarray(value)
     refuse_masked_elements(function, name, value, plain.ndim)
     return plain
+
+
+def _is_on_a_gpu(value: Any) -> bool:
+    if hasattr(type(value), "is_cuda"):
+        return value.is_cuda is True  # A tensor's interface raises if it requires a gradient.
+    return hasattr(type(value), "__cuda_array_interface__") or (
+        "__cuda_array_interface__" in getattr(value, "__dict__", ())
+    )
 
 
 def constant(cval: Any, is_complex: bool) -> Array:
