@@ -1,5 +1,6 @@
 """A verdict belongs to the code that earned it, with all that it reads but its state."""
 
+import contextvars
 import sys
 import textwrap
 
@@ -82,6 +83,9 @@ def defined(source, value):
         "import heurcache\nC = heurcache.Conv2d(np.full((1, 1, 3, 3), VALUE))\nf = lambda x: C(x)",
         "C = collections.defaultdict(lambda: VALUE)\nf = lambda x: C['k']",
         "g = np.vectorize(abs, otypes=[int if VALUE > 1 else float])\nf = lambda x: g(x)",
+        "g = functools.cache(lambda: 1)\ng.p = VALUE\nf = lambda x: g() * g.p",
+        "W = np.ones((2, 3), order='C' if VALUE > 1 else 'F')\nf = lambda x: W.ravel('K')",
+        "W = np.ones(9)[:: int(VALUE)][:3]\nf = lambda x: W.ctypes.data",
         "def g(): pass\ng.p = VALUE\nf = lambda x: [h.p for h in [g]]",
         """
         class Model:
@@ -123,7 +127,16 @@ def test_what_a_function_reads_counts(source):
         "buffer = np.zeros(3)\ndef f(x):\n buffer[:] = x\n return buffer.sum()",
         "buffer = np.zeros(3)\nf = lambda x: np.add(x, 1, out=buffer[:x]).sum()",
         "buffer = np.zeros(3)\ndef f(x):\n part = buffer[:x]\n return np.add(x, 1, out=part)",
-        "table = None\ndef f(x):\n global table\n if table is None: table = [1]\n return table",
+        "memo = None\ndef f(x):\n global memo\n if memo is None: memo = {}\n memo[x] = x",
+        "def f(x):\n if not hasattr(f, 'memo'): f.memo = {}\n return f.memo.setdefault(x, x)",
+        "@functools.cache\ndef f(x):\n if not hasattr(f, 'memo'): f.memo = {}\n f.memo[x] = x",
+        """
+        import heurcache
+        @heurcache.operator
+        def f(x):
+            if not hasattr(f, 'memo'): f.memo = {}
+            f.memo[x] = x
+        """,
         "n, t = 1, 0.5\ndef f(x):\n global n, t\n n, t = n + 1, t + x\n return n",
         "class C: n = 5\ndef f(x):\n C.n = C.n + 1\n return C.n",
         "def f(x):\n f.calls = getattr(f, 'calls', 0) + 1",
@@ -161,6 +174,13 @@ def test_state_does_not_count(source):
         "def make(p):\n def f(x):\n  nonlocal p\n  p = p or 2\n return f\nf = make(VALUE)",
         "C = {'p': VALUE}\nf = lambda x: x ** C.setdefault('p', 2)",
         "padded = np.full(3, VALUE)\ndef f(x):\n padded[1:-1] = x\n return padded.sum()",
+        "P = None\ndef f(x):\n global P\n if P is None: P = VALUE\n return x * P",
+        "class C: fast = False\ndef f(x):\n C.fast = C.fast or x > 9\n return C.fast",
+        "C = {}\nf = lambda x: x ** C.setdefault('p', 2)",
+        "C = {}\ndef f(x):\n if 'p' not in C: C['p'] = 2\n return x ** C['p']",
+        "def f(x):\n vars(f).setdefault('memo', {})[x] = x",
+        "class K:\n def go(self, x): self.__dict__['last'] = x\nf = K().go",
+        "f = np.errstate(all='ignore')(lambda x: x)",
         "C = threading.local()\nC.p = VALUE\nf = lambda x: x * C.p",
         "import sys\nf = lambda x: sys.modules.get('settings')",
         "P = VALUE\nf = lambda x: x * globals()['P']",
@@ -193,6 +213,50 @@ def test_the_authors_modules_count_by_their_code_and_others_by_version(tmp_path,
     assert version("src", 1, "1") == version("src", 1, "2") != version("src", 2, "1")
     installed = "site-packages"
     assert version(installed, 1, "1") == version(installed, 2, "1") != version(installed, 1, "2")
+
+
+def test_an_attribute_that_is_put_on_a_function_in_passing_leaves_the_version_steady():
+    f = defined("def g(): pass\ndef f(x):\n for h in [g]: h.memo = {x: x}", "")
+    before = version_of(f)
+    f(1)
+    assert version_of(f) == before
+
+
+DECORATORS = """
+import functools
+
+def scaled(by, **options):
+    return lambda body: functools.wraps(body)(lambda x: body(x) * by * options.get("again", 1))
+
+class Compiled:
+    def __init__(self, body, by):
+        functools.update_wrapper(self, body)
+        self.by = by
+    def __call__(self, x): return self.__wrapped__(x) * self.by
+"""
+
+
+def test_the_options_of_another_packages_decorator_count(tmp_path, monkeypatch):
+    (tmp_path / "decorators-1.0.dist-info").mkdir()  # As `pip install --target` leaves it.
+    (tmp_path / "decorators-1.0.dist-info" / "RECORD").write_text("decorating.py,,\n")
+    (tmp_path / "decorating.py").write_text(DECORATORS)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def version(use, value):
+        return version_of(defined(f"import decorating\nf = decorating.{use}", value))
+
+    for use in "scaled(VALUE)(lambda x: x)", "scaled(1, again=VALUE)(lambda x: x)":
+        assert version(use, "2") == version(use, "2") != version(use, "3")
+        assert version(use, "2").complete
+    assert not version("Compiled(lambda x: x, VALUE)", "2").complete
+
+
+@pytest.mark.parametrize("decorator", ["njit", "vectorize"])
+def test_numbas_options_count(decorator):
+    pytest.importorskip("numba")
+    source = f"import numba\nf = numba.{decorator}(fastmath=VALUE)(lambda x: x + 1)"
+    first, again, other = (version_of(defined(source, v)) for v in ("True", "True", "False"))
+    assert first == again != other
 
 
 def test_an_object_that_holds_addresses_gives_a_steady_but_incomplete_version():
@@ -236,8 +300,8 @@ def test_an_operators_version_stands_for_its_code(make):
 
 def test_what_cannot_be_hashed_is_checked_again_in_each_process_and_not_timed_again(store, clock):
     def make(p):
-        hidden = memoryview(bytes([p]))
-        op = hc.operator(name="power")(lambda x: clock.spend(0.01) or x ** hidden[0])
+        hidden = contextvars.ContextVar("p", default=p)
+        op = hc.operator(name="power")(lambda x: clock.spend(0.01) or x ** hidden.get())
         op.algorithm(name="square")(lambda x: x * x)
         return op
 

@@ -29,7 +29,7 @@ def is_own(module: object, file: object, home: str) -> bool:
         return False
     if not isinstance(file, str):
         return top not in _UNVERSIONED and (top in (home, "__main__") or top not in sys.modules)
-    return file.endswith((".py", ".pyc")) and (top == home or not _is_installed(file))
+    return file.endswith((".py", ".pyc")) and (top == home or not _is_installed(top, file))
 
 
 def is_own_module(members: Mapping[str, Any], home: str) -> bool:
@@ -50,8 +50,8 @@ def version_of(module: object) -> str:
 def is_own_binary(module: object) -> bool:
     """Return whether a module is compiled, and has no release that stands for its code."""
     file = getattr(sys.modules.get(str(module)), "__dict__", {}).get("__file__")
-    built = isinstance(file, str) and file.endswith((".so", ".pyd")) and not _is_installed(file)
-    return built and _top(module) != "heurcache"
+    built = isinstance(file, str) and file.endswith((".so", ".pyd"))
+    return built and _top(module) != "heurcache" and not _is_installed(_top(module), str(file))
 
 
 def _top(module: object) -> str:
@@ -59,10 +59,27 @@ def _top(module: object) -> str:
 
 
 @functools.cache
-def _is_installed(file: str) -> bool:
-    if not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep)):
+def _is_installed(top: str, file: str) -> bool:
+    parts = file.split(os.sep)
+    if not {"site-packages", "dist-packages"}.isdisjoint(parts):
         return True
-    return file.startswith(os.path.dirname(functools.__file__) + os.sep)
+    folders = (parts[:i] for i, part in enumerate(parts) if part.partition(".")[0] == top)
+    return file.startswith(os.path.dirname(functools.__file__) + os.sep) or any(
+        top in _installed_in(os.sep.join(folder)) for folder in folders
+    )
+
+
+@functools.cache
+def _installed_in(folder: str) -> frozenset[str]:
+    """Return the top-level names that an installer put in a folder, as `pip --target` does."""
+    names = set()
+    with suppress(OSError):
+        for entry in os.listdir(folder):
+            if entry.endswith(".dist-info"):
+                record = os.path.join(folder, entry, "RECORD")
+                with suppress(OSError), open(record, errors="replace") as lines:
+                    names |= {_top(line.partition("/")[0]) for line in lines}
+    return frozenset(names)
 
 
 def _release(top: str) -> str:

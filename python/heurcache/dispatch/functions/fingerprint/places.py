@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import _core
-from ...tuning.leaves import CACHED_PROPERTY
-from . import packages
+from .... import _core
+from ....tuning.leaves import CACHED_PROPERTY
+from .. import packages
 from .uses import Step
 
 _CONTAINERS = (list, dict, set, bytearray, collections.deque, array.array)
@@ -38,8 +38,10 @@ def attribute(owner: Any, name: str, home: str) -> Place | None:
     kind = type(owner)
     if issubclass(kind, ModuleType | FunctionType):
         members = vars(owner)
-        own = packages.is_own_module(getattr(owner, "__globals__", members), home)
-        return Place(members.get(name, MISSING), (id(members), name)) if own else None
+        if packages.is_own_module(getattr(owner, "__globals__", members), home):
+            return Place(members.get(name, MISSING), (id(members), name))
+    if _is_put_on_wrapper(owner, name, home):
+        return Place(vars(owner).get(name, MISSING), (id(vars(owner)), name))
     is_class = issubclass(kind, type)
     if not (packages.is_own_class(owner if is_class else kind, home) or kind.__module__ == "types"):
         return None
@@ -60,6 +62,14 @@ def attribute(owner: Any, name: str, home: str) -> Place | None:
             return None
         found = MethodType(found, owner)
     return Place(found, (id(owner), name))
+
+
+def _is_put_on_wrapper(owner: Any, name: str, home: str) -> bool:
+    """Return whether an attribute is one that an author may set on a decorated function."""
+    kind = type(owner)
+    if hasattr(kind, name) or packages.is_own_class(kind, home) or not wrapped_by(owner):
+        return False
+    return isinstance(owner, _core.Dispatcher) or not hasattr(kind, "__getattr__")
 
 
 def getter_of(member: Any) -> Any:

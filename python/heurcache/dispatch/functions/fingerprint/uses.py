@@ -33,7 +33,7 @@ _SYNONYMS = {
 class Step(NamedTuple):
     """`.key`; or `[key]` with a "constant" key, the value of a variable, or an "unknown".
 
-    For `.get(...)`, `item` is the step that it stands for if its owner is a dict.
+    For `.get(...)` and `.setdefault(...)`, `item` is the step to that item if the owner is a dict.
     """
 
     kind: str
@@ -45,8 +45,8 @@ class Use(NamedTuple):
     """One mention of a variable, and the attributes and items that follow it.
 
     `detail` is the alias's name; for an argument its position or keyword; for a write "update", if
-    the new value comes from the old by arithmetic. The function of a call and its arguments have
-    the same `call`.
+    the new value comes from the old by arithmetic, or "empty", if it is `{}` or `[]`. The function
+    of a call and its arguments have the same `call`.
     """
 
     scope: str  # "local" or "global"
@@ -89,10 +89,10 @@ def uses_in(code: CodeType) -> tuple[Use | Import, ...]:
             operands = found[statement:]
         elif name in ("local", "global"):
             use = _by_name(operations, place) or _follow(operations, place, aliases)
-            found.append(_updating(use, operands))
+            found.append(_updating(use, operands, _follows_empty(operations, place)))
         elif name == "set global" or (name == "set local" and value in code.co_freevars):
             use = Use(name.removeprefix("set "), value, (), "write")
-            found.append(_updating(use, operands))
+            found.append(_updating(use, operands, _follows_empty(operations, place)))
         elif name == "IMPORT_NAME":
             level, names = (operation.value for operation in operations[place - 2 : place])
             found.append(Import(value, level, names or ()))
@@ -104,10 +104,33 @@ def assigned_in(code: CodeType) -> frozenset[str]:
     return frozenset(o.value for o in _operations(code) if o.name == "set local")
 
 
-def _updating(use: Use, operands: Sequence[Use | Import]) -> Use:
-    """Tell `self.n = self.n + 1` from other writes."""
+@functools.lru_cache(maxsize=1024)
+def texts_written_in(code: CodeType) -> frozenset[str]:
+    """Return the keys that code may write in an object's `__dict__`."""
+    if {"__dict__", "vars"}.isdisjoint(code.co_names):
+        return frozenset()
+    operations = list(_operations(code))
+    return frozenset(
+        key.value
+        for before, key, after in zip(operations, operations[1:], operations[2:], strict=False)
+        if key.name == "constant" and type(key.value) is str
+        if after.name == "set item" or before[:2] == ("attribute", "setdefault")
+    )
+
+
+def _follows_empty(operations: Sequence[_Operation], place: int) -> bool:
+    earlier = (operations[i] for i in range(place - 1, -1, -1))
+    last = next((o for o in earlier if o.name != "COPY" and o.name != "set local"), None)
+    built = last is not None and last.name in ("BUILD_MAP", "BUILD_LIST") and not last.value
+    return built and operations[place - 1].depth > 0
+
+
+def _updating(use: Use, operands: Sequence[Use | Import], empty: bool) -> Use:
+    """Tell `self.n = self.n + 1` and `self.cache = {}` from other writes."""
     if use.action != "write":
         return use
+    if empty:
+        return use._replace(detail="empty")
     read = (u for u in operands if isinstance(u, Use) and u[:2] == use[:2])
     paths = (tuple(step.item or step for step in u.path) for u in read)  # `.get(k)` is `[k]`.
     return use._replace(detail="update") if use.path in paths else use
@@ -146,7 +169,8 @@ def _follow(operations: Sequence[_Operation], start: int, aliases: set[str]) -> 
         if operations[last + 1].name == "attribute":
             last += 1
             step, key = Step("attribute", operations[last].value), operations[last + 1]
-            if step.key == "get" and key.name in _SIMPLE and _is_whole(operations, last + 1):
+            looks_up = step.key in ("get", "setdefault") and key.name in _SIMPLE
+            if looks_up and _is_whole(operations, last + 1):
                 step = step._replace(item=Step(key.name, key.value))
             use = use._replace(path=(*use.path, step))
             continue
