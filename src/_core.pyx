@@ -216,8 +216,9 @@ cdef class Dispatcher:
                 for i in range(self.binder.count)
             ])
             overlaps = self.binder.add_overlaps(&words, held, PySequence_Fast_ITEMS(arguments))
+            sharing = self.binder.add_sharing(&words, PySequence_Fast_ITEMS(arguments))
             key = new_key(words.data, words.count, 0, held)
-            key.torch_state, key.overlaps = max(words.torch_state, 0), overlaps
+            key.torch_state, key.overlaps, key.sharing = max(words.torch_state, 0), overlaps, sharing
         finally:
             words_close(&words)
         key.described = described

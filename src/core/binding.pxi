@@ -121,7 +121,16 @@ cdef class Binder:
                 self.add_argument(words, None, i, <object>value)
         if self.written is not None:
             self.add_overlaps(words, None, call.arguments)
+        self.add_sharing(words, call.arguments)
         return True
+
+    cdef inline int64_t add_sharing(self, Words* words, Arguments arguments) except -1:
+        if self.has_operands or not may_share(arguments, self.count):
+            return 0
+        cdef int64_t bits = find_sharing(arguments, self.count, self.written)
+        if bits:
+            words_add(words, FALSE_TAG | <uint64_t>bits << 8)
+        return bits
 
     cdef tuple add_overlaps(self, Words* words, list held, Arguments arguments):
         if self.written is None:

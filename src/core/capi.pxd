@@ -13,6 +13,7 @@ cdef extern from "Python.h":
     PyObject* PyObject_Vectorcall(PyObject*, Arguments, size_t, PyObject*)
     PyObject** PySequence_Fast_ITEMS(object)
     Py_ssize_t PyTuple_GET_SIZE(PyObject*)
+    Py_ssize_t Py_SIZE(PyObject*)
     PyObject* PyTuple_GET_ITEM(PyObject*, Py_ssize_t)
     PyObject* Py_TYPE_OF "(PyObject*)Py_TYPE"(PyObject*)
     int PyContextVar_Get(PyObject*, PyObject*, PyObject**) except -1

@@ -194,6 +194,7 @@ cdef class Key:
     cdef readonly object label
     cdef readonly int torch_state
     cdef readonly tuple overlaps  # Set only by a dispatcher's `_key`.
+    cdef readonly int64_t sharing  # Likewise: see find_sharing.
 
     def __init__(self):
         raise ArgumentTypeError("keys are made by make_key()")

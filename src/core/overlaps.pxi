@@ -42,8 +42,9 @@ cdef inline void extend(Extent* extent, int64_t size, int64_t stride, int64_t* f
     extent.dense &= stride != 0 or size == 1
 
 
-cdef bint measure_extent(array, Extent* extent) except -1:
-    """Return False for an array that has no memory, or none that strides describe."""
+cdef bint measure_extent(array, Extent* extent, bint in_c=False) except -1:
+    """Return False for an array that has no memory, or none that strides describe. `in_c` gives up
+    on one that only Python could describe."""
     cdef DLTensor tensor
     cdef int64_t filled
     cdef int axis
@@ -63,6 +64,8 @@ cdef bint measure_extent(array, Extent* extent) except -1:
         extent.high = filled = (tensor.bits * tensor.lanes + 7) // 8
         for axis in range(tensor.ndim):
             extend(extent, tensor.shape[axis], tensor_stride(&tensor, axis), &filled)
+    elif in_c:
+        return False
     else:
         from heurcache.arrays import locate
 
@@ -136,3 +139,78 @@ cdef tuple find_overlaps(Arguments arguments, tuple names, const char* written):
                     side = "before" if a.first < b.first else "after"
                     found += ((first, side, second, llabs(a.first - b.first)),)
     return found
+
+
+# Inputs that share memory, of which none is written, pose the same problem as separate ones. Only
+# their key differs, by a word that says roughly how they lie, so that they are checked once.
+
+cdef enum:
+    MOST_SHARING = 8  # Arrays of a call that are compared.
+
+
+cdef inline uint64_t owner_bits(PyObject* value) noexcept:
+    """Return 0 for a value without arrays. Two values with no bit in common share no memory."""
+    cdef PyObject* owner = value
+    if Py_TYPE_OF(value) == ndarray_type:
+        if cnp.PyArray_BASE(<cnp.ndarray>value) != NULL:
+            owner = cnp.PyArray_BASE(<cnp.ndarray>value)
+        if Py_TYPE_OF(owner) == ndarray_type and (
+            cnp.PyArray_FLAGS(<cnp.ndarray>owner) & cnp.NPY_ARRAY_OWNDATA
+        ):
+            return 1ULL << (<uintptr_t>owner >> 5 & 63)
+        return ~0ULL
+    if Py_TYPE_OF(value) == <PyObject*>int or value == <PyObject*>None:
+        return 0
+    return ~0ULL if has_extent(value) or is_short_sequence(value) else 0
+
+
+cdef inline bint has_extent(PyObject* value) noexcept:
+    cdef PyObject* kind = Py_TYPE_OF(value)
+    return kind == tensor_type or kind == parameter_type or cnp.PyArray_Check(<object>value)
+
+
+cdef inline bint is_short_sequence(PyObject* value) noexcept:
+    cdef PyObject* kind = Py_TYPE_OF(value)
+    return (kind == <PyObject*>tuple or kind == <PyObject*>list) and Py_SIZE(value) <= MOST_SHARING
+
+
+cdef inline bint may_share(Arguments arguments, Py_ssize_t count) noexcept:
+    cdef uint64_t seen = 0, bits
+    cdef Py_ssize_t i
+    for i in range(count):
+        bits = owner_bits(arguments[i])
+        if bits & seen or (bits == ~0ULL and is_short_sequence(arguments[i])):
+            return True
+        seen |= bits
+    return False
+
+
+cdef int64_t find_sharing(Arguments arguments, Py_ssize_t count, bytes written) except -1:
+    """Return a bit for each pair of parameters and way in which their arrays' bounds meet."""
+    cdef Extent extents[MOST_SHARING]
+    cdef Extent* a
+    cdef Extent* b
+    cdef int found = 0, i, j, way
+    cdef int64_t bits = 0
+    for i in range(count):
+        if written is not None and written[i]:
+            continue
+        if is_short_sequence(arguments[i]):
+            for item in tuple(<object>arguments[i]):
+                found += note_extent(item, i, extents, found)
+        else:
+            found += note_extent(<object>arguments[i], i, extents, found)
+    for j in range(1, found):
+        for i in range(j):
+            a, b = &extents[i], &extents[j]
+            if a.low < b.high and b.low < a.high:
+                way = 0 if a.array == b.array else 1 + (a.first < b.first) + 2 * (a.first > b.first)
+                bits |= 1LL << (4 * (b.parameter * (b.parameter + 1) // 2 + a.parameter) + way) % 55
+    return bits
+
+
+cdef inline bint note_extent(value, int parameter, Extent* extents, int found) except -1:
+    if found == MOST_SHARING or not has_extent(<PyObject*>value):
+        return False
+    extents[found].parameter = parameter
+    return measure_extent(value, &extents[found], True)

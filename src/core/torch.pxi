@@ -13,16 +13,17 @@ cdef object requires_grad, increment_version
 cdef object is_neg, is_conj
 cdef dict forward_ad  # The module's globals.
 cdef object is_tracing, count_dispatch_modes, has_function_mode
-cdef object is_autocasting, is_transforming, default_dtype
+cdef object is_autocasting, is_transforming, default_dtype, saved_tensor_hooks
 cdef tuple default_dtypes
 
 # What a call on tensors depends on besides their layouts, as bits.
 cdef enum:
     HAS_TENSORS = 1
     NO_GRAD = 2
-    UNUSUAL = 4  # Autocast, tangents, tracing, modes, functorch; a lazy conjugate or negative.
+    UNUSUAL = 4  # Autocast, tangents, tracing, modes, functorch, checkpoints; lazy conj or neg.
     DEFAULT_DTYPE = 8 | 16  # Its place in `default_dtypes`.
-    HIDDEN_GRADIENT = 32  # A tensor inside a dict or another object requires one.
+    # From this bit on: a hash of which tensors inside dicts and other objects require gradients.
+    HIDDEN_GRADIENTS = 5
 
 TORCH_NO_GRAD, TORCH_UNUSUAL, TORCH_DEFAULT_DTYPE = NO_GRAD, UNUSUAL, DEFAULT_DTYPE
 
@@ -37,7 +38,7 @@ cdef object dict_values = getattr(dict, "values")  # Not a subclass's, and not i
 cdef int load_torch(torch) except -1:
     global torch_module, from_numpy, is_grad_enabled, tensor_info, parameter_info, tensor_type
     global parameter_type, requires_grad, is_neg, is_conj, increment_version, forward_ad
-    global is_tracing, count_dispatch_modes, has_function_mode
+    global is_tracing, count_dispatch_modes, has_function_mode, saved_tensor_hooks
     global is_autocasting, is_transforming, default_dtype, default_dtypes, any_tensor, any_module
     from_numpy, is_grad_enabled = torch.from_numpy, torch.is_grad_enabled
     Tensor, Parameter = torch.Tensor, torch.nn.Parameter
@@ -46,6 +47,7 @@ cdef int load_torch(torch) except -1:
     count_dispatch_modes = torch._C._len_torch_dispatch_stack
     has_function_mode = torch._C._is_torch_function_mode_enabled
     is_transforming = torch._C._are_functorch_transforms_active
+    saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
     default_dtype = torch.get_default_dtype
     default_dtypes = torch.float32, torch.float64, torch.float16, torch.bfloat16
     any_tensor, any_module = Tensor, torch.nn.Module
@@ -88,6 +90,8 @@ cpdef int torch_state() except -1:
     cdef int state = HAS_TENSORS | default_dtypes.index(default_dtype()) << 3
     if not is_true(is_grad_enabled, NULL):
         state |= NO_GRAD
+    elif saved_tensor_hooks is not None and saved_tensor_hooks(False) is not None:
+        state |= UNUSUAL  # A checkpoint must save the same tensors when it runs again.
     if is_true(is_autocasting, NULL) or is_true(is_transforming, NULL) or not torch_is_eager():
         state |= UNUSUAL
     return state
@@ -107,27 +111,31 @@ cdef object add_tensor_with_state(Words* words, list held, value, TypeInfo info)
     if is_true(is_neg, <PyObject*>value) or (not real and is_true(is_conj, <PyObject*>value)):
         words.torch_state |= UNUSUAL
     if words.torch_state != HAS_TENSORS:
-        words_add(words, NONE_TAG | words.torch_state << 8)
+        words_add(words, NONE_TAG | <uint64_t>words.torch_state << 8)
     return described
 
 
 cdef int add_state_of_hidden_tensors(Words* words, value) except -1:
     """Likewise for a dict or another object, if it has tensors, which the key does not describe."""
     cdef int left = MOST_SEARCHED, found
+    cdef uint64_t earlier, hashed
     if torch_module is None and not ("torch" in loaded_modules and torch_state()):
         return 0
     if words.torch_state >= 0 and (found := search_tensors(value, &left, 0)):
-        words.torch_state = (words.torch_state or torch_state()) | found
-        words_add(words, NONE_TAG | words.torch_state << 8)
+        earlier = words.torch_state >> HIDDEN_GRADIENTS
+        hashed = (earlier * 31ULL + (found >> 1)) % 16777213
+        words.torch_state = (words.torch_state or torch_state()) % (1 << HIDDEN_GRADIENTS)
+        words.torch_state |= <int>hashed << HIDDEN_GRADIENTS
+        words_add(words, NONE_TAG | <uint64_t>words.torch_state << 8)
     return 0
 
 
 cdef int search_tensors(value, int* left, int depth) except -1:
-    """Return HAS_TENSORS and HIDDEN_GRADIENT as they apply."""
+    """Return HAS_TENSORS if there are any, and a higher bit for each that requires a gradient."""
     cdef int found = 0
     left[0] -= 1
     if PyObject_TypeCheck(value, <PyTypeObject*>any_tensor):
-        return HAS_TENSORS | (HIDDEN_GRADIENT if value.requires_grad else 0)
+        return HAS_TENSORS | (2 << left[0] % 23 if value.requires_grad else 0)
     if PyObject_TypeCheck(value, <PyTypeObject*>any_module):
         return HAS_TENSORS
     if depth == MAX_SEARCH_DEPTH:

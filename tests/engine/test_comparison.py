@@ -1,8 +1,14 @@
 """A comparison is not fooled by scale, memory or hidden state, and accepts equal results."""
 
+import array
+import copy
+import ctypes
+import dataclasses
+import http
 import itertools
+import math
 import types
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from datetime import date
 
 import numpy as np
@@ -79,6 +85,85 @@ def test_a_reused_buffer_is_found_in_a_tuple_a_list_or_a_tensor():
     assert verdict(lambda x: x * 2, lambda x: torch.add(x, x, out=buffer).view(4, 6), x)
     assert verdict(lambda x: x * 2, lambda x: torch.from_numpy(inner(x.numpy())), x)
     assert not verdict(lambda x: x * 2, lambda x: torch.from_numpy(x.numpy() * 2), x)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    held: object
+
+
+def in_an_object_array(values):
+    holder = np.empty(1, object)
+    holder[0] = values
+    return holder
+
+
+WRAPPERS = {
+    "memoryview": memoryview,
+    "ctypes": lambda a: (ctypes.c_float * a.size).from_buffer(a),
+    "array of a memoryview": lambda a: np.asarray(memoryview(a)),
+    "record": lambda a: a.reshape(-1).view("f,f")[0],
+    "slots": Slotted,
+    "objects": lambda a: types.SimpleNamespace(inner=types.SimpleNamespace(held=memoryview(a))),
+    "deque": lambda a: deque([a]),
+    "object array": in_an_object_array,
+    "long list": lambda a: [*range(500), a],
+    "large dict": lambda a: {**dict.fromkeys(range(500)), "last": a},
+    "mask": lambda a: np.ma.MaskedArray(np.ones(96), a.reshape(-1).view(bool)),
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_no_wrapper_hides_a_reused_buffer_or_an_argument(wrap):
+    assert "later call" in verdict(lambda x: wrap(x * 2), reusing(1, wrap), X)
+    assert "shares memory" in verdict(lambda x: wrap(x.copy()), lambda x: wrap(x), X)
+    assert verdict(lambda x: wrap(x * 2), lambda x: wrap(x + x), X) is None
+    assert verdict(lambda x: wrap(x * 2), lambda x: wrap(x * 0), X)
+
+
+@pytest.mark.parametrize("make", [bytearray, lambda values: array.array("B", values)])
+def test_buffers_that_are_no_arrays_are_not_reused_or_returned_either(make):
+    def copy(data):
+        return memoryview(make(data))
+
+    kept, data = make(b"abc"), make(b"abc")
+    assert "later call" in verdict(copy, lambda data: memoryview(kept), data)
+    assert "later call" in verdict(lambda data: make(data), lambda data: kept, data)
+    assert "shares memory" in verdict(copy, lambda data: memoryview(data), data)
+    assert verdict(copy, lambda data: memoryview(data[:]), data) is None
+
+
+def test_a_constant_that_the_reference_returns_excuses_no_other_reuse():
+    axis, inner = np.arange(3), reusing(1)
+    assert "result[1]" in verdict(lambda x: (axis, x * 2), lambda x: (axis, inner(x)), X)
+    assert verdict(lambda x: (axis, x * 2), lambda x: (axis, x + x), X) is None
+
+
+@pytest.mark.parametrize(
+    ("wanted", "right", "wrong"),
+    [
+        (1.0, [np.float64(1)], [1, True, 1 + 0j, np.int64(1), np.float32(1), np.array(1.0)]),
+        (np.float32(1), [1.0], [1, np.float64(1), np.float16(1)]),
+        (1, [np.int64(1), np.longlong(1)], [1.0, True, np.uint8(1), http.HTTPStatus.OK]),
+        (np.int32(200), [200], [200.0, np.uint32(200), http.HTTPStatus.OK]),
+        (True, [np.True_], [1, 1.0]),
+        ((1, 0), [], [(1, 0.0), (1, False)]),
+        ("a", [np.str_("a")], [b"a"]),
+        ({1, (2,)}, [{np.int64(1), (2,)}], [{1.0, (2,)}, {1, (2.0,)}]),
+    ],
+)
+def test_a_scalar_must_be_of_the_references_kind(wanted, right, wrong):
+    def passes(found):
+        return not verdict(lambda x: copy.copy(wanted), lambda x: copy.copy(found), X)
+
+    assert [found for found in right if not passes(found)] == []
+    assert [found for found in wrong if passes(found)] == []
+
+
+def test_an_empty_sum_may_be_an_int():
+    op = hc.operator(name="total", cases=[([],), ([1.5],)])(lambda values: sum(values))
+    op.algorithm(name="exact")(lambda values: math.fsum(values))
+    assert op.tune([1.0, 2.0]).candidates[1].rejected is None
 
 
 def test_a_result_that_is_kept_but_never_reused_passes():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import heurcache as hc
-from support import ramp
+from support import ramp, verdict
 
 
 def written(x, out):
@@ -82,3 +82,51 @@ def test_a_pass_vouches_only_for_arrays_that_overlap_in_the_same_way(clock, mode
             last.append(ran[-1])
         assert (sum(last[-8:]) > 4) == serves
     assert "shared memory" in str(add.rules())
+
+
+SHARED = {
+    "same": lambda a: (a, a),
+    "reversed": lambda a: (a, a[::-1]),
+    "shifted": lambda a: (a[1:], a[:-1]),
+    "foreign": lambda a: (a, np.asarray(memoryview(a))),
+}
+
+
+@pytest.mark.filterwarnings("ignore::heurcache.HeurcacheWarning")
+@pytest.mark.parametrize("views", SHARED.values(), ids=SHARED)
+@pytest.mark.parametrize("sound", [True, False])
+@pytest.mark.parametrize("listed", [True, False])
+def test_inputs_that_share_memory_are_checked_once(clock, views, sound, listed):
+    ran = []
+
+    def spoilt(x, y):
+        ran.append("fast")
+        return x - y + (not sound and np.may_share_memory(x, y))
+
+    def subtract(x, y):
+        ran.append(clock.spend(0.01))
+        return x - y
+
+    op = hc.operator(name="subtract")((lambda *both: subtract(*both)) if listed else subtract)
+    op.algorithm(name="fast")((lambda *both: spoilt(*both)) if listed else spoilt)
+    x, y = views(ramp(41))
+    other = views(ramp(41) * 2)[1]
+    assert op.tune(x, other).chosen == "fast"
+    assert op.problem(x, y) == op.problem(x, other)
+    for _ in range(3):
+        ran.clear()
+        np.testing.assert_array_equal(op(x, y), x - y)
+    assert ran == ["fast" if sound else None]
+
+
+def test_a_pass_on_one_array_twice_does_not_vouch_for_two():
+    a = ramp(3, 3)
+    fault = verdict(lambda x, y: x @ y.T, lambda x, y: x @ x.T if x is y else x @ y, a, a)
+    assert "separate copies" in fault
+
+    def symmetric(x, y):
+        if x is not y:
+            raise hc.Decline
+        return x @ x.T
+
+    assert verdict(lambda x, y: x @ y.T, symmetric, a, a) is None

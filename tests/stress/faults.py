@@ -14,9 +14,9 @@ import numpy as np
 
 import heurcache as hc
 
-# A family's checks say nothing of these: values that they have not seen, one size between two that
-# passed, and arguments that share memory though neither is written.
-ONLY_LIKELY = ("value", "inner size", "shared inputs")
+# A family's checks say nothing of these: values that they have not seen, and one size between two
+# that passed.
+ONLY_LIKELY = ("value", "inner size")
 
 
 @dataclass

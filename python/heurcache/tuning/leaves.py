@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import functools
+import mmap
 import sys
+from array import array as PythonArray
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -27,6 +30,7 @@ NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 _ATOMS = (*NUMBERS, *_CODE, str, bytes, bytearray, type(None), np.generic, np.dtype)
 IMMUTABLE = frozenset((bool, int, float, complex, str, bytes, type(None)))
+_BUFFERS = (memoryview, PythonArray, mmap.mmap)
 _MAX_PARTS = 2_000_000
 CACHED_PROPERTY = functools.cached_property  # noqa: TID251
 
@@ -183,7 +187,21 @@ def children_of(value: Any) -> list[tuple[str, Any]] | None:
         return _table(value)
     if _is_instance(value, "pandas.api.extensions", "ExtensionArray"):
         return _column(value)
+    if type(value) in _BUFFERS or isinstance(value, ctypes.Array):
+        return [("", buffer)] if (buffer := buffer_of(value)) is not None else None
     return _stored_children(value)
+
+
+def buffer_of(value: Any) -> Array | None:
+    """Return a view of the memory that an object exports, if it exports any."""
+    try:
+        exported = memoryview(value)
+    except (TypeError, ValueError, BufferError):
+        return None
+    try:
+        return np.asarray(exported)
+    except (TypeError, ValueError, NotImplementedError):  # NumPy lacks its format.
+        return np.frombuffer(exported, np.uint8) if exported.c_contiguous else None
 
 
 def _sparse(value: Any) -> list[tuple[str, Any]]:

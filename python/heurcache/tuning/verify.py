@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..model.errors import brief
+from ..model.specs import type_name
 from .closeness import Array, is_float, outside, same_bits
 from .leaves import NUMBERS, Entries, Leaves
+
+_PLAIN_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex, "U": str, "S": bytes}
 
 
 def proves_nothing(expected: Leaves) -> bool:
@@ -40,6 +43,38 @@ def _is_content(where: str) -> bool:
 
 def _is_nan(value: Any) -> bool:
     return bool(value != value)
+
+
+def _plain_type(value: Any) -> type:
+    """Return the Python type of which a NumPy scalar is another form, else the value's own."""
+    kind = type(value)
+    plain = isinstance(value, np.generic) and kind.__module__ == "numpy"
+    return _PLAIN_TYPES.get(value.dtype.kind, kind) if plain else kind
+
+
+def _stands_for(value: Any, wanted: Any) -> bool:
+    """Return whether a number of another type behaves as the wanted one does.
+
+    Python's numbers have no width, so they stand for any of NumPy's of their kind.
+    """
+    if (kind := _plain_type(wanted)) is not _plain_type(value):
+        return False
+    return type(value) is kind or value.dtype == np.dtype(type(wanted))
+
+
+def _are_empty_sums(value: Any, wanted: Any) -> bool:
+    """Python's sum of no floats is the int 0."""
+    kinds = {_plain_type(value), _plain_type(wanted)}
+    return kinds == {int, float} and int in (type(value), type(wanted)) and value == wanted == 0
+
+
+def _typed(value: Any) -> Any:
+    """Return an item of a set in a form in which 1, 1.0 and True differ."""
+    if isinstance(value, tuple):
+        return tuple(map(_typed, value))
+    if isinstance(value, set | frozenset):
+        return frozenset(map(_typed, value))
+    return _plain_type(value), value
 
 
 def digest(found: Leaves) -> tuple[Any, ...]:
@@ -73,6 +108,8 @@ class Tolerance:
 
     def fault(self, found: Leaves, expected: Leaves) -> str | None:
         """Return the first difference that matters, else None."""
+        if len(found) == len(expected) == 1 and _are_empty_sums(found[0][1], expected[0][1]):
+            return None
         for (where, value), (place, wanted) in zip(found, expected, strict=False):
             if where != place:
                 return f"there is {where} where {place} is expected"
@@ -99,17 +136,21 @@ class Tolerance:
             return self._number(value, wanted)
         if isinstance(wanted, MethodType) and isinstance(value, MethodType):
             value, wanted = value.__func__, wanted.__func__
-        same = type(value) is type(wanted) and (
+        same = _plain_type(value) is _plain_type(wanted) and (
             value == wanted or (_is_nan(value) and _is_nan(wanted))
         )
+        if same and isinstance(wanted, set | frozenset):
+            same = _typed(value) == _typed(wanted)
         return None if same else f" is {brief(value)}, not {brief(wanted)}"
 
     def _number(self, value: Any, wanted: Any) -> str | None:
-        if value != wanted:
-            return self._elements(np.asarray(value), np.asarray(wanted))
-        # NumPy rounds an integer to compare it with a float.
-        rounded = np.asarray(wanted).dtype.kind in "iu" and np.asarray(value).item() != int(wanted)
-        return f" is {value}, not {wanted}" if rounded and not self.rtol else None
+        if type(value) is not type(wanted) and not _stands_for(value, wanted):
+            found, right = (f"{type_name(type(n))} {n}" for n in (value, wanted))
+            return f" is the {found}, not the {right}"
+        # NumPy would round a Python number to the other's type, or fail to.
+        if type(value) is type(wanted) and value == wanted:
+            return None
+        return self._elements(np.asarray(value), np.asarray(wanted))
 
     def _entries(self, value: Entries, wanted: Entries) -> str | None:
         if value.shape != wanted.shape:

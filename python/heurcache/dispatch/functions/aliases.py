@@ -5,8 +5,12 @@ from __future__ import annotations
 import gc
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import combinations
+from enum import Enum
+from itertools import combinations, islice
+from logging import Logger
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +18,9 @@ import numpy as np
 from ... import _core, arrays
 from ...tuning import leaves
 
-_MAX_PARTS = 64
+_MAX_PARTS, _MAX_OBJECTS, _MAX_DEPTH = 96, 256, 8
+_END = 24  # Items that are looked at, at each end of a container.
+_INERT = type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, np.dtype, Enum, Logger
 
 # A result that something still holds is watched for this many more runs, or seconds.
 _MIN_RUNS, _MAX_RUNS = 2, 64
@@ -83,57 +89,85 @@ def is_released(holder: list[Any], arguments: Mapping[str, Any]) -> bool:
     return True
 
 
-def reused_part(run: Callable[[], Any]) -> str | None:
-    """Return the part of a result that a later run returns again."""
-    first = _mutable_parts(run(), "result")
-    deadline = time.monotonic() + _PATIENCE
+def reused_parts(run: Callable[[], Any]) -> set[str]:
+    """Return the parts of a result that a later run returns again."""
+    result = run()  # Kept whole, so that a pool cannot take its memory back.
+    first = [
+        (where, part) for where, part in _mutable_parts(result, "result") if not _is_frozen(part)
+    ]
+    deadline, reused = time.monotonic() + _PATIENCE, set[str]()
     for count in range(_MAX_RUNS):
-        if count >= _MIN_RUNS and time.monotonic() > deadline:
+        if len(reused) == len(first) or (count >= _MIN_RUNS and time.monotonic() > deadline):
             break
         later = _mutable_parts(run(), "result")
-        for where, part in first:
-            if not _is_frozen(part) and any(_same(part, other) for _, other in later):
-                return where
-    return None
+        reused.update(w for w, part in first if any(_same(part, other) for _, other in later))
+    return reused
 
 
 def _mutable_parts(value: Any, path: str) -> list[tuple[str, Any]]:
     """Return the first arrays, containers and objects of a value that its holder could change."""
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
         return [(path, value)]
-    if type(value) in leaves.IMMUTABLE or isinstance(value, np.generic):
+    if type(value) in leaves.IMMUTABLE:
         return []
-    return [part for part, _ in zip(_walk(value, path, 4), range(_MAX_PARTS), strict=False)]
+    return list(islice(_walk(value, path, _MAX_DEPTH, {}), _MAX_PARTS))
 
 
-def _walk(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
-    children: Any = ()
-    if type(value) in leaves.IMMUTABLE or isinstance(value, np.generic) or callable(value):
+def _walk(
+    value: Any, path: str, depth: int, seen: dict[int, Any], *, within: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """An object `within` another may well be shared, as settings are. Only its memory counts."""
+    if type(value) in leaves.IMMUTABLE or isinstance(value, _INERT) or len(seen) > _MAX_OBJECTS:
         return
+    children: Any = ()
     if leaves.is_table(value):
         yield from [(path, value)] if hasattr(value, "axes") else ()  # An index cannot be written.
         children = [(".values", block) for block in _unguarded_blocks(value)]
     elif leaves.is_sparse(value):
         yield path, value
         children = [] if _core.is_array(value) else [(".data", getattr(value, "data", None))]
-    elif _core.is_array(value) or isinstance(value, set | bytearray):
+    elif isinstance(value, np.ndarray):
         yield path, value
-    elif isinstance(value, tuple | list):
-        yield from [(path, value)] if isinstance(value, list) else ()
-        children = ((f"[{place}]", item) for place, item in enumerate(value[:_MAX_PARTS]))
+        if isinstance(value, np.ma.MaskedArray):
+            children = [(".mask", np.ma.getmask(value))]
+        elif value.dtype == object:
+            children = _items(value.flat, value.size)
+    elif _is_dense(value) or isinstance(value, set | bytearray):
+        yield path, value
+    elif isinstance(value, np.generic | bytes):
+        if isinstance(value, np.void) and value.base is not None:  # A record is a view.
+            yield path, np.asarray(value)
+    elif isinstance(value, tuple | list | deque):
+        yield from () if isinstance(value, tuple) else [(path, value)]
+        children = _items(value, len(value))
     elif isinstance(value, dict):
         yield path, value
-        children = leaves.children_of(value) if len(value) <= _MAX_PARTS else ()
-    elif held := leaves.attributes_of(value):
-        if not leaves.is_value(value):
+        few = len(value) <= 2 * _END
+        children = leaves.children_of(value) if few else _items(list(value.values()), len(value))
+    elif (memory := leaves.buffer_of(value)) is not None:
+        yield path, memory
+    elif id(value) not in seen:
+        seen[id(value)] = value
+        children = _held_by(value)
+        if not (within or leaves.is_value(value) or callable(value)) and children:
             yield path, value
-        children = (
-            (f".{n}", item)
-            for n, item in held.items()
-            if not hasattr(item, "__dict__") or _core.is_array(item)
-        )
+        within = True
     for suffix, child in children if depth else ():
-        yield from _walk(child, path + suffix, depth - 1)
+        yield from _walk(child, path + suffix, depth - 1, seen, within=within)
+
+
+def _items(items: Any, count: int) -> list[tuple[str, Any]]:
+    """Return those at both ends."""
+    places = (*range(min(count, _END)), *range(max(count - _END, _END), count))
+    return [(f"[{place}]", items[place]) for place in places]
+
+
+def _held_by(value: Any) -> list[tuple[str, Any]]:
+    """Return an object's attributes, else what pickling would keep, else all that it refers to."""
+    if (named := leaves.attributes_of(value)) and not hasattr(type(value), "__slots__"):
+        return [(f".{name}", item) for name, item in named.items()]
+    held = gc.get_referents(value)
+    return leaves.children_of(value) or _items(held, len(held))
 
 
 def _unguarded_blocks(table: Any) -> Iterator[Any]:
@@ -145,6 +179,9 @@ def _unguarded_blocks(table: Any) -> Iterator[Any]:
 
 
 def _same(first: Any, second: Any) -> bool:
+    first, second = (
+        leaves.buffer_of(p) if type(p) is bytearray and p else p for p in (first, second)
+    )
     if _is_dense(first) and _is_dense(second):
         return arrays.share(first, second)
     return first is second
@@ -169,6 +206,8 @@ def _owner(array: Any) -> Any:
     """Return the object whose life is that of an array's memory, or None if that is unknown."""
     while isinstance(array, np.ndarray) and array.base is not None:
         array = array.base
+    if isinstance(array, memoryview):  # Others may hold its exporter.
+        return array.obj if isinstance(array.obj, bytes) else None
     if isinstance(array, np.ndarray):
         return array if array.flags.owndata else None
     if hasattr(array, "untyped_storage") and _is_dense(array):

@@ -30,7 +30,7 @@ from .copies import require_memory
 from .families import FormerOutline, Outline
 from .nesting import with_children
 from .rechecks import rechecked
-from .trials import CopiedTrials
+from .trials import SURELY_FREE, CopiedTrials
 
 _DEFAULTS: dict[str, Any] = dict.fromkeys(
     (
@@ -48,9 +48,6 @@ _DEFAULTS: dict[str, Any] = dict.fromkeys(
         "version",
     )
 )
-
-# Asking the system for its free memory costs more than copying this many bytes.
-_SURELY_FREE = 1 << 20
 
 
 class FunctionDefinition(Definition):
@@ -158,7 +155,7 @@ class FunctionDefinition(Definition):
         trials: CopiedTrials | Untunable
         try:
             with _examining():
-                trials = self._copies(task, arguments, _SURELY_FREE)
+                trials = self._copies(task, arguments, SURELY_FREE)
         except Untunable as reason:
             trials = reason.detached()
         seconds, result = task.backend.time(lambda: run(*arguments), 1)
@@ -166,12 +163,8 @@ class FunctionDefinition(Definition):
             return trials, result
         try:
             with _examining():
-                # The caller's outputs were not poisoned, so what was written there is unknown.
-                if trials.written:
-                    trials.run_reference()
-                else:
-                    values = dict(zip(self.signature.parameters, arguments, strict=True))
-                    trials.learn(values, result, private=False)
+                values = dict(zip(self.signature.parameters, arguments, strict=True))
+                trials.learn_from_call(values, result)
         except Untunable as reason:
             return reason.detached(), result
         finally:

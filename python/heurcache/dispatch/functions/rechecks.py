@@ -1,61 +1,90 @@
-"""Checks a user's algorithm once in each process, where a stored verdict may be of other code."""
+"""Checks a user's algorithm once in each process, where its verdict may be of something else."""
 
 from __future__ import annotations
 
 from contextvars import ContextVar
 from typing import Any
 
-from ...model.algorithm import Definition, Plan, Runner, Trials, Untunable
+from ...model.algorithm import Candidate, Definition, Plan, Runner, Task, Trials, Untunable
 from ...model.errors import Decline, warn
 from ...model.interrupts import propagate
 from ...planner.choose import Chooser, acting_mode
-from ...planner.state import state_of
+from ...planner.state import state_of, tuning_of
 from ...planner.tuner import in_trial
 
 _checking: ContextVar[bool] = ContextVar("heurcache.rechecking", default=False)
+
+# Calls that allow no check are tried ever more rarely, down to one in this many.
+_LONGEST_WAIT = 256
 
 
 def rechecked(runner: Runner, plan: Plan) -> Runner:
     """Wrap a runner so that the reference serves until its algorithm has passed in this family.
 
-    That is needed if its code reads what cannot be hashed, or if the result may have to keep a
-    gradient that was not wanted at the last check.
+    That is needed if its code reads what cannot be hashed, if the result may have to keep a
+    gradient that was not wanted at the last check, or if the inputs share memory in a new way.
     """
     task, candidate = plan.task, plan.candidate
     algorithm: Any = candidate.algorithm
     if algorithm.builtin or plan.origin == "pinned" or acting_mode(task) not in ("auto", "tune"):
         return runner
     definition: Definition = task.problem.owner
-    versions = (getattr(owner, "tracked", None) for owner in (algorithm, definition))
-    hashed = all(version.holds for version in versions if version)
-    hidden_gradients = definition.may_hide_gradients(task)
-    if not hidden_gradients and (hashed or plan.origin == "measured"):
-        return runner
-    state = hidden_gradients and task.problem.key.torch_state
-    subject = candidate.name, definition.features(task)[0], state
+    of_code = _doubts_of_code(plan)
+    doubts = of_code | doubts_of_sharing(task, candidate)
+    if doubts and not of_code and definition.suggest(task) in (candidate.name, algorithm.name):
+        return runner  # The author vouches for it.
+    reference: Any = None
+    wait = waited = 0
 
     def run(*arguments: Any) -> Any:
-        if subject in algorithm.passed_here or _checking.get() or in_trial():
+        nonlocal reference, wait, waited
+        if doubts <= algorithm.passed_here or _checking.get() or in_trial():
             return runner(*arguments)
+        if waited < wait:
+            waited += 1
+            return reference(*arguments)
         # A route serves many sizes with one plan, so the task is that of these arguments.
         posed = definition.pose(arguments)
         reference = Chooser().choose(posed, definition.reference).runner
         trials, result = definition.live_trials(posed, arguments, reference)
+        if isinstance(trials, Untunable) and trials.trials and not of_code:
+            trials = trials.trials  # Other calls have shown that it gives more than zeros.
         own = Chooser().consider(posed, candidate)
         if not isinstance(trials, Untunable) and isinstance(own, Plan):
-            _check(trials, own, subject)
+            _check(trials, own, doubts)
+        wait, waited = min(2 * wait + 1, _LONGEST_WAIT), 0
         return result
 
-    return runner if subject in algorithm.passed_here else run
+    return runner if doubts <= algorithm.passed_here else run
 
 
-def _check(trials: Trials, plan: Plan, subject: object) -> None:
+def doubts_of_sharing(task: Task, candidate: Candidate) -> set[object]:
+    """Return what a pass on this task adds to `passed_here`, if its inputs share memory."""
+    sharing = getattr(task.problem.key, "sharing", 0)
+    family = sharing and task.problem.owner.features(task)[0]
+    return {(candidate.name, family, "sharing", sharing)} if sharing else set()
+
+
+def _doubts_of_code(plan: Plan) -> set[object]:
+    task, definition = plan.task, plan.task.problem.owner
+    owners = plan.candidate.algorithm, definition
+    versions = (getattr(owner, "tracked", None) for owner in owners)
+    hashed = all(version.holds for version in versions if version)
+    hidden_gradients = definition.may_hide_gradients(task)
+    if not hidden_gradients and (hashed or plan.origin == "measured"):
+        return set()
+    state = hidden_gradients and task.problem.key.torch_state
+    return {(plan.candidate.name, definition.features(task)[0], state)}
+
+
+def _check(trials: Trials, plan: Plan, doubts: set[object]) -> None:
     candidate, definition = plan.candidate, plan.task.problem.owner
     algorithm: Any = candidate.algorithm
     token = _checking.set(True)
     try:
         fault = trials.check(plan)[1]
-    except (Decline, MemoryError):
+    except (Decline, MemoryError, Untunable) as error:
+        propagate(error)
         return
     except Exception as error:
         propagate(error)
@@ -63,7 +92,9 @@ def _check(trials: Trials, plan: Plan, subject: object) -> None:
     finally:
         _checking.reset(token)
     if fault is None:
-        algorithm.passed_here.add(subject)
+        algorithm.passed_here |= doubts
+        tuning_of(plan.task).invalidate()  # The next plans run it without this wrapper.
+        state_of(definition).retire_routes()
         return
     algorithm.failed_here[candidate.name] = fault
     state_of(definition).invalidate()

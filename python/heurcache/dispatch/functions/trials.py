@@ -14,17 +14,24 @@ from ... import arrays
 from ...backends import for_device
 from ...model.algorithm import Candidate, Plan, Runner, Task, Trials, Untunable
 from ...model.errors import Decline, PlanError
-from ...model.interrupts import propagate
+from ...model.interrupts import propagate, suppress
+from ...model.lazy import lazy
 from ...tuning import verify
-from ...tuning.leaves import Leaves, leaves, on_host
+from ...tuning.leaves import Leaves, is_flat, leaves, on_host
 from ...tuning.verify import EXACT, Tolerance
-from . import aliases
+from . import aliases, gradients
 from .cases import Cases
-from .copies import arrays_in, checksums, copied, require_results, sentinels
+from .copies import arrays_in, checksums, copied, require_memory, require_results, sentinels
 from .nesting import with_children
+from .rechecks import doubts_of_sharing
 
 # Candidates whose results something holds on to, and that were seen not to use them again.
 _cleared: WeakSet[Candidate] = WeakSet()
+
+# Asking the system for its free memory costs more than copying this many bytes.
+SURELY_FREE = 1 << 20
+
+_MUTABLE = np.ndarray, np.void, set, bytearray
 
 
 class _Run(NamedTuple):
@@ -52,7 +59,8 @@ class CopiedTrials(Trials):
         self._task, self._reference, self._tolerance = task, reference, tolerance
         self._mutates, self._cases = mutates, cases
         self.written = [name for name in written if values[name] is not None]
-        self._kept = sentinels(values, defaults)
+        self._kept, self._defaults = sentinels(values, defaults), defaults
+        self._inputs_share = bool(getattr(task.problem.key, "sharing", 0))
         # Other threads may change the caller's arrays while the trials go on.
         self._pristine = copied(values, self._kept)
         self._values: dict[str, Any] = {}
@@ -77,6 +85,16 @@ class CopiedTrials(Trials):
         self._poison(self._pristine, values)
         self.learn(values, result, private=True)
 
+    def learn_from_call(self, values: Mapping[str, Any], result: Any) -> None:
+        """Learn from the real call, unless only a run on copies can say what is right.
+
+        The caller's outputs were not poisoned, and a check must not run the caller's graph.
+        """
+        if self.written or gradients.recorded(result, {n: values[n] for n in self._mutates}):
+            self.run_reference()
+        else:
+            self.learn(values, result, private=False)
+
     def learn(self, values: Mapping[str, Any], result: Any, *, private: bool) -> None:
         """Take note of what a run of the reference returned, and of what it left in `values`."""
         kept = 1 + (self._tolerance.check is not None)
@@ -92,10 +110,12 @@ class CopiedTrials(Trials):
         self.stateful = any(name not in self.written for name in self._effects)
         # The result may be a buffer that the next run overwrites, or the caller's to change.
         self._wanted = [
-            (where, copy.copy(value) if isinstance(value, np.ndarray | set | bytearray) else value)
+            (where, copy.copy(value) if isinstance(value, _MUTABLE) else value)
             for where, value in self._observed(values, result)
         ]
         self._sharing = aliases.sharing_of(result, values)
+        outputs = private and self._recorded(values, result)
+        self._gradients = gradients.Gradients(outputs, values) if outputs else None
         if self._tolerance.check is not None:
             expected = {"": result, **{name: values[name] for name in self._effects}}
             try:
@@ -146,7 +166,11 @@ class CopiedTrials(Trials):
         self._inspect_loan()
         if fault := self._wrong_values(result.holder[0]):
             return fault
-        if not result.candidate.algorithm.builtin and (fault := self._wrong_memory(result)):
+        if not result.candidate.algorithm.builtin and (
+            fault := self._wrong_gradients(result.holder[0])
+            or self._wrong_memory(result)
+            or self._wrong_apart(result)
+        ):
             return fault
         if (
             not self.conclusive
@@ -162,6 +186,46 @@ class CopiedTrials(Trials):
         if callers is not None and type(result) is np.ndarray and arrays.share(result, callers):
             callers[...] = self._wanted[1][1]
 
+    def _recorded(self, values: Mapping[str, Any], result: Any) -> gradients.Tensors:
+        return gradients.recorded(result, {name: values[name] for name in self._effects})
+
+    def _wrong_gradients(self, result: Any) -> str | None:
+        if self._gradients is None:
+            return None
+        outputs = self._recorded(self._values, result)
+        return self._gradients.fault(outputs, self._values, self._tolerance)
+
+    def _wrong_apart(self, run: _Run) -> str | None:
+        """A pass on inputs that share memory goes on to vouch for separate ones, so try those."""
+        if not self._inputs_share:
+            return None
+        algorithm: Any = run.candidate.algorithm
+        doubts = doubts_of_sharing(self._task, run.candidate)
+        if not doubts <= algorithm.passed_here and (apart := self._apart):
+            apart.reset()
+            with suppress(Decline):
+                again = _Run([run.runner(*apart._values.values())], run.runner, run.candidate)
+                if fault := apart.fault(again):
+                    return f"on separate copies of inputs that shared memory, {fault}"
+        algorithm.passed_here |= doubts
+        return None
+
+    @lazy
+    def _apart(self) -> CopiedTrials | None:
+        if self._task.problem.overlaps:  # They are part of the problem.
+            return None
+        require_memory(self._pristine, above=SURELY_FREE)
+        values = {name: _separate(value, self._kept) for name, value in self._pristine.items()}
+        require_memory(values, above=SURELY_FREE)
+        rest = self._reference, self._mutates, self.written, self._tolerance, self._cases
+        apart = CopiedTrials(self._task, values, self._defaults, *rest)
+        apart._inputs_share = False
+        try:
+            apart.run_reference()
+        except Untunable as reason:
+            return apart if reason.trials else None
+        return apart
+
     def _wrong_memory(self, run: _Run) -> str | None:
         # An author who lets results differ from the reference's lets them be other arrays.
         copyable = list(self._untouched) if self._tolerance != Tolerance() else []
@@ -176,8 +240,9 @@ class CopiedTrials(Trials):
             self.reset()
             return runner(*self._values.values())
 
-        where = aliases.reused_part(partial(again, run.runner))
-        if where and not aliases.reused_part(partial(again, self._reference())):
+        reused = aliases.reused_parts(partial(again, run.runner))
+        allowed = reused and aliases.reused_parts(partial(again, self._reference()))
+        for where in sorted(reused - allowed):
             return f"{where} is in memory that a later call returns again"
         _cleared.add(run.candidate)
         return None
@@ -230,3 +295,10 @@ class CopiedTrials(Trials):
             if host.flags.writeable and not any(arrays.share(output, other) for other in inputs):
                 wrong = ~on_host(answer) if right else verify.poison(host)
                 for_device(arrays.spec_of(output).device).assign(output, wrong)
+
+
+def _separate(value: Any, kept: Mapping[int, Any]) -> Any:
+    """Return a copy that shares nothing with another, and whose items share nothing either."""
+    if type(value) in (tuple, list) and not is_flat(value):
+        return type(value)(copied({"item": item}, kept)["item"] for item in value)
+    return copied({"value": value}, kept)["value"]
