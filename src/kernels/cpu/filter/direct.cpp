@@ -43,7 +43,8 @@ class Strip {
         spare_(reinterpret_cast<T*>(memory + b.spare_at)),
         planes_(reinterpret_cast<T*>(memory + b.planes_at)),
         window_(reinterpret_cast<T**>(memory + b.pointers_at)),
-        in_place_(rows_.writes_in_place() && pixels_ * g.channel.length >= kBlockFewest) {
+        in_place_(rows_.writes_in_place() && pixels_ * g.channel.length >= kBlockFewest),
+        to_bytes_(!b.planes && rows_.clamps_to_bytes() && pixels_ * g.channel.length >= kFewest) {
     // Lanes past a row's end are summed too, and stale bits there could be slow subnormals.
     const Index used = pixels_ * g.channel.length;
     for (Index i = 0; !std::is_integral_v<T> && i < b.ring * depth_ + kSpares; ++i) {
@@ -91,7 +92,7 @@ class Strip {
     const char* row = g_.dense_x() ? rows_.source(z + depth_ - 1, entering) : nullptr;
     const Index word = row ? size_of(p.x) : 0;
     if (b_.planes || !g_.dense_out()) return {{row + left_ * g_.channel.length * word}, {word}};
-    const Index written = min(y + in_place_, g_.axes[1].outputs - 1);
+    const Index written = min(y + (in_place_ || to_bytes_), g_.axes[1].outputs - 1);
     return {{row + left_ * g_.channel.length * word, rows_.result(z, written, left_)},
             {word, size_of(p.out)}};
   }
@@ -135,12 +136,29 @@ class Strip {
       for (Index r = 0; r < high; ++r) {
         T* results = waiting ? waiting + (y + r - rows.begin) * b_.pitch : target(z, y + r, 0);
         const Ahead next = ahead(z, y + r, unread + r);
+        const auto last_pass = [&](const Pass<T>& pass, const T* const* values) HC_LAMBDA {
+          if constexpr (std::is_integral_v<T>) {
+            if (to_bytes_ && pass.is_short()) {
+              auto* bytes = reinterpret_cast<std::uint8_t*>(rows_.result(z, y + r, left_));
+              return sum_to_bytes<A>(pass, values, count_, program_.fixed.offset, bytes, next);
+            }
+          }
+          sum_terms<A>(pass, values, 0, count_, results, next);
+          if (!waiting) finish(z, y + r, 0);
+        };
         if (!separable || (downwards == Downwards::kTerms && !tall && !g_.axes[2].filtered())) {
-          sum_terms<A>(program_.down, window_, 0, count_, results, next);
-        } else {
-          along_row(tall ? spare(kColumns + r) : down_columns(y - rows.begin, wide), results, next);
+          last_pass(program_.down, window_);
+          continue;
         }
-        if (!waiting) finish(z, y + r, 0);
+        const T* levels[kMostLevels + 1] = {tall ? spare(kColumns + r)
+                                                 : down_columns(y - rows.begin, wide)};
+        if (g_.axes[2].filtered()) {
+          sum_levels(levels);
+          last_pass(program_.along, levels);
+        } else {
+          __builtin_memcpy(results, levels[0], count_ * sizeof(T));
+          if (!waiting) finish(z, y + r, 0);
+        }
       }
     }
   }
@@ -188,19 +206,14 @@ class Strip {
     }
   }
 
-  void along_row(const T* columns, T* results, const Ahead& next) const {
-    if (!g_.axes[2].filtered()) {
-      __builtin_memcpy(results, columns, count_ * sizeof(T));
-      return;
-    }
-    const T* levels[kMostLevels + 1] = {columns};
+  // Makes the other levels along a row from the first.
+  void sum_levels(const T** levels) const {
     for (Index level = 0, span = kRadix; level < program_.outline.levels; ++level, span *= kRadix) {
       T* sums = spare(kLevels + level);
       const Index needed = count_ + halo_ - (span - 1) * g_.channel.length;
       sum_terms<A>(program_.levels[level], levels, 0, round_up(needed, kLanesOf<T>), sums);
       levels[level + 1] = sums;
     }
-    sum_terms<A>(program_.along, levels, 0, count_, results, next);
   }
 
   const Geometry& g_;
@@ -210,7 +223,7 @@ class Strip {
   const Index left_, pixels_, count_, halo_, depth_, height_;
   T *const ring_, *const spare_, *const planes_;
   T** const window_;
-  const bool in_place_;
+  const bool in_place_, to_bytes_;
 };
 
 }  // namespace

@@ -5,7 +5,6 @@ namespace {
 
 // The fewest equal weights for which running sums, and sums of sums, beat plain ones.
 constexpr Index kRunsFrom = 5, kLevelsFrom = 11;
-constexpr int kFractionBits = 7;  // Two pixels then fit in a Short.
 
 bool all_equal(const double* factor, Index taps) {
   for (Index i = 1; i < taps; ++i) {

@@ -297,6 +297,17 @@ void Rows<T>::read(const char* row, Index x, Index count, T* target) const {
       for (Index i = begin * channels; i < end * channels; ++i) target[i] = cval;
       return;
     }
+    // Usually it is one reflection of pixels that have just been read.
+    const Index near = extended(along.border, x + begin, along.length) - x;
+    const Index far = extended(along.border, x + end - 1, along.length) - x;
+    if (along.border != Border::kWrap && near - far == end - 1 - begin && far >= first &&
+        near < last) {
+      for (Index c = 0; c < channels; ++c) {
+        T *to = target + begin * channels + c, *from = target + near * channels + c;
+        for (Index i = 0; i < (end - begin) * channels; i += channels) to[i] = from[-i];
+      }
+      return;
+    }
     for (Index i = begin; i < end; ++i) {
       const Index from = extended(along.border, x + i, along.length) - x;
       if (from < first || from >= last) {
@@ -308,8 +319,8 @@ void Rows<T>::read(const char* row, Index x, Index count, T* target) const {
       }
     }
   };
-  extend_over(0, first);
-  extend_over(last, count);
+  if (first) extend_over(0, first);
+  if (last < count) extend_over(last, count);
   if (job.reading == Reading::kValues) return;
   const bool presence = job.reading == Reading::kPresence;
   for (Index i = 0; i < count * channels; i += kLanesOf<T>) {

@@ -45,6 +45,12 @@ struct Rows {
     return job.p.out == own && job.writing == Writing::kStore && g.dense_out();
   }
 
+  // Whether results are adjacent bytes, to which sums are clamped.
+  HC_INLINE bool clamps_to_bytes() const {
+    return std::is_same_v<T, Short> && job.p.out == DType::kUInt8 && g.dense_out() &&
+           !(job.p.truncates && job.whole);
+  }
+
   // Writes `count` pixels. `sums` may be read and overwritten up to a whole vector.
   void write(T* sums, Index count, char* target) const;
 };

@@ -74,17 +74,107 @@ HC_INLINE void sum_blocks(const Pass<T> pass, const T* const* rows, Index begin,
   }
 }
 
+// Clamps two vectors of signed numbers to bytes.
+HC_INLINE Vector<std::uint8_t> saturated(Vector<std::int16_t> a, Vector<std::int16_t> b) {
+  using Bytes = Vector<std::uint8_t>;
+#if defined(__AVX512BW__) && HC_VECTOR_BYTES == 64
+  const __m512i mixed = _mm512_packus_epi16(__m512i(a), __m512i(b));
+  return Bytes(_mm512_maskz_permutexvar_epi64(255, __m512i{0, 2, 4, 6, 1, 3, 5, 7}, mixed));
+#elif defined(__AVX2__) && HC_VECTOR_BYTES == 32
+  return Bytes(_mm256_permute4x64_epi64(_mm256_packus_epi16(__m256i(a), __m256i(b)), 0b11011000));
+#elif defined(__SSE2__) && HC_VECTOR_BYTES == 16
+  return Bytes(_mm_packus_epi16(__m128i(a), __m128i(b)));
+#else
+  const auto least = splat<std::int16_t>(0), most = splat<std::int16_t>(255);
+  using Half = Vector<std::uint8_t, kLanesOf<Short> >;
+  const Half halves[] = {__builtin_convertvector(min(max(a, least), most), Half),
+                         __builtin_convertvector(min(max(b, least), most), Half)};
+  return load(reinterpret_cast<const std::uint8_t*>(halves));
+#endif
+}
+
+// The same sums for so few terms that their places and weights stay in registers. A target of bytes
+// gets them without their fractional bits.
+template <class A, int kCount, class Stored, class T = typename A::T>
+void sum_few(const Pass<T>& pass, const T* const* rows, Index begin, Index end, Stored* target,
+             const Ahead& ahead) {
+  static_assert(kFewestVectors == 2);
+  constexpr Index kStep = kLanesOf<T>, kBlock = 2 * kStep;
+  const T *values[kCount], *others[kCount];
+  Vector<T> weights[kCount];
+  HC_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    const Term<T>& term = pass.terms[i];
+    values[i] = rows[term.row] + term.offset, weights[i] = splat(term.weight);
+    others[i] = A::kFraction ? rows[term.other_row] + term.other_offset : nullptr;
+  }
+  const Vector<T> bias = A::kFraction ? splat(pass.bias) : Vector<T>{};
+  const auto sum_vector = [&](Index x) HC_LAMBDA {
+    Vector<T> sum = bias;
+    HC_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (A::kFraction) {
+        sum += upper_product(load(values[i] + x) + load(others[i] + x), weights[i]);
+      } else {
+        sum += load(values[i] + x) * weights[i];
+      }
+    }
+    return sum;
+  };
+  const auto sum_block = [&](Index x) HC_LAMBDA {
+    const Vector<T> first = sum_vector(x), second = sum_vector(x + kStep);
+    if constexpr (std::is_same_v<Stored, T>) {
+      store(target + x, first), store(target + x + kStep, second);
+    } else {
+      using Signed = Vector<std::int16_t>;
+      constexpr int kShift = A::kFraction ? kFractionBits : 0;
+      store(target + x, saturated(Signed(first) >> kShift, Signed(second) >> kShift));
+    }
+  };
+  const Index last = end - kBlock;
+  const Index in_bytes = ahead.element_bytes[0], out_bytes = ahead.element_bytes[1];
+  if (in_bytes) {
+    const char *in = ahead.rows[0], *out = out_bytes ? ahead.rows[1] : in;
+    const bool twice = kBlock * max(in_bytes, out_bytes) > 64;
+    for (; begin < last; begin += kBlock) {
+      __builtin_prefetch(in), __builtin_prefetch(out);
+      if (twice) __builtin_prefetch(in + 64), __builtin_prefetch(out + 64);
+      in += kBlock * in_bytes, out += kBlock * out_bytes;
+      sum_block(begin);
+    }
+  }
+  for (; begin < last; begin += kBlock) sum_block(begin);
+  sum_block(last);
+}
+
+template <class A, class Stored>
+constexpr decltype(&sum_few<A, 1, Stored>) kByCount[kFewTerms] = {
+    sum_few<A, 1>, sum_few<A, 2>, sum_few<A, 3>, sum_few<A, 4>, sum_few<A, 5>, sum_few<A, 6>};
+
 }  // namespace
 
 template <class A, class T>
 void sum_terms(const Pass<T>& pass, const T* const* rows, Index begin, Index end, T* target,
                const Ahead& ahead) {
   constexpr Index kBlock = kBlockVectors * kLanesOf<T>, kFewest = kFewestVectors * kLanesOf<T>;
+  if (pass.is_short()) return kByCount<A, T>[pass.count - 1](pass, rows, begin, end, target, ahead);
   const Index rest = (end - begin) % kBlock;
   const Index split = rest > kFewest && end >= kBlock ? end : end - rest;
   sum_blocks<A, kBlockVectors>(pass, rows, begin, split, target, ahead);
   sum_blocks<A, kFewestVectors>(pass, rows, split, end, target, ahead);
 }
+
+template <class A>
+void sum_to_bytes(Pass<Short> pass, const Short* const* rows, Index count, Short offset,
+                  std::uint8_t* target, const Ahead& ahead) {
+  pass.bias += offset;
+  kByCount<A, std::uint8_t>[pass.count - 1](pass, rows, 0, count, target, ahead);
+}
+
+template void sum_to_bytes<Whole>(Pass<Short>, const Short* const*, Index, Short, std::uint8_t*,
+                                  const Ahead&);
+template void sum_to_bytes<Fraction>(Pass<Short>, const Short* const*, Index, Short, std::uint8_t*,
+                                     const Ahead&);
 
 template <class A, class T>
 void slide(T* total, const T* entering, const T* leaving, T weight, Index count, T* target) {

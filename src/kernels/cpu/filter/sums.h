@@ -18,6 +18,9 @@ using Double = Numbers<double>;
 using Whole = Numbers<Short>;
 using Fraction = Numbers<Short, true>;
 
+constexpr int kFractionBits = 7;  // Two pixels then fit in a Short.
+constexpr Index kFewTerms = 6;
+
 template <class T>
 struct Term {
   int row, offset;
@@ -33,6 +36,8 @@ struct Pass {
   // on, which the neighbouring sum loads anyway. For floats only.
   Index twofold;
   T bias;  // For fractions, it centres the error of dropping the products' lower bits.
+
+  HC_INLINE bool is_short() const { return count > 0 && count <= kFewTerms && !twofold; }
 };
 
 // Rows of `x` and `out` that are used next, and are worth fetching during the arithmetic.
@@ -51,6 +56,11 @@ constexpr int kBlockVectors = 8;
 template <class A, class T = typename A::T>
 void sum_terms(const Pass<T>& pass, const T* const* rows, Index begin, Index end, T* target,
                const Ahead& ahead = {});
+
+// The same for a short pass, whose sums are results: they get `offset`, and are clamped to bytes.
+template <class A>
+void sum_to_bytes(Pass<Short> pass, const Short* const* rows, Index count, Short offset,
+                  std::uint8_t* target, const Ahead& ahead);
 
 // Steps a sum of whole numbers down one row: adds `entering` to `total`, writes that times
 // `weight`, and subtracts `leaving`.
