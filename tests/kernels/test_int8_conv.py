@@ -30,6 +30,28 @@ def test_the_largest_sums_are_exact(name):
     np.testing.assert_array_equal(hc.conv_bias.using(name)(x, w).values, -917 * 9 * 255 * 255)
 
 
+@pytest.mark.parametrize(("dtype", "middle"), [(np.int8, 0), (np.uint8, 128)])
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("larger", [None, 0, -1])
+def test_weights_of_seven_bits_are_exact_and_so_is_one_that_is_larger(dtype, middle, sign, larger):
+    x, w = np.full((1, 20, 5, 4), 255, np.uint8), np.full((7, 20, 1, 1), middle + 64 * sign, dtype)
+    if larger is not None:
+        w.flat[larger] = middle + 65 * sign
+    expected = np.broadcast_to(255 * w.sum(1, int), (1, 7, 5, 4))
+    np.testing.assert_array_equal(hc.conv_bias.using("int8")(x, w), expected)
+    np.testing.assert_array_equal(hc.Conv2d(w).using("int8")(x), expected)
+
+
+@pytest.mark.parametrize("storage", ["int8", "uint8"])
+@pytest.mark.parametrize("options", [{"padding": 1}, {"stride": 2, "dilation": 2}, {"groups": 2}])
+def test_weights_of_seven_bits_give_the_references_results(storage, options):
+    x = quantised((2, 24, 9, 21), storage, 0.02, 31)
+    values = rng.integers(-64, 65, (38, 24 // options.get("groups", 1), 3, 3), np.int8)
+    w = hc.Quantized(values, hc.QuantType("int8", 0.01, rng.integers(-5, 5, 38)))
+    layer = hc.Conv2d(w, **options, out_dtype=hc.QuantType(storage, 0.2, 3))
+    np.testing.assert_array_equal(layer.using("int8")(x).values, layer.using("reference")(x).values)
+
+
 def test_winograd_refuses_sums_that_could_overflow_and_direct_sums_wrap():
     x, w = np.full((1, 4000, 3, 3), 255, np.uint8), np.full((1, 4000, 3, 3), 255, np.uint8)
     assert "int8_winograd" not in hc.conv_bias.algorithms(x, w)

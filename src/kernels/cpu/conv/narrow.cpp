@@ -17,6 +17,7 @@ struct State {
   Index w_origin;
   Index addends_at, packed_at, bytes;
 };
+static_assert(sizeof(State) <= kIntegerStateBytes);
 
 Quant quant_of(const State& s, void* table) {
   return {s.layer.integer() ? static_cast<const Word*>(table) : nullptr, s.p.out.shape[1]};
@@ -142,6 +143,10 @@ const char* plan_with(const NarrowTile& tile, const ConvProblem& p, const Option
 }
 
 }  // namespace
+
+const char* plan_byte_pairs(const ConvProblem& p, const Options& options, NativeKernel& kernel) {
+  return plan_with(kBytePairTile, p, options, kernel);
+}
 
 const char* plan_conv_int8_dot(const ConvProblem& p, const Options& options, NativeKernel& kernel) {
   return plan_with(kByteDotTile, p, options, kernel);

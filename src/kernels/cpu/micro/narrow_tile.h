@@ -58,6 +58,11 @@ struct NarrowTile {
 extern const NarrowTile kFloatTile, kByteDotTile, kBFloatDotTile, kByteAmxTile, kBFloatAmxTile;
 extern const NarrowTile kByteDepthwiseTile, kHalfDepthwiseTile, kBFloatDepthwiseTile;
 
+// It is exact only for weights within ±kSmallWeight, and empty in the sets that lack its
+// instruction.
+extern const NarrowTile kBytePairTile;
+constexpr int kSmallWeight = 64;
+
 void multiply_bfloats_as_floats(const TileBlock& block);
 
 }  // namespace heurcache::HC_ISA

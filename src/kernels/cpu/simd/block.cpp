@@ -46,11 +46,47 @@ void read(const View& view, Index rows, Index columns, Sum* target, Index pitch)
   }
 }
 
+// Writes the low bytes of 16 rows of one vector as kLanes runs. Four rows share a word first, which
+// leaves a quarter of the shuffles.
+HC_INLINE void write_byte_runs(const std::int32_t* source, Index pitch, void* target, Index step) {
+  Floats words[4], mixed[4];
+  HC_UNROLL
+  for (int n = 0; n < 4; ++n, source += 4 * pitch) {
+    const auto row = [&](int i) HC_LAMBDA { return UInts(load(source + i * pitch)); };
+    const UInts even = (row(0) & 0xffff) | row(2) << 16, odd = (row(1) & 0xffff) | row(3) << 16;
+    words[n] = Floats((even & 0x00ff00ff) | (odd << 8 & 0xff00ff00));
+  }
+  HC_UNROLL
+  for (int n = 0; n < 4; n += 2) {
+    mixed[n] = shuffle<Interleave<1, 4, false>>(words[n], words[n + 1]);
+    mixed[n + 1] = shuffle<Interleave<1, 4, true>>(words[n], words[n + 1]);
+  }
+  HC_UNROLL
+  for (int n = 0; n < 2; ++n) {
+    words[2 * n] = shuffle<Interleave<2, 4, false>>(mixed[n], mixed[n + 2]);
+    words[2 * n + 1] = shuffle<Interleave<2, 4, true>>(mixed[n], mixed[n + 2]);
+  }
+  HC_UNROLL
+  for (int j = 0; j < kLanes; ++j) {
+    const char* run = reinterpret_cast<const char*>(&words[j % 4]) + j / 4 * 16;
+    __builtin_memcpy(static_cast<char*>(target) + j * step, run, 16);
+  }
+}
+
 template <class T, class Sum = SumOf<T>>
 void write(const Sum* source, Index pitch, Index rows, Index columns, const View& view) {
   constexpr int kStep = kLanesOf<Sum>;
   T* target = static_cast<T*>(view.data);
   const Index row = view.row, column = view.column;
+  if constexpr (sizeof(T) == 1) {
+    if (row == 1 && column != 1 && rows >= 16 && columns >= kStep) {
+      return for_steps<kStep>(columns, [&](Index j) HC_LAMBDA {
+        for_steps<16>(rows, [&](Index i) HC_LAMBDA {
+          write_byte_runs(source + i * pitch + j, pitch, target + j * column + i, column);
+        });
+      });
+    }
+  }
   if (column == 1 && columns >= kStep) {
     for (Index i = 0; i < rows; ++i, source += pitch, target += row) {
       for_steps<kStep>(columns, [&](Index j) HC_LAMBDA { narrow(target + j, load(source + j)); });

@@ -22,6 +22,7 @@ struct State : IntegerConv {
   Index columns, part_columns, parts;  // Filters in a block, and in an item.
   Index wide_at, sums_at, spare_at;
 };
+static_assert(sizeof(State) <= kIntegerStateBytes);
 
 // Packs kLanes filters as [tap][pair of channels], or as [tap] for depthwise filters.
 void pack_filters(const State& s, void* w, const Quant& quant, Index index, Word* wide,
@@ -187,8 +188,8 @@ void split_work(State& s) {
 
 }  // namespace
 
-const char* plan_conv_int8(const ConvProblem& problem, const Options& options,
-                           NativeKernel& kernel) {
+const char* plan_widened_bytes(const ConvProblem& problem, const Options& options,
+                               NativeKernel& kernel) {
   State& s = kernel.emplace<State>();
   if (const char* refusal = check_integer_conv(problem, options, s.epilogue)) return refusal;
   ConvProblem& p = s.p = problem;

@@ -45,6 +45,11 @@ const char* check_channel_bias(const ConvProblem& p);
 const char* check_integer_conv(const ConvProblem& p, const Options& options,
                                IntegerEpilogue& epilogue);
 
+// The two plans of the kernel "int8". Each state must fit in kIntegerStateBytes.
+const char* plan_widened_bytes(const ConvProblem& p, const Options& options, NativeKernel& kernel);
+const char* plan_byte_pairs(const ConvProblem& p, const Options& options, NativeKernel& kernel);
+constexpr std::size_t kIntegerStateBytes = 1920;
+
 // Cycles for stage_band or write_sums to move one element of a tensor.
 HC_INLINE double image_cycles(const Tensor& t) {
   const bool scattered = t.dtype == DType::kInt32 && t.strides[1] != 1;
