@@ -161,6 +161,11 @@ cdef inline uint64_t owner_bits(PyObject* value) noexcept:
         return ~0ULL
     if Py_TYPE_OF(value) == <PyObject*>int or value == <PyObject*>None:
         return 0
+    if Py_TYPE_OF(value) == <PyObject*>tuple and Py_SIZE(value):
+        if Py_TYPE_OF(PyTuple_GET_ITEM(value, Py_SIZE(value) - 1)) == <PyObject*>int and (
+            Py_TYPE_OF(PyTuple_GET_ITEM(value, 0)) == <PyObject*>int
+        ):
+            return 0  # A shape, most likely.
     return ~0ULL if has_extent(value) or is_short_sequence(value) else 0
 
 

@@ -207,6 +207,25 @@ def test_the_attributes_of_an_array_subclass_count():
     assert verdict(lambda x: x * x, lambda x: x.value**2 * units.m**2, X * units.m) is None
 
 
+@pytest.mark.parametrize("value", [1.5, "text", (1,), [1], {"a": 1}])
+def test_the_attributes_of_any_other_subclass_count(value):
+    kind = type("Measured", (type(value),), {})
+
+    def measured(unit):
+        result = kind(value)
+        result.unit = unit
+        return result
+
+    assert "unit" in verdict(lambda x: measured("m"), lambda x: measured("km"), X)
+    assert verdict(lambda x: measured("m"), lambda x: measured("m"), X) is None
+
+
+def test_a_tensor_of_inference_mode_does_not_stand_for_a_plain_one():
+    torch = pytest.importorskip("torch")
+    inferring = torch.inference_mode()(lambda x: x + x)
+    assert "inference" in verdict(lambda x: x * 2, inferring, torch.ones(3))
+
+
 def test_a_pass_in_one_unit_does_not_vouch_for_another(clock):
     op = hc.operator(name="units")(lambda x: clock.spend(0.01) or in_units(x, x.unit))
     op.algorithm(name="metres")(lambda x: in_units(x, "m"))
@@ -274,6 +293,11 @@ def test_a_table_must_not_wrap_a_reused_buffer_or_an_argument():
 
     assert "later call" in verdict(doubled, lambda x: pd.DataFrame(inner(x), copy=False), X)
     assert verdict(doubled, lambda x: pd.DataFrame(x + x, copy=False), X) is None
+    for wrap in (
+        lambda a: pd.Index(a[0], copy=False),
+        lambda a: pd.Series(pd.arrays.FloatingArray(a[0], np.zeros(6, bool)), copy=False),
+    ):
+        assert "later call" in verdict(lambda x, wrap=wrap: wrap(x * 2), reusing(1, wrap), X)
     copy, view = (lambda x, c=c: pd.Series(x[0], copy=c) for c in (True, False))
     assert "shares memory" in verdict(lambda x: copy(x), lambda x: view(x), X)
 

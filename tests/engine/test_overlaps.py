@@ -130,3 +130,13 @@ def test_a_pass_on_one_array_twice_does_not_vouch_for_two():
         return x @ x.T
 
     assert verdict(lambda x, y: x @ y.T, symmetric, a, a) is None
+
+
+@pytest.mark.filterwarnings("ignore::heurcache.HeurcacheWarning")
+def test_passes_on_aligned_arrays_do_not_vouch_for_others(clock):
+    op = hc.operator(name="total")(lambda x: clock.spend(0.01) or x.sum())
+    op.algorithm(name="vectors")(lambda x: x[-x.ctypes.data % 16 // 4 :].sum())
+    for size in 20, 41:
+        assert op.tune(ramp(size)).chosen == "vectors"
+    assert op.explain(ramp(30)).chosen == "vectors"
+    assert [op(ramp(31)[1:]) for _ in range(3)] == [495] * 3

@@ -45,6 +45,15 @@ def test_an_array_on_a_gpu_is_refused_with_advice(function):
             function(*arguments)
 
 
+def test_a_traced_tensor_is_refused_and_not_taken_for_a_constant():
+    torch = pytest.importorskip("torch")
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with pytest.raises(hc.ArgumentError, match="constant"):
+        make_fx(lambda x: torch.as_tensor(hc.ndimage.laplace(x)))(torch.ones(3))
+    assert hc.ndimage.laplace(torch.ones(3)).tolist() == [0, 0, 0]
+
+
 def test_blocks_on_a_cluster_give_the_whole_arrays_result():
     x, psf = rng.random((30, 70, 50), np.float32), rng.random((5, 7, 7), np.float32)
     blocks = dask.array.from_array(x, chunks=(15, 30, 50))

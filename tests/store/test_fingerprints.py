@@ -86,6 +86,8 @@ def defined(source, value):
         "g = functools.cache(lambda: 1)\ng.p = VALUE\nf = lambda x: g() * g.p",
         "W = np.ones((2, 3), order='C' if VALUE > 1 else 'F')\nf = lambda x: W.ravel('K')",
         "W = np.ones(9)[:: int(VALUE)][:3]\nf = lambda x: W.ctypes.data",
+        "import enum\nclass E(enum.Enum):\n A = 1\n def p(self): return VALUE\nf = lambda x, e=E.A: [e]",
+        "from scipy.special import erf, gamma\ng = erf if VALUE > 1 else gamma\nf = lambda x: g(x)",
         "def g(): pass\ng.p = VALUE\nf = lambda x: [h.p for h in [g]]",
         """
         class Model:
@@ -181,6 +183,10 @@ def test_state_does_not_count(source):
         "def f(x):\n vars(f).setdefault('memo', {})[x] = x",
         "class K:\n def go(self, x): self.__dict__['last'] = x\nf = K().go",
         "f = np.errstate(all='ignore')(lambda x: x)",
+        "import io\nP = io.BytesIO(b'VALUE')\nf = lambda x: P.getvalue()",
+        "P = itertools.cycle([VALUE])\nf = lambda x: next(P)",
+        "g = np.frompyfunc(lambda x: VALUE, 1, 1)\nf = lambda x: g(x)",
+        "import heurcache\ng = heurcache.operator(lambda x: x)\nf = lambda x: g.using('reference')",
         "C = threading.local()\nC.p = VALUE\nf = lambda x: x * C.p",
         "import sys\nf = lambda x: sys.modules.get('settings')",
         "P = VALUE\nf = lambda x: x * globals()['P']",

@@ -8,7 +8,7 @@ import functools
 import mmap
 import sys
 from array import array as PythonArray
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from operator import itemgetter
@@ -86,6 +86,9 @@ def parts(value: Any, path: str, *, stored: bool = True) -> Iterator[tuple[str, 
 def _parts(value: Any, path: str, seen: dict[int, Any], stored: bool) -> Iterator[tuple[str, Any]]:
     if isinstance(value, (*_ATOMS, Entries, Label)) or type(value) is object:
         yield path, value
+        if not stored and isinstance(value, int | float | complex | str | bytes):
+            for suffix, child in _added_by_subclass(value):
+                yield from _parts(child, path + suffix, seen, stored)
     elif _core.is_array(value) and not is_sparse(value):
         yield path, value
         if (gradient := gradient_of(value)) is not None:
@@ -126,11 +129,15 @@ def leaves(value: Any, path: str) -> Leaves:
             continue
         kind = np.ndarray if isinstance(part, np.memmap) else type(part)
         tracked = " that requires a gradient" if getattr(part, "requires_grad", False) else ""
+        if getattr(part, "is_inference", bool)():  # Autograd refuses it, as do updates in place.
+            tracked += " of inference mode"
         device = "" if isinstance(part, np.ndarray) else f" on {arrays.spec_of(part).device}"
         found.append((where, f"a {type_name(kind)}{tracked}{device.removesuffix(' on cpu')}"))
         array = on_host(part)
         if isinstance(part, np.ma.MaskedArray):  # Masked elements are not compared.
             array = on_host(part.filled(0))
+        elif hasattr(type(part), "unmasked") and not array.dtype.names:  # Nor are astropy's.
+            array = np.where(part.mask, np.zeros((), array.dtype), array)
         if array.dtype.hasobject:
             found += leaves(array.tolist(), where)
         else:
@@ -154,6 +161,7 @@ def subclass_attributes(array: Any) -> dict[str, Any]:
     held = attributes_of(array)
     if type(array).__module__.startswith("astropy."):
         held.pop("info", None)  # It is made when first read.
+        held.pop("_parent_table", None)
     for kind in type(array).__mro__:
         slots = vars(kind).get("__slots__", ())
         names = [slots] if isinstance(slots, str) else slots
@@ -189,7 +197,21 @@ def children_of(value: Any) -> list[tuple[str, Any]] | None:
         return _column(value)
     if type(value) in _BUFFERS or isinstance(value, ctypes.Array):
         return [("", buffer)] if (buffer := buffer_of(value)) is not None else None
-    return _stored_children(value)
+    children = _stored_children(value)
+    if children is not None and isinstance(value, tuple | list | Mapping):
+        children += _added_by_subclass(value)
+    return children
+
+
+def _added_by_subclass(value: Any) -> list[tuple[str, Any]]:
+    """Return what a number, a text or a container holds beside its value, such as a unit."""
+    if isinstance(value, dict) or not isinstance(value, Mapping | enum.Enum):
+        held = {} if getattr(value, "__dict__", None) is value else attributes_of(value)
+    else:  # The attributes of other mappings are mostly how they store their items.
+        held = {"attrs": value.attrs} if hasattr(type(value), "attrs") else {}
+    if isinstance(value, defaultdict) and isinstance(value.default_factory, type):
+        held["default_factory"] = value.default_factory
+    return [(f".{name}", held[name]) for name in sorted(held)]
 
 
 def buffer_of(value: Any) -> Array | None:

@@ -125,7 +125,7 @@ def _walk(
         children = [(".values", block) for block in _unguarded_blocks(value)]
     elif leaves.is_sparse(value):
         yield path, value
-        children = [] if _core.is_array(value) else [(".data", getattr(value, "data", None))]
+        children = [(".data", _stored_values(value))]
     elif isinstance(value, np.ndarray):
         yield path, value
         if isinstance(value, np.ma.MaskedArray):
@@ -172,10 +172,20 @@ def _held_by(value: Any) -> list[tuple[str, Any]]:
 
 def _unguarded_blocks(table: Any) -> Iterator[Any]:
     """Yield a table's arrays, but for the shared ones that pandas copies on writing."""
-    for block in getattr(getattr(table, "_mgr", None), "blocks", ()):
-        refs = getattr(block, "refs", None)
-        if type(block.values) is np.ndarray and refs is not None and not refs.has_reference():
-            yield block.values
+    blocks = getattr(getattr(table, "_mgr", None), "blocks", ())
+    held = [(block.values, getattr(block, "refs", None)) for block in blocks]
+    if not hasattr(table, "axes") and (refs := getattr(table, "_references", None)):
+        held = [(table._data, refs)]
+    for values, refs in held:
+        values = getattr(values, "_ndarray", getattr(values, "_data", values))
+        if type(values) is np.ndarray and refs is not None and not refs.has_reference():
+            yield values
+
+
+def _stored_values(sparse: Any) -> Any:
+    if not _core.is_array(sparse):
+        return getattr(sparse, "data", None)
+    return sparse._values() if sparse.is_sparse else sparse.values()
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from ...model.algorithm import Candidate, Definition, Plan, Runner, Task, Trials, Untunable
 from ...model.errors import Decline, warn
 from ...model.interrupts import propagate
+from ...model.specs import MAX_ALIGNMENT
 from ...planner.choose import Chooser, acting_mode
 from ...planner.state import state_of, tuning_of
 from ...planner.tuner import in_trial
@@ -16,13 +17,14 @@ _checking: ContextVar[bool] = ContextVar("heurcache.rechecking", default=False)
 
 # Calls that allow no check are tried ever more rarely, down to one in this many.
 _LONGEST_WAIT = 256
+_MOST_ALIGNMENTS = 8
 
 
 def rechecked(runner: Runner, plan: Plan) -> Runner:
     """Wrap a runner so that the reference serves until its algorithm has passed in this family.
 
     That is needed if its code reads what cannot be hashed, if the result may have to keep a
-    gradient that was not wanted at the last check, or if the inputs share memory in a new way.
+    gradient that was not wanted at the last check, or if the inputs lie in memory in a new way.
     """
     task, candidate = plan.task, plan.candidate
     algorithm: Any = candidate.algorithm
@@ -30,7 +32,7 @@ def rechecked(runner: Runner, plan: Plan) -> Runner:
         return runner
     definition: Definition = task.problem.owner
     of_code = _doubts_of_code(plan)
-    doubts = of_code | doubts_of_sharing(task, candidate)
+    doubts = of_code | doubts_of_placement(task, candidate, plan.origin in ("measured", "stored"))
     if doubts and not of_code and definition.suggest(task) in (candidate.name, algorithm.name):
         return runner  # The author vouches for it.
     reference: Any = None
@@ -58,11 +60,19 @@ def rechecked(runner: Runner, plan: Plan) -> Runner:
     return runner if doubts <= algorithm.passed_here else run
 
 
-def doubts_of_sharing(task: Task, candidate: Candidate) -> set[object]:
-    """Return what a pass on this task adds to `passed_here`, if its inputs share memory."""
-    sharing = getattr(task.problem.key, "sharing", 0)
-    family = sharing and task.problem.owner.features(task)[0]
-    return {(candidate.name, family, "sharing", sharing)} if sharing else set()
+def doubts_of_placement(task: Task, candidate: Candidate, exact: bool = False) -> set[object]:
+    """Return what a pass on this task adds to `passed_here`, if its arrays lie unusually.
+
+    No verdict says whether inputs shared memory, and only that of the `exact` problem says how they
+    were aligned.
+    """
+    problem = task.problem
+    ways: list[object] = [sharing] if (sharing := getattr(problem.key, "sharing", 0)) else []
+    if problem.owner.needs_arguments and not exact:
+        alignments = [spec.alignment for spec in problem.tensors()][:_MOST_ALIGNMENTS]
+        ways += [pair for pair in enumerate(alignments) if pair[1] < MAX_ALIGNMENT]
+    family = ways and problem.owner.features(task)[0]
+    return {(candidate.name, family, "placement", way) for way in ways}
 
 
 def _doubts_of_code(plan: Plan) -> set[object]:

@@ -23,7 +23,7 @@ from . import aliases, gradients
 from .cases import Cases
 from .copies import arrays_in, checksums, copied, require_memory, require_results, sentinels
 from .nesting import with_children
-from .rechecks import doubts_of_sharing
+from .rechecks import doubts_of_placement
 
 # Candidates whose results something holds on to, and that were seen not to use them again.
 _cleared: WeakSet[Candidate] = WeakSet()
@@ -60,7 +60,7 @@ class CopiedTrials(Trials):
         self._mutates, self._cases = mutates, cases
         self.written = [name for name in written if values[name] is not None]
         self._kept, self._defaults = sentinels(values, defaults), defaults
-        self._inputs_share = bool(getattr(task.problem.key, "sharing", 0))
+        self._is_apart = False
         # Other threads may change the caller's arrays while the trials go on.
         self._pristine = copied(values, self._kept)
         self._values: dict[str, Any] = {}
@@ -169,7 +169,7 @@ class CopiedTrials(Trials):
         if not result.candidate.algorithm.builtin and (
             fault := self._wrong_gradients(result.holder[0])
             or self._wrong_memory(result)
-            or self._wrong_apart(result)
+            or self._wrong_placement(result)
         ):
             return fault
         if (
@@ -195,12 +195,10 @@ class CopiedTrials(Trials):
         outputs = self._recorded(self._values, result)
         return self._gradients.fault(outputs, self._values, self._tolerance)
 
-    def _wrong_apart(self, run: _Run) -> str | None:
+    def _wrong_placement(self, run: _Run) -> str | None:
         """A pass on inputs that share memory goes on to vouch for separate ones, so try those."""
-        if not self._inputs_share:
-            return None
         algorithm: Any = run.candidate.algorithm
-        doubts = doubts_of_sharing(self._task, run.candidate)
+        doubts = set() if self._is_apart else doubts_of_placement(self._task, run.candidate)
         if not doubts <= algorithm.passed_here and (apart := self._apart):
             apart.reset()
             with suppress(Decline):
@@ -212,14 +210,15 @@ class CopiedTrials(Trials):
 
     @lazy
     def _apart(self) -> CopiedTrials | None:
-        if self._task.problem.overlaps:  # They are part of the problem.
+        problem = self._task.problem
+        if problem.overlaps or not getattr(problem.key, "sharing", 0):  # Overlaps must stay.
             return None
         require_memory(self._pristine, above=SURELY_FREE)
         values = {name: _separate(value, self._kept) for name, value in self._pristine.items()}
         require_memory(values, above=SURELY_FREE)
         rest = self._reference, self._mutates, self.written, self._tolerance, self._cases
         apart = CopiedTrials(self._task, values, self._defaults, *rest)
-        apart._inputs_share = False
+        apart._is_apart = True
         try:
             apart.run_reference()
         except Untunable as reason:

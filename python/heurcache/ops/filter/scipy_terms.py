@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.coercion import refuse_masked_elements
+from ...arrays.coercion import as_array, refuse_masked_elements
 from ...model.errors import bad_argument
 from ...opkit.types import Array, DType, native
 from .operator import refuse_dask
@@ -29,6 +29,8 @@ def array(function: str, name: str, value: Any) -> Array:
     if _is_on_a_gpu(value):
         allowed = "an array in host memory: these filters run on the CPU, so copy it there first"
         raise bad_argument(function, name, type(value), allowed, wrong_type=True)
+    if hasattr(type(value), "requires_grad"):  # A trace would take its values for constants.
+        value = as_array(function, name, value)
     plain = np.asarray(value)
     refuse_masked_elements(function, name, value, plain.ndim)
     return plain

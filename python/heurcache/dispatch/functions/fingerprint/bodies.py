@@ -138,6 +138,8 @@ class Bodies:
                 step = step.item
             elif step.item and step.item.kind == "constant":  # `setdefault`, of a setting perhaps.
                 self._walk.complete = False
+            if step.key == "using" and isinstance(value, _core.Dispatcher):
+                self._walk.complete = False  # What it pins is not checked against its reference.
             changes = mutates(value, path[position:])
             key = place.slot if place.slot in self._state else id(value)
             if isinstance(value, collections.defaultdict):

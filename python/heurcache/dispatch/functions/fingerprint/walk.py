@@ -7,13 +7,11 @@ import collections
 import enum
 import functools
 import inspect
-import itertools
 import re
+import sys
 import threading
-import weakref
 from collections.abc import Container, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -41,7 +39,10 @@ _MACHINERY = re.compile(
     r"|heurcache)\b"
 )
 # Machinery that holds a value.
-_HOLDERS = (ContextVar, weakref.ref, itertools.repeat)
+_HOLDERS = re.compile(
+    r"(_contextvars|_?weakref(set)?|itertools(?!\.count$)|_io\.(Bytes|String)IO|os\.\w+_(size|result)"
+    r"|concurrent\..*Future|multiprocessing\.(shared\w+|managers)|numpy\..*SeedSequence)\b"
+)
 _QUANTISED = (_core.QuantTypeBase, _core.QuantizedBase)
 _METHODS = (property, staticmethod, classmethod, leaves.CACHED_PROPERTY, functools.partialmethod)
 
@@ -124,9 +125,10 @@ class Walk:
             self.call(value.__func__, value.__self__, *args, **kwargs)
         elif isinstance(value, functools.partial):
             self.call(value.func, *value.args, *args, **(value.keywords | kwargs))
-        elif isinstance(value, _core.Dispatcher):  # Its meaning is its reference's.
+        elif isinstance(value, _core.Dispatcher):  # Unless it is pinned, it means its reference.
             definition = value._definition  # type: ignore[attr-defined]
             self.call(getattr(definition, "function", definition.name), *args, **kwargs)
+            self.complete &= not (definition.needs_arguments and getattr(value, "_pin", ""))
             if hasattr(layer := getattr(value, "_owner", value), "_weights"):
                 self.value(layer.__reduce__()[1])
         elif (wrapped := wrapped_by(value)) is not None and not self._is_own_class(kind):
@@ -176,6 +178,7 @@ class Walk:
             self._items(value, list(value.items()))
         elif issubclass(kind, np.generic | np.dtype | enum.Enum):
             self.values(kind.__name__, value.value if isinstance(value, enum.Enum) else str(value))
+            self.value(kind if self._is_own_class(kind) else None)
         else:
             self._object(value)
 
@@ -200,7 +203,7 @@ class Walk:
             self._members(vars(value), id(value))
         elif kind is object or _MACHINERY.match(kind.__module__):
             held = getattr(value, "__dict__", {})  # A mock may pass its calls on.
-            self.complete &= kind not in _HOLDERS and kind.__name__ != "SeedSequence"
+            self.complete &= not _HOLDERS.match(f"{kind.__module__}.{kind.__name__}")
             self.complete &= not (kind is threading.local and held)
             self.values(held.get("_mock_wraps"), held.get("_mock_side_effect"))
             self.value(value.__reduce__() if isinstance(value, _QUANTISED) else None)
@@ -231,8 +234,9 @@ class Walk:
             self.value(owner)
         if isinstance(routine, FunctionType) and "<locals>" in routine.__code__.co_qualname:
             self.values(*(cell.cell_contents for cell in routine.__closure__ or ()))
-        elif isinstance(routine, np.ufunc) and "vectorized" in routine.__name__:
-            self.complete = False  # The function inside cannot be reached.
+        elif isinstance(routine, np.ufunc):  # In one made at run time, nothing can be reached.
+            homes = (sys.modules.get(str(each)) for each in (module, "numpy", "scipy.special"))
+            self.complete &= any(getattr(each, name, None) is routine for each in homes)
 
     def _package(self, module: object) -> None:
         self.complete &= not packages.is_own_binary(module)
