@@ -28,6 +28,13 @@ def test_generated_arguments_pose_the_problem_of_the_real_call():
     assert made[0].min() < 0 < made[0].max()
 
 
+def test_generated_tensors_require_gradients_as_the_real_ones_did():
+    torch = pytest.importorskip("torch")
+    op = hc.operator(name="tracked")(lambda x, w, plain: None)
+    real = torch.ones(3, requires_grad=True), torch.nn.Parameter(torch.ones(3)), torch.ones(3)
+    assert op.problem(*regenerated(op, *real)) == op.problem(*real)
+
+
 def test_what_key_hides_is_made_like_a_recorded_call_but_no_data_is_recorded(tmp_path):
     hidden = {"a": lambda a: a.shape[1], "n": int.bit_length, "tol": round, "step": None}
 

@@ -46,6 +46,22 @@ def test_offline_trials_share_memory_as_the_recorded_calls_did(shell, samples):
     assert chosen.split() == ["in_halves", "reference", "reference"]
 
 
+def test_a_sample_of_one_array_twice_is_checked_as_that(shell):
+    faulty = """
+@hc.operator(name="add")
+def add(x, y):
+    return time.sleep(0.003) or x + y
+
+add.algorithm(name="fast")(lambda x, y: x + y + (x is y))
+"""
+    shell.write("kernels.py", KERNELS + faulty)
+    record = "from kernels import *\na = np.arange(9.0); add(a, a)"
+    shell.python("-c", record, record="work.jsonl", mode="off", record_samples=1)
+    shell.call("tune work.jsonl --import kernels --store none -o plan.json")
+    (record,) = read_plan("plan.json")
+    assert [outcome.name for outcome in record.outcomes if outcome.passed] == ["reference"]
+
+
 def test_a_malformed_overlap_in_a_workload_is_named(shell):
     shell.write("kernels.py", KERNELS)
     shell.workload(("flip", {"x": "float32[4]", "out": "float32[4]", "shared memory": [["x"]]}))

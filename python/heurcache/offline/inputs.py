@@ -19,7 +19,7 @@ from ..model.problem import Problem, value_repr, visible
 from ..model.report import format_bytes
 from ..model.specs import NUMPY, Opaque, QuantSpec, Sized, TensorSpec, type_name
 from ..store.workload import Entry
-from .overlaps import overlaid
+from .overlaps import overlaid, reunited
 from .problems import operator_named
 from .script import find_loaded
 from .sized import sized_value
@@ -53,6 +53,8 @@ def arguments_for(
         arguments[name] = _generated(name, value, random)
     if problem.overlaps:
         arguments = overlaid(problem, arguments)
+    elif sample is not None and definition.needs_arguments:
+        arguments = reunited(problem, arguments)
 
     try:
         posed = operator._problem(operator._key(tuple(arguments.values())))
@@ -168,9 +170,12 @@ def _placed(value: Any, spec: Any) -> Any:
     array = backend.empty(spec)
     if math.prod(spec.shape):
         backend.assign(array, value.astype(spec.dtype, copy=False))
-    kind: Any = find_loaded(spec.kind) if spec.kind != NUMPY else None
-    if spec.kind == "torch.nn.parameter.Parameter" and kind:
-        return kind(array, requires_grad=False)
+    name = spec.kind.removesuffix("(requires_grad)")
+    kind: Any = find_loaded(name) if name != NUMPY else None
+    if name == "torch.nn.parameter.Parameter" and kind:
+        return kind(array, requires_grad=name != spec.kind)
+    if name != spec.kind and hasattr(array, "requires_grad_"):
+        return array.requires_grad_()
     if isinstance(kind, type) and issubclass(kind, np.ndarray):
         return array.view(kind)
     return array

@@ -8,6 +8,9 @@ from typing import Any
 from .. import _core, arrays
 from ..arrays import host
 from ..model.problem import Problem
+from ..model.specs import TensorSpec
+from ..tuning.leaves import leaves
+from ..tuning.verify import digest
 
 
 def overlaid(problem: Problem, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,6 +33,17 @@ def overlaid(problem: Problem, arguments: Mapping[str, Any]) -> dict[str, Any]:
         elif all(spec.device == "cpu" and not spec.dtype.hasobject for spec in specs):
             replacements.update(zip(map(id, members), host.overlay(members, starts), strict=True))
     return {name: _replaced(value, replacements) for name, value in arguments.items()}
+
+
+def reunited(problem: Problem, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Make one array of a sample's inputs that are equal, as those of `f(a, a)` come back."""
+    first: dict[object, Any] = {}
+    found = dict(arguments)
+    for name, value in arguments.items():
+        spec = problem.values[name]
+        if type(spec) is TensorSpec and name not in problem.owner.outputs:
+            found[name] = first.setdefault((spec, digest(leaves(value, ""))), value)
+    return found
 
 
 def _groups(problem: Problem) -> list[dict[str, int]]:
