@@ -86,7 +86,7 @@ def defined(source, value):
         "g = functools.cache(lambda: 1)\ng.p = VALUE\nf = lambda x: g() * g.p",
         "W = np.ones((2, 3), order='C' if VALUE > 1 else 'F')\nf = lambda x: W.ravel('K')",
         "W = np.ones(9)[:: int(VALUE)][:3]\nf = lambda x: W.ctypes.data",
-        "import enum\nclass E(enum.Enum):\n A = 1\n def p(self): return VALUE\nf = lambda x, e=E.A: [e]",
+        "import enum\nclass E(enum.Enum):\n A = 1\n def p(e): return VALUE\nf = lambda e=E.A: [e]",
         "from scipy.special import erf, gamma\ng = erf if VALUE > 1 else gamma\nf = lambda x: g(x)",
         "def g(): pass\ng.p = VALUE\nf = lambda x: [h.p for h in [g]]",
         """

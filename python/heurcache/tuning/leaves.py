@@ -208,7 +208,7 @@ def _added_by_subclass(value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, dict) or not isinstance(value, Mapping | enum.Enum):
         held = {} if getattr(value, "__dict__", None) is value else attributes_of(value)
     else:  # The attributes of other mappings are mostly how they store their items.
-        held = {"attrs": value.attrs} if hasattr(type(value), "attrs") else {}
+        held = {name: getattr(value, name) for name in ["attrs"] if hasattr(type(value), name)}
     if isinstance(value, defaultdict) and isinstance(value.default_factory, type):
         held["default_factory"] = value.default_factory
     return [(f".{name}", held[name]) for name in sorted(held)]
