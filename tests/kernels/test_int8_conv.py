@@ -44,12 +44,14 @@ def test_weights_of_seven_bits_are_exact_and_so_is_one_that_is_larger(dtype, mid
 
 @pytest.mark.parametrize("storage", ["int8", "uint8"])
 @pytest.mark.parametrize("options", [{"padding": 1}, {"stride": 2, "dilation": 2}, {"groups": 2}])
-def test_weights_of_seven_bits_give_the_references_results(storage, options):
-    x = quantised((2, 24, 9, 21), storage, 0.02, 31)
-    values = rng.integers(-64, 65, (38, 24 // options.get("groups", 1), 3, 3), np.int8)
-    w = hc.Quantized(values, hc.QuantType("int8", 0.01, rng.integers(-5, 5, 38)))
-    layer = hc.Conv2d(w, **options, out_dtype=hc.QuantType(storage, 0.2, 3))
-    np.testing.assert_array_equal(layer.using("int8")(x).values, layer.using("reference")(x).values)
+@pytest.mark.parametrize(("weights", "middle"), [("int8", 0), ("uint8", 128)])
+def test_weights_of_seven_bits_give_the_references_results(storage, options, weights, middle):
+    x = quantised((2, 22, 9, 21), storage, 0.02, 120 + 128 * (storage == "uint8"))
+    values = middle + rng.integers(-64, 65, (38, 22 // options.get("groups", 1), 3, 3))
+    zeros = middle + rng.integers(-5, 5, 38)
+    w = hc.Quantized(values.astype(weights), hc.QuantType(weights, 0.01, zeros))
+    layer = hc.Conv2d(w, **options, out_dtype=np.float32)
+    np.testing.assert_array_equal(layer.using("int8")(x), layer.using("reference")(x))
 
 
 def test_winograd_refuses_sums_that_could_overflow_and_direct_sums_wrap():

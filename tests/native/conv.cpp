@@ -113,7 +113,7 @@ void check_convolution(const Shape& s, DType dtype) {
     for (double value : {NAN, INFINITY, -INFINITY}) x.set(random_between(0, x.size() - 1), value);
   }
   // Weights of seven bits take another instruction.
-  if (integer && one_in(2)) {
+  if (integer && !one_in(3)) {
     const Index middle = w_type == DType::kUInt8 ? 128 : 0;
     for (Index i = 0; i < w.size(); ++i) w.set(i, double(middle + random_between(-64, 64)));
   }

@@ -10,6 +10,7 @@ namespace heurcache::HC_ISA::filter {
 namespace {
 
 using Shorts = Vector<Short>;
+using Bytes = Vector<std::uint8_t>;
 
 HC_INLINE Shorts upper_product(Shorts a, Shorts b) {
 #if defined(__AVX512BW__) && HC_VECTOR_BYTES == 64
@@ -75,8 +76,7 @@ HC_INLINE void sum_blocks(const Pass<T> pass, const T* const* rows, Index begin,
 }
 
 // Clamps two vectors of signed numbers to bytes.
-HC_INLINE Vector<std::uint8_t> saturated(Vector<std::int16_t> a, Vector<std::int16_t> b) {
-  using Bytes = Vector<std::uint8_t>;
+HC_INLINE Bytes saturated(Vector<std::int16_t> a, Vector<std::int16_t> b) {
 #if defined(__AVX512BW__) && HC_VECTOR_BYTES == 64
   const __m512i mixed = _mm512_packus_epi16(__m512i(a), __m512i(b));
   return Bytes(_mm512_maskz_permutexvar_epi64(255, __m512i{0, 2, 4, 6, 1, 3, 5, 7}, mixed));

@@ -23,18 +23,17 @@ struct State {
   bool packed;
   Index choice_at;  // In the packed weights.
   Index span;       // Bytes that hold all the weights.
-  std::uint8_t least;
 };
 
 bool are_small(const State& s, const void* w) {
   const auto* bytes = static_cast<const std::uint8_t*>(w);
   Index i = 0;
   for (; i + kVectorBytes <= s.span; i += kVectorBytes) {
-    const auto above = load(bytes + i) - s.least;
+    const auto above = load(bytes + i) + kSmallWeight;
     if (sum_lanes(Ints(above > 2 * kSmallWeight) != 0)) return false;
   }
   for (; i < s.span; ++i) {
-    if (std::uint8_t(bytes[i] - s.least) > 2 * kSmallWeight) return false;
+    if (std::uint8_t(bytes[i] + kSmallWeight) > 2 * kSmallWeight) return false;
   }
   return true;
 }
@@ -67,17 +66,16 @@ Index span_of(const Tensor& w) {
 
 const char* plan_conv_int8(const ConvProblem& p, const Options& options, NativeKernel& kernel) {
   if (const char* refusal = plan_widened_bytes(p, options, kernel)) return refusal;
-  // Each plan pads a group's channels to whole words.
-  const bool pays = 3 * ceil_div(p.w.shape[1], 4) < 2 * ceil_div(p.w.shape[1], 2);
+  // Each plan pads a group's channels to whole words. Unsigned weights would be padded with -128.
+  const bool suits =
+      p.w.dtype == DType::kInt8 && 3 * ceil_div(p.w.shape[1], 4) < 2 * ceil_div(p.w.shape[1], 2);
   NativeKernel small{};
-  if (!kBytePairTile.multiply || !pays || !span_of(p.w) || plan_byte_pairs(p, options, small))
+  if (!kBytePairTile.multiply || !suits || !span_of(p.w) || plan_byte_pairs(p, options, small))
     return nullptr;
   const NativeKernel any = kernel;
   State& s = kernel.emplace<State>();
   s.ways[0].take(any), s.ways[1].take(small);
   s.packed = p.packed, s.span = span_of(p.w);
-  // The tile takes unsigned weights less 128.
-  s.least = std::uint8_t((p.w.dtype == DType::kUInt8 ? 128 : 0) - kSmallWeight);
   s.choice_at = max(any.packed_bytes, small.packed_bytes);
   kernel.run = run, kernel.pack = pack;
   kernel.packed_bytes = s.choice_at + 4;
