@@ -187,6 +187,7 @@ def test_state_does_not_count(source):
         "P = itertools.cycle([VALUE])\nf = lambda x: next(P)",
         "g = np.frompyfunc(lambda x: VALUE, 1, 1)\nf = lambda x: g(x)",
         "import heurcache\ng = heurcache.operator(lambda x: x)\nf = lambda x: g.using('reference')",
+        "C = None\ndef f(x):\n global C\n C = C or {}\n return C.get('p', 2)",
         "C = threading.local()\nC.p = VALUE\nf = lambda x: x * C.p",
         "import sys\nf = lambda x: sys.modules.get('settings')",
         "P = VALUE\nf = lambda x: x * globals()['P']",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
+from itertools import islice
 from typing import Any
 
 from ...model.algorithm import Candidate, Definition, Plan, Runner, Task, Trials, Untunable
@@ -60,18 +61,24 @@ def rechecked(runner: Runner, plan: Plan) -> Runner:
     return runner if doubts <= algorithm.passed_here else run
 
 
-def doubts_of_placement(task: Task, candidate: Candidate, exact: bool = False) -> set[object]:
-    """Return what a pass on this task adds to `passed_here`, if its arrays lie unusually.
+def placements(task: Task, exact: bool = False) -> list[object]:
+    """Return the unusual ways in which a task's arrays lie, which a verdict does not speak of.
 
-    No verdict says whether inputs shared memory, and only that of the `exact` problem says how they
-    were aligned.
+    None says whether inputs shared memory, and only that of the `exact` problem how they were
+    aligned.
     """
     problem = task.problem
     ways: list[object] = [sharing] if (sharing := getattr(problem.key, "sharing", 0)) else []
     if problem.owner.needs_arguments and not exact:
-        alignments = [spec.alignment for spec in problem.tensors()][:_MOST_ALIGNMENTS]
-        ways += [pair for pair in enumerate(alignments) if pair[1] < MAX_ALIGNMENT]
-    family = ways and problem.owner.features(task)[0]
+        specs = enumerate(islice(problem.tensors(), _MOST_ALIGNMENTS))
+        ways += [(place, s.alignment) for place, s in specs if s.alignment < MAX_ALIGNMENT]
+    return ways
+
+
+def doubts_of_placement(task: Task, candidate: Candidate, exact: bool = False) -> set[object]:
+    """Return what a pass on this task adds to `passed_here` for its `placements`."""
+    ways = placements(task, exact)
+    family = ways and task.problem.owner.features(task)[0]
     return {(candidate.name, family, "placement", way) for way in ways}
 
 

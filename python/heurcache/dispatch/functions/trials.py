@@ -23,7 +23,7 @@ from . import aliases, gradients
 from .cases import Cases
 from .copies import arrays_in, checksums, copied, require_memory, require_results, sentinels
 from .nesting import with_children
-from .rechecks import doubts_of_placement
+from .rechecks import doubts_of_placement, placements
 
 # Candidates whose results something holds on to, and that were seen not to use them again.
 _cleared: WeakSet[Candidate] = WeakSet()
@@ -60,7 +60,7 @@ class CopiedTrials(Trials):
         self._mutates, self._cases = mutates, cases
         self.written = [name for name in written if values[name] is not None]
         self._kept, self._defaults = sentinels(values, defaults), defaults
-        self._is_apart = False
+        self._placed_unusually = bool(placements(task))
         # Other threads may change the caller's arrays while the trials go on.
         self._pristine = copied(values, self._kept)
         self._values: dict[str, Any] = {}
@@ -197,28 +197,29 @@ class CopiedTrials(Trials):
 
     def _wrong_placement(self, run: _Run) -> str | None:
         """A pass on inputs that share memory goes on to vouch for separate ones, so try those."""
+        if not self._placed_unusually:
+            return None
         algorithm: Any = run.candidate.algorithm
-        doubts = set() if self._is_apart else doubts_of_placement(self._task, run.candidate)
-        if not doubts <= algorithm.passed_here and (apart := self._apart):
+        sharing = doubts_of_placement(self._task, run.candidate, exact=True)
+        if not sharing <= algorithm.passed_here and (apart := self._apart):
             apart.reset()
             with suppress(Decline):
                 again = _Run([run.runner(*apart._values.values())], run.runner, run.candidate)
                 if fault := apart.fault(again):
                     return f"on separate copies of inputs that shared memory, {fault}"
-        algorithm.passed_here |= doubts
+        algorithm.passed_here |= doubts_of_placement(self._task, run.candidate)
         return None
 
     @lazy
     def _apart(self) -> CopiedTrials | None:
-        problem = self._task.problem
-        if problem.overlaps or not getattr(problem.key, "sharing", 0):  # Overlaps must stay.
+        if self._task.problem.overlaps:  # They are part of the problem.
             return None
         require_memory(self._pristine, above=SURELY_FREE)
         values = {name: _separate(value, self._kept) for name, value in self._pristine.items()}
         require_memory(values, above=SURELY_FREE)
         rest = self._reference, self._mutates, self.written, self._tolerance, self._cases
         apart = CopiedTrials(self._task, values, self._defaults, *rest)
-        apart._is_apart = True
+        apart._placed_unusually = False
         try:
             apart.run_reference()
         except Untunable as reason:

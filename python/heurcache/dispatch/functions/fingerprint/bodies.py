@@ -146,7 +146,9 @@ class Bodies:
                 self._walk.value(value.default_factory)
             if key in self._state or value is MISSING:
                 if not writes and (not changes or str(step.key).startswith(("pop", "setdefault"))):
-                    self._walk.read_state(key, value)
+                    wanted = step.item or step  # An item that has a name may be a setting.
+                    named = wanted.kind == "constant" and type(wanted.key) is str
+                    self._walk.read_state(key, wanted.key if named else value)
                 return None
             inner = attribute(value, step.key, self._home) if step.kind == "attribute" else None
             inner = inner or (item(value, step.key) if step.kind == "constant" else None)
