@@ -7,10 +7,9 @@ the compiler can inline across them.
 
 cimport cython
 cimport numpy as cnp
-from cpython.dict cimport PyDict_Next, PyDict_Size
-from cpython.dict cimport PyDict_Size, PyDict_Values
+from cpython.dict cimport PyDict_Next, PyDict_Size, PyDict_Values
 from cpython.exc cimport PyErr_Clear
-from cpython.object cimport PyObject, PyObject_GenericSetAttr, PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.math cimport INFINITY, NAN, copysign, exp, fabs, hypot, isfinite, log, log1p, log2, sqrt
@@ -74,6 +73,8 @@ include "core/kernels.pxi"
 include "core/families.pxi"
 include "core/evidence.pxi"
 include "core/routes.pxi"
+include "core/options.pxi"
+include "core/sampling.pxi"
 include "core/function_route.pxi"
 include "core/native_route.pxi"
 

@@ -98,16 +98,26 @@ cdef object add_ndarray(Words* words, list held, cnp.ndarray array, str kind, qu
         words_add(words, cnp.PyArray_DIMS(array)[i])
         words_add(words, cnp.PyArray_STRIDES(array)[i])
     if held is not None:
-        shape, strides = (<object>array).shape, (<object>array).strides
-        return new_spec((shape, dtype, strides, "cpu", alignment, kind, quant))
+        return ndarray_spec(array, kind, quant)
 
 
-cdef object new_spec(tuple fields):
-    """Return a TensorSpec of valid fields, without running its Python code."""
-    spec = object.__new__(TensorSpec)
-    for name, value in zip(TensorSpec.__slots__, fields):
-        PyObject_GenericSetAttr(spec, name, value)
+cdef object ndarray_spec(cnp.ndarray array, str kind, quant):
+    """Return an array's TensorSpec, without running that class's Python code."""
+    cdef int i, ndim = cnp.PyArray_NDIM(array)
+    cdef tuple fields = (
+        integers(cnp.PyArray_DIMS(array), ndim), <object>cnp.PyArray_DESCR(array),
+        integers(cnp.PyArray_STRIDES(array), ndim), "cpu",
+        alignment_of(<uintptr_t>cnp.PyArray_DATA(array)), kind, quant,
+    )
+    spec = PyType_GenericAlloc(<PyTypeObject*>TensorSpec, 0)
+    for i in range(len(fields)):
+        slot = spec_slots[i]
+        Py_TYPE(slot).tp_descr_set(slot, spec, fields[i])
     return spec
+
+
+cdef inline tuple integers(const cnp.npy_intp* values, int count):
+    return (values[0],) if count == 1 else tuple([values[i] for i in range(count)])
 
 
 @cython.nonecheck(True)

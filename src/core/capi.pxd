@@ -1,6 +1,6 @@
 # C interfaces that the core uses. Those returning PyObject* leave error checks to the caller.
 
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport uint64_t
 
 ctypedef PyObject* const* Arguments
@@ -9,6 +9,7 @@ cdef extern from "Python.h":
     """
     #define HEURCACHE_HAS_DICT(object) (Py_TYPE(object)->tp_dictoffset != 0)
     """
+    object PyType_GenericAlloc(PyTypeObject*, Py_ssize_t)
     Py_ssize_t PyVectorcall_NARGS(size_t)
     PyObject* PyObject_Vectorcall(PyObject*, Arguments, size_t, PyObject*)
     PyObject** PySequence_Fast_ITEMS(object)

@@ -6,6 +6,8 @@ cdef enum:
     SMALL = 4
     MAX_TIMINGS = 64
 
+cdef double AWKWARD_SHARE = 0.05  # A guess at the calls that are as awkward as one within the spans.
+
 cdef struct Span:
     double low, high
     int64_t divisor  # Of every size that has passed; negative once a fraction has.
@@ -96,6 +98,17 @@ cdef class Coverage:
             self.count = sizes.count
         return True
 
+    cdef double widening(self, Sizes* sizes, const double* point) noexcept:
+        """Return about what share of all calls a check of these sizes would add to those covered."""
+        cdef double share = 0, low, high, beyond
+        cdef int axis
+        for axis in range(self.count):
+            if not self.spans[axis].low <= sizes.values[axis] <= self.spans[axis].high:
+                low, high = place_of(self.spans[axis].low), place_of(self.spans[axis].high)
+                beyond = max(low - point[axis], point[axis] - high)
+                share = max(share, beyond / (high - low + beyond + 1))
+        return share or AWKWARD_SHARE
+
     cdef bint holds(self, Sizes* sizes) noexcept:
         cdef Span* span
         cdef double size
@@ -119,11 +132,15 @@ cdef class Coverage:
         return True
 
 
-# A size's place on a scale of doublings.
+cdef inline double place_of(double size) noexcept:
+    """Return a size's place on a scale of doublings."""
+    return copysign(log2(2 * max(fabs(size), 0.5)), size)
+
+
 cdef inline void place_sizes(Sizes* sizes, double* point) noexcept:
     cdef int axis
     for axis in range(sizes.count):
-        point[axis] = copysign(log2(2 * max(fabs(sizes.values[axis]), 0.5)), sizes.values[axis])
+        point[axis] = place_of(sizes.values[axis])
 
 
 # Variances, in squared natural logarithms of time.
@@ -237,6 +254,17 @@ cdef class Curve:
         mean[0] = min(total, 20.0)
         spread[0] = min(0.12 / sqrt(1 + near) + (0.12 + 0.3 / max(count, 1)) * sqrt(nearest), 2.0)
         return count > 0
+
+    cdef double if_quadratic(self, const double* point) noexcept:
+        """Return log time, if it grew as the square of one size from every timing on."""
+        cdef double least = INFINITY, growth
+        cdef int i, axis
+        for i in range(self.fitted):
+            growth = 0
+            for axis in range(self.dimensions):
+                growth = max(growth, fabs(point[axis]) - fabs(self.point(i)[axis]))
+            least = min(least, self.logs[i] + 2 * LN2 * growth)
+        return least
 
     cdef double at_worst(self, const double* point) noexcept:
         """Return log time, if it grew faster than each different size from every timing on."""
@@ -370,8 +398,11 @@ cdef class Evidence:
     cdef double urge
     cdef public double back_off
     cdef public int slow_calls
-    # It was wanted at sizes too far beyond its timings to risk, so try it at some in between.
-    cdef bint too_far
+    # The family's calls when it was first wanted too far beyond its timings to risk, or 0. It is
+    # then tried at sizes in between.
+    cdef double waiting_since
+    # The seconds that it has saved, and those that it would have but for its coverage.
+    cdef double saved, regret
 
     def __cinit__(self, int dimensions):
         self.coverage, self.curve, self.back_off = Coverage(), Curve(dimensions), 1

@@ -49,11 +49,13 @@ cdef tuple COLLECTIONS = (
 
 # Set by install(): these live in Python modules that import this one.
 cdef object TensorSpec, Opaque, Sized, type_name, spec_of, dlpack_dtype
+cdef tuple spec_slots
 
 
 def install(*, tensor_spec, opaque, sized, name_of_type, spec_of_array, dtype_of_dlpack):
     """Hand the core the classes and functions with which it describes arguments."""
-    global TensorSpec, Opaque, Sized, type_name, spec_of, dlpack_dtype
+    global TensorSpec, Opaque, Sized, type_name, spec_of, dlpack_dtype, spec_slots
+    spec_slots = tuple([getattr(tensor_spec, name) for name in tensor_spec.__slots__])
     TensorSpec, Opaque, Sized, type_name = tensor_spec, opaque, sized, name_of_type
     spec_of, dlpack_dtype = spec_of_array, dtype_of_dlpack
 

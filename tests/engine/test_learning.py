@@ -142,6 +142,21 @@ def test_each_call_counts_once_as_a_hit_or_a_miss(clock, store, tmp_path, record
         double.op.cache_clear()
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_quadratic_rival_that_hides_under_its_fixed_cost_spoils_nothing(clock, seed):
+    rivals = {"fast": lambda x: 1e-4 + 1e-7 * x.size, "square": lambda x: 2e-6 + 2e-8 * x.size**2}
+    double = Doubler(clock, lambda x: 5e-6 + 5e-7 * x.size, **rivals)
+    assert loss(double, log_uniform(3000, seed=seed)) < 1.3
+
+
+def test_one_ruinous_trial_does_not_keep_a_fast_algorithm_from_its_checks(clock):
+    double = Doubler(clock, 0.003, fast=0.0002, ruinous=100.0)
+    for size in log_uniform(2000):
+        double.op(POOL[:size])
+    assert double.runs["ruinous"] <= 2
+    assert double.runs["reference"] < 150
+
+
 def test_sizes_that_only_grow_cost_little(clock):
     double = Doubler(clock, 0.01, fast=0.005)
     for size in range(100, 2100):
