@@ -17,6 +17,7 @@ from libc.stdint cimport int32_t, int64_t, intptr_t, uintptr_t
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, llabs, malloc
 from libc.string cimport memcpy, memmove
+from libcpp.atomic cimport atomic
 from libcpp.numeric cimport gcd
 
 from core.capi cimport *

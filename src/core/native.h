@@ -12,8 +12,13 @@ namespace heurcache {
 
 // Both halves of a 128-bit product, so that every input bit reaches the low bits.
 inline uint64_t fold_product(uint64_t a, uint64_t b) {
-  const unsigned __int128 product = static_cast<unsigned __int128>(a) * b;
-  return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+#ifdef __x86_64__  // GCC passes a 128-bit value through the stack, which slows every look-up.
+  uint64_t high;
+  asm("mulq %2" : "+a"(a), "=d"(high) : "r"(b) : "cc");
+  return a ^ high;
+#else
+  return a * b ^ static_cast<uint64_t>(static_cast<unsigned __int128>(a) * b >> 64);
+#endif
 }
 
 // Reads an attribute through its descriptor, which saves looking the name up in the type.

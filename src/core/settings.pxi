@@ -10,6 +10,7 @@ cdef class Snapshot:
 
 
 cdef uint64_t generation = 1  # Rises whenever the process's settings change.
+cdef atomic[long] live_scopes
 
 
 cdef class Scope:
@@ -20,7 +21,11 @@ cdef class Scope:
     cdef list resolved  # One item. A list, since threads may replace it while others read it.
 
     def __cinit__(self):
+        live_scopes.fetch_add(1)
         self.resolved = [None]
+
+    def __dealloc__(self):
+        live_scopes.fetch_sub(1)
 
     @cython.final
     cdef int refresh(self) except -1:
@@ -60,8 +65,9 @@ def current_settings():
 
 
 cdef inline uint64_t settings_serial() except 0:
-    cdef PyObject* active
-    PyContextVar_Get(<PyObject*>scope_variable, NULL, &active)
+    cdef PyObject* active = NULL
+    if live_scopes.load() > 1:  # Looking for an unset variable is slow.
+        PyContextVar_Get(<PyObject*>scope_variable, NULL, &active)
     if active == NULL:
         active = <PyObject*>process_scope
     else:

@@ -119,6 +119,14 @@ def test_a_rival_that_has_grown_steeply_does_not_cross_a_gap_in_the_sizes(clock)
     assert loss(double, clusters((5, 40), (20_000, 40_000), 2000)) < 1.05
 
 
+def test_an_integer_alone_is_a_size_and_gets_no_warning(clock):
+    op = hc.operator(name="primes")(lambda n: clock.spend(1e-6 * n) or n)
+    op.algorithm(name="sieve")(lambda n: clock.spend(1e-7 * n) or n)
+    sizes = log_uniform(2000, 1000, 1_000_000)
+    assert list(map(op, sizes)) == sizes
+    assert clock.now < 2e-7 * sum(sizes)
+
+
 def test_an_integer_of_either_sign_is_learnt(clock):
     op = hc.operator(name="shift")(lambda x, by: clock.spend(0.003) or by)
     op.algorithm(name="fast")(lambda x, by: clock.spend(0.0002) or by)

@@ -20,7 +20,7 @@ from .sampling import Look
 from .state import rankings_of, state_of, tuning_of
 
 _SHARE = 0.008  # The reviews themselves take the rest of the hundredth.
-_SECONDS_BETWEEN_REVIEWS = 0.04
+_SECONDS_BETWEEN_REVIEWS = 0.08
 _FEWEST_CALLS = 16
 
 # Python's time for a look, apart from its runs.
