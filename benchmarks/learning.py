@@ -2,11 +2,12 @@
 
 Each job makes 10,000 calls of log-uniform sizes in a process with an empty store, and then other
 sizes in a second process. Beside each call, its algorithms are timed directly; the least is the
-oracle. Give jobs' names to run only those.
+oracle. The floor is the oracle with the reference in its place on each call that is larger or
+smaller than all before it, since no check can have covered that. Give jobs' names to run only
+those.
 """
 
 import json
-import math
 import os
 import subprocess
 import sys
@@ -47,20 +48,24 @@ def timed(function, arguments):
 
 
 def one_process(job, seed):
-    """Return the seconds of the operator, of the hand-written threshold and of the oracle."""
+    """Return the seconds of the operator, the hand-written threshold, the oracle and the floor."""
     operator, by_hand = JOBS[job]
     algorithms = {
         a.name: a.function for v in hc.registry.kernels(operator.name).values() for a in v
     }
     totals, ratios = defaultdict(float), defaultdict(lambda: defaultdict(list))
     order = np.random.default_rng(seed)
+    least, most = np.inf, -np.inf
     for arguments in calls(job, seed):
+        sizes = np.array([np.size(a) if np.ndim(a) else a for a in arguments])
+        beyond = (sizes < least).any() or (sizes > most).any()
+        least, most = np.minimum(least, sizes), np.maximum(most, sizes)
         # Among like sizes, an algorithm that has twice been four times too slow is not run again.
-        cell = ratios[tuple(int(math.log2(np.size(a) if np.ndim(a) else a)) for a in arguments)]
+        cell = ratios[tuple(np.log2(sizes).astype(int))]
         runs = {
             name: algorithms[name]
             for name in operator.algorithms(*arguments)
-            if len(cell[name]) < 2 or min(cell[name]) < 4
+            if len(cell[name]) < 2 or min(cell[name]) < 4 or (beyond and name == "reference")
         }
         runs |= {"operator": operator} | ({"by hand": by_hand} if by_hand else {})
         seconds, results = {}, {}
@@ -71,6 +76,7 @@ def one_process(job, seed):
         for name in seconds.keys() & algorithms:
             cell[name].append(seconds[name] / seconds[fastest])
         totals["oracle"] += seconds[fastest]
+        totals["floor"] += seconds["reference" if beyond else fastest]
         for name in seconds.keys() - algorithms:
             totals[name] += seconds[name]
     return {**totals, "samples": operator.cache_info().tunings}
@@ -135,12 +141,11 @@ def main(chosen):
             first, second = (in_new_process(job, seed, f"{folder}/{job}.db") for seed in (1, 2))
             by_hand = second["by hand"] / second["oracle"] if "by hand" in second else "-"
             ratios = [run["operator"] / run["oracle"] for run in (first, second)]
-            rows.append(
-                (job, first["oracle"], *ratios, by_hand, first["samples"], second["samples"])
-            )
-        header = "job", "oracle, s", "first", "second", "by hand", "samples, first", "second"
+            floor, samples = first["floor"] / first["oracle"], (first["samples"], second["samples"])
+            rows.append((job, *ratios, floor, by_hand, *samples, first["oracle"]))
+        header = "job", "first", "second", "floor", "by hand", "samples", "second", "oracle, s"
         harness.table(header, rows)
-        for job, _, first, second, *_ in rows:
+        for job, first, second, *_ in rows:
             harness.at_most(f"{job}, from an empty store / oracle", first, 1.3)
             harness.at_most(f"{job}, in a second process / oracle", second, 1.1)
         if not chosen or "costs" in chosen:

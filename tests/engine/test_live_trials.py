@@ -103,7 +103,8 @@ def test_candidates_share_one_copy_of_large_arguments_until_one_writes_to_it():
         if spoiler == "sorting":
             assert "it wrote to 'x'" in fault(spoiler)
         else:
-            pytest.raises(hc.Decline, fault, spoiler)
+            with pytest.raises(hc.Decline):
+                fault(spoiler)
         assert fault("total") is None
         np.testing.assert_array_equal([seen[2], x], [np.arange(50_001.0)[::-1]] * 2)
 
