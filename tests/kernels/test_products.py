@@ -62,6 +62,28 @@ def test_a_nan_stays_in_its_own_tiny_product(size, dtype):
     np.testing.assert_array_equal(hc.matmul.using("tiny")(a, b), np.einsum("bik,bkj->bij", a, b))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_dense_batch_has_the_bits_of_one_with_gaps_and_writes_only_its_result(dtype):
+    shapes = [
+        (1, 1, 3),
+        (1, 2, 1),
+        (4, 4, 1),
+        (2, 2, 2),
+        (1, 16, 1),
+        (3, 3, 3),
+        (5, 12, 11),
+        (2, 1, 21),
+    ]
+    for m, k, n in shapes:
+        a, b = rng.random((150, m, k), dtype), rng.random((150, k, n), dtype)
+        a[20, 0, 0], b[40, -1, -1] = np.inf, np.nan
+        out = np.zeros((120, m, n), dtype)
+        hc.matmul.using("tiny")(a[::2].copy(), b[::2].copy(), out=out[:75])
+        np.testing.assert_array_equal(out[:75], hc.matmul.using("tiny")(a[::2], b[::2]))
+        np.testing.assert_allclose(out[:75], np.einsum("bik,bkj->bij", a[::2], b[::2]), rtol=1e-5)
+        assert not out[75:].any()
+
+
 @pytest.mark.parametrize("name", ["folded", "packed", "tiny"])
 def test_a_shared_operand_serves_a_batch_with_gaps(name):
     a = rng.integers(-9, 9, (3, 8, 7, 20)).astype(np.float32)[:, ::2, :5]

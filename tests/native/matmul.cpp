@@ -42,11 +42,15 @@ void check_all(Operand& a, Operand& b, Operand& out, void* quant, Expected& expe
                 out, expected);
 }
 
-void check_product(Index outer, Index inner, Index m, Index k, Index n) {
-  const Types types = random_types();
-  Operand a(types.a, {outer, inner, m, k}, random_layout(true));
-  Operand b(types.b, {outer, inner, k, n}, random_layout(true));
-  Operand out(types.out, {outer, inner, m, n}, random_layout(false));
+void check_product(Index outer, Index inner, Index m, Index k, Index n, bool dense = false) {
+  const DType wide = pick({DType::kFloat32, DType::kFloat64});
+  const Types types = dense ? Types{wide, wide, wide} : random_types();
+  const auto layout = [=](bool input) {
+    return dense ? Layout{{0, 1, 2, 3}} : random_layout(input);
+  };
+  Operand a(types.a, {outer, inner, m, k}, layout(true));
+  Operand b(types.b, {outer, inner, k, n}, layout(true));
+  Operand out(types.out, {outer, inner, m, n}, layout(false));
   const bool integer = is_integer(types.out);
   if (!integer && one_in(5)) {
     a.set(random_between(0, a.size() - 1), INFINITY);
@@ -104,6 +108,13 @@ void check_products() {
   for (int i = 0; i < 100; ++i) run({upto(2), upto(2), upto(30), upto(40), upto(140)});
   for (int i = 0; i < 60; ++i) run({upto(2), upto(2), 1, upto(100), upto(100)});
   for (int i = 0; i < 60; ++i) run({upto(2), upto(2), upto(100), upto(100), 1});
+  // The loops for dense batches reach into the next matrices.
+  for (int i = 0; i < 400; ++i) {
+    const Index most = pick({2, 4, 17});
+    const Index s[] = {upto(most > 4 ? 8 : 70), upto(std::min<Index>(most, 6)),
+                       upto(i % 4 ? most : 17), upto(most + most / 2)};
+    check_product(1, s[0], s[1], s[2], s[3], true);
+  }
   // Large enough for several blocks along each axis in turn, and for threads.
   for (int i = 0; i < 6; ++i) {
     run({1, 1, 400 + upto(50), 520 + upto(30), upto(8)});

@@ -1,7 +1,8 @@
 // Products so small that packing would cost more than it saves. The loop over the batch is inside
 // the kernel, and there are no partial blocks: a last block of rows or columns moves back to
 // overlap the one before. With AVX-512, a row shorter than a vector goes through a mask instead.
-#include "matmul/products.h"
+#include "matmul/tiny.h"
+
 #include "runtime/thread_pool.h"
 #include "runtime/workspace.h"
 
@@ -14,24 +15,6 @@ constexpr int kMaxVectors = 3;
 // Beyond this `b` leaves the second-level cache, and walking down its columns is slow.
 constexpr Index kMaxBytesOfB = 256 << 10;
 constexpr Index kCopyBytes = 16 << 10;
-
-struct Run {
-  Index count, m, n, k;
-  Matrices first;
-  BatchAxis step;
-};
-
-template <class T, int kWidth>
-struct LanesOf {
-  using Value = Vector<T, kWidth>;
-  using Unaligned = typename VectorOf<T, kWidth>::unaligned;
-};
-
-template <class T>
-struct LanesOf<T, 1> {
-  using Value = T;
-  using Unaligned = T;
-};
 
 // With kSingle one block covers a row of the result, and the loop over columns disappears.
 template <class T, int kWidth, int kRows, int kVectors, bool kSingle>
@@ -60,7 +43,8 @@ void multiply(const Run& run) {
           for (int r = 0; r < kRows; ++r) {
             HC_UNROLL
             for (int v = 0; v < kVectors; ++v) {
-              sums[r][v] += x[r * a_row] * *reinterpret_cast<const Unaligned*>(y + offset(v));
+              const Value right = *reinterpret_cast<const Unaligned*>(y + offset(v));
+              sums[r][v] = fused(x[r * a_row] - Value{}, right, sums[r][v]);
             }
           }
           x += a_column, y += b_row;
@@ -117,7 +101,7 @@ void multiply_masked(const Run& run) {
       do {
         const Value row = load_masked<Value>(y, mask);
         HC_UNROLL
-        for (int r = 0; r < kRows; ++r) sums[r] += x[r * a_row] * row;
+        for (int r = 0; r < kRows; ++r) sums[r] = fused(x[r * a_row] - Value{}, row, sums[r]);
         x += a_column, y += b_row;
       } while (--steps);
       T* target = out + i * out_row;
@@ -188,6 +172,7 @@ Shape shape_for(Index m, Index n) {
 struct State {
   Products products;
   Multiply multiply;
+  DenseLoop dense;
   int threads;
   Index part, parts;  // Products in one item, and items along the fastest batch axis.
   Index slot_bytes;   // For dense copies of `b`, if its rows are not.
@@ -216,6 +201,13 @@ int run_batch(const void* state, void* const* operands) {
     const Matrices first = p.at(operands, item / s.parts * inner.size + start);
     Run run{min(s.part, inner.size - start), p.m, p.n, p.k, first, inner};
     if (s.slot_bytes) copy_b(run, workspace.at<T>(slot * s.slot_bytes));
+    if (s.dense.multiply && run.count > s.dense.spare) {
+      const Index done = run.count -= s.dense.spare;
+      s.dense.multiply(run, s.dense);
+      run.count = s.dense.spare;
+      run.first = {first.a.moved(done * inner.a), first.b.moved(done * inner.b),
+                   first.out.moved(done * inner.out)};
+    }
     s.multiply(run);
   });
   return kDone;
@@ -250,6 +242,8 @@ const char* plan_tiny(const Products& p, const Options& options, NativeKernel& k
 
   State& s = kernel.emplace<State>();
   s.products = p, s.multiply = shape.multiply;
+  if (inner.size > 1) s.dense = plan_dense_loop<T>(p);
+  if (s.dense.multiply) cycles = min(cycles, s.dense.cycles);
   const double total = cycles * double(p.count) + 60.0 * double(p.count / inner.size);
   s.threads = int(min<Index>(useful_threads(total, options.threads), p.count));
   s.part = s.threads == 1 ? inner.size : min(inner.size, ceil_div(p.count, 4 * s.threads));
