@@ -58,7 +58,7 @@ def test_a_kernel_belongs_to_one_operator():
     assert "no native kernel" in _cpu.plan("matmul", "implicit_gemm", ISA, 1, [], {})
 
 
-@pytest.mark.parametrize("kernel", ["gemv", "packed", "tiny"])
+@pytest.mark.parametrize("kernel", ["few_rows", "gemv", "packed", "tiny"])
 @pytest.mark.parametrize("dtype", ["bool", "int16", "int32", "uint64", "complex64", "object"])
 def test_products_refuse_the_types_that_they_cannot_sum(kernel, dtype):
     assert "needs" in _cpu.plan("matmul", kernel, ISA, 1, [(dtype, (1, 1), (1, 1))] * 3, {})

@@ -84,6 +84,20 @@ def test_a_dense_batch_has_the_bits_of_one_with_gaps_and_writes_only_its_result(
         assert not out[75:].any()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("rows", [2, 7, 16])
+def test_few_rows_span_blocks_and_keep_their_bits_on_any_threads(rows, order, dtype):
+    a, b = rng.random((rows, 1031), dtype), np.asarray(rng.random((1031, 641), dtype), order=order)
+    a[1, -1] = b[0, 5] = np.nan
+    multiply = hc.matmul.using("few_rows")
+    with hc.settings(threads=1):
+        result = multiply(a, b)
+    np.testing.assert_allclose(result, a @ b, rtol=100 * np.finfo(dtype).eps)
+    with hc.settings(threads=3):
+        np.testing.assert_array_equal(multiply(b.T, a.T).T, result)
+
+
 @pytest.mark.parametrize("name", ["folded", "packed", "tiny"])
 def test_a_shared_operand_serves_a_batch_with_gaps(name):
     a = rng.integers(-9, 9, (3, 8, 7, 20)).astype(np.float32)[:, ::2, :5]

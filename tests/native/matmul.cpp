@@ -119,6 +119,7 @@ void check_products() {
   for (int i = 0; i < 6; ++i) {
     run({1, 1, 400 + upto(50), 520 + upto(30), upto(8)});
     run({1, 1, upto(8), 520 + upto(30), 280 + upto(50)});
+    run({1, 2, upto(16), 1030 + upto(30), upto(70)});
     run({1, 1, 60 + upto(30), 100 + upto(30), 130 + upto(30)});
     run({1, 1, 1, 4100 + upto(30), upto(60)});
     run({1, 1, 4100 + upto(30), 50 + upto(30), 1});

@@ -48,6 +48,13 @@ Products simplify(const MatmulProblem& problem, bool fold) {
   return p;
 }
 
+const char* check_wide_floats(const MatmulProblem& problem) {
+  const DType dtype = problem.out.dtype;
+  const bool wide = dtype == DType::kFloat32 || dtype == DType::kFloat64;
+  if (wide && problem.a.dtype == dtype && problem.b.dtype == dtype) return nullptr;
+  return "needs float32 or float64 throughout";
+}
+
 const char* check_types(const MatmulProblem& problem) {
   const DType a = problem.a.dtype, b = problem.b.dtype, sum = sum_type(problem.out.dtype);
   const bool floats = sum == DType::kFloat32 || sum == DType::kFloat64;

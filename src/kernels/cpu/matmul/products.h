@@ -56,11 +56,51 @@ HC_INLINE double move_cycles(const View& view, Index rows, Index columns) {
   return view.column != 1 && min(rows, columns) < lanes ? 1.5 : move_cycles(view);
 }
 
+// a * b + c, for a vector of any width or a number. Left to themselves, compilers fuse some chains
+// of these and not others.
+template <class Value>
+HC_INLINE Value fused(Value a, Value b, Value c) {
+#if defined(__FMA__)
+  if constexpr (std::is_floating_point_v<Value>) {
+    if constexpr (sizeof(Value) == 4) return __builtin_fmaf(a, b, c);
+    if constexpr (sizeof(Value) == 8) return __builtin_fma(a, b, c);
+  } else if constexpr (sizeof(Value) == 16) {
+    if constexpr (sizeof(a[0]) == 4) return _mm_fmadd_ps(a, b, c);
+    if constexpr (sizeof(a[0]) == 8) return _mm_fmadd_pd(a, b, c);
+  } else if constexpr (sizeof(Value) == 32) {
+    if constexpr (sizeof(a[0]) == 4) return _mm256_fmadd_ps(a, b, c);
+    if constexpr (sizeof(a[0]) == 8) return _mm256_fmadd_pd(a, b, c);
+  }
+#if defined(__AVX512F__)
+  else if constexpr (sizeof(Value) == 64) {
+    if constexpr (sizeof(a[0]) == 4) return _mm512_fmadd_ps(a, b, c);
+    if constexpr (sizeof(a[0]) == 8) return _mm512_fmadd_pd(a, b, c);
+  }
+#endif
+#endif
+  return a * b + c;
+}
+
+// Returns the function that `make` gives for `number` as a constant, or null unless that is from 1
+// to kMost.
+template <int kMost, class Make>
+auto with_constant(Index number, const Make& make) {
+  const auto function = make(std::integral_constant<int, kMost>{});
+  if constexpr (kMost > 1) {
+    return number == kMost ? function : with_constant<kMost - 1>(number, make);
+  } else {
+    return number == 1 ? function : nullptr;
+  }
+}
+
 // Merges the batch axes that can be. With `fold`, an axis along which `b` is shared becomes more
 // rows of one product, where the strides allow.
 Products simplify(const MatmulProblem& problem, bool fold);
 
 // Returns a refusal if the three types have no common type of sum.
 const char* check_types(const MatmulProblem& problem);
+
+// Returns a refusal unless all three are float32, or all float64.
+const char* check_wide_floats(const MatmulProblem& problem);
 
 }  // namespace heurcache::HC_ISA

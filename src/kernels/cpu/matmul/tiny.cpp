@@ -261,11 +261,7 @@ const char* plan_tiny(const Products& p, const Options& options, NativeKernel& k
 
 const char* plan_matmul_tiny(const MatmulProblem& problem, const Options& options,
                              NativeKernel& kernel) {
-  const DType dtype = problem.out.dtype;
-  if ((dtype != DType::kFloat32 && dtype != DType::kFloat64) || problem.a.dtype != dtype ||
-      problem.b.dtype != dtype) {
-    return "needs float32 or float64 throughout";
-  }
+  if (const char* refusal = check_wide_floats(problem)) return refusal;
   // Threads divide the batch, so with several it is not folded into one product.
   Products p = simplify(problem, options.threads == 1);
   const Matrices& given = p.layout;
@@ -273,7 +269,8 @@ const char* plan_matmul_tiny(const MatmulProblem& problem, const Options& option
     p = p.transposed();
   }
   if (p.layout.out.column != 1) return "neither the rows nor the columns of the result are dense";
-  return (dtype == DType::kFloat32 ? plan_tiny<float> : plan_tiny<double>)(p, options, kernel);
+  const bool single = problem.a.dtype == DType::kFloat32;
+  return (single ? plan_tiny<float> : plan_tiny<double>)(p, options, kernel);
 }
 
 }  // namespace heurcache::HC_ISA

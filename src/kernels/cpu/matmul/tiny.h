@@ -25,31 +25,6 @@ struct LanesOf<T, 1> {
   using Unaligned = T;
 };
 
-// a * b + c, for a vector of any width or a number. Left to themselves, compilers fuse some chains
-// of these and not others.
-template <class Value>
-HC_INLINE Value fused(Value a, Value b, Value c) {
-#if defined(__FMA__)
-  if constexpr (std::is_floating_point_v<Value>) {
-    if constexpr (sizeof(Value) == 4) return __builtin_fmaf(a, b, c);
-    if constexpr (sizeof(Value) == 8) return __builtin_fma(a, b, c);
-  } else if constexpr (sizeof(Value) == 16) {
-    if constexpr (sizeof(a[0]) == 4) return _mm_fmadd_ps(a, b, c);
-    if constexpr (sizeof(a[0]) == 8) return _mm_fmadd_pd(a, b, c);
-  } else if constexpr (sizeof(Value) == 32) {
-    if constexpr (sizeof(a[0]) == 4) return _mm256_fmadd_ps(a, b, c);
-    if constexpr (sizeof(a[0]) == 8) return _mm256_fmadd_pd(a, b, c);
-  }
-#if defined(__AVX512F__)
-  else if constexpr (sizeof(Value) == 64) {
-    if constexpr (sizeof(a[0]) == 4) return _mm512_fmadd_ps(a, b, c);
-    if constexpr (sizeof(a[0]) == 8) return _mm512_fmadd_pd(a, b, c);
-  }
-#endif
-#endif
-  return a * b + c;
-}
-
 // A loop for matrices that follow each other with no gaps. It reads and writes whole vectors, which
 // reach into the next matrices, so the last `spare` products of a run are left to another loop.
 struct DenseLoop {

@@ -13,17 +13,6 @@ constexpr Index kAheadBytes = 2048;
 
 using Multiply = decltype(DenseLoop::multiply);
 
-// Calls `make` with `number`, which is from 1 to kMost, as a constant.
-template <int kMost, class Make>
-Multiply with_constant(Index number, const Make& make) {
-  if constexpr (kMost == 0) {
-    return nullptr;
-  } else {
-    if (number == kMost) return make(std::integral_constant<int, kMost>{});
-    return with_constant<kMost - 1>(number, make);
-  }
-}
-
 // Prefetches the operands of a later product, in `count` equal steps.
 struct Lookahead {
   Index count, a_step, b_step, out_step;
