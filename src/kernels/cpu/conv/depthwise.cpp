@@ -26,6 +26,9 @@ struct Tile {
   Index bias_step;  // 1, or 0 if the bias is kNoBias.
   Index out_column, z_column;
   int columns;
+  Index step;  // From pixel to pixel if no line has padding, or else 0.
+  // If not 0, the address of the rows that the next tile is the first to read, and their distance.
+  std::uintptr_t next, next_step;
 };
 
 HC_INLINE Floats permute(Floats value, Ints lanes) {
@@ -38,7 +41,7 @@ HC_INLINE Floats permute(Floats value, Ints lanes) {
 #endif
 }
 
-template <int kColumns, int kTaps, int kStride>
+template <int kColumns, int kTaps, int kStride, bool kEven = false>
 HC_INLINE void slide(const Tile& t, Index channel, const float* weights, Index tap_stride,
                      Floats (&sums)[kColumns]) {
   constexpr int kSpan = (kColumns - 1) * kStride + kTaps;
@@ -48,9 +51,12 @@ HC_INLINE void slide(const Tile& t, Index channel, const float* weights, Index t
     Floats w[kTaps];
     HC_UNROLL
     for (int tap = 0; tap < kTaps; ++tap, weights += tap_stride) w[tap] = load(weights);
+    const float* pixel = inputs[0] + offset;
     HC_UNROLL
     for (int i = 0; i < kSpan; ++i) {
-      Floats x = load(inputs[i] + offset);
+      if (i) pixel = kEven ? pixel + t.step : inputs[i] + offset;
+      if (kEven) asm("" : "+r"(pixel));  // Or the compiler keeps each distance in memory.
+      Floats x = load(pixel);
       keep_in_register(x);
       HC_UNROLL
       for (int column = 0; column < kColumns; ++column) {
@@ -69,7 +75,19 @@ void convolve(const Tile& tile) {
   const Index passes = kGrouped ? t.group_channels : 1, tap_stride = passes * t.padded_filters;
   for (Index c = 0; c < t.vectors * kLanes; c += kLanes) {
     Floats sums[kColumns] = {};
-    slide<kColumns, kTaps, kStride>(t, c, t.weights + c, tap_stride, sums);
+    // A tile reads across its pixels, which the processor's prefetcher cannot follow.
+    for (int row = 0; t.next && row < kStride; ++row) {
+      const std::uintptr_t part = t.next + row * t.next_step + c * kColumns * kStride * kFloatBytes;
+      HC_UNROLL
+      for (int i = 0; i < kColumns * kStride * kVectorBytes; i += 64)
+        __builtin_prefetch(reinterpret_cast<const void*>(part + i));
+    }
+    // With three taps, loading the pointers would take longer than the arithmetic.
+    if (kTaps == 3 && !kGrouped && t.step) {
+      slide<kColumns, kTaps, kStride, true>(t, c, t.weights + c, tap_stride, sums);
+    } else {
+      slide<kColumns, kTaps, kStride>(t, c, t.weights + c, tap_stride, sums);
+    }
     for (int pass = 1; pass < passes; ++pass) {
       Floats parts[kColumns] = {};
       slide<kColumns, kTaps, kStride>(t, c, t.weights + pass * t.padded_filters + c, tap_stride,
@@ -116,7 +134,7 @@ struct Depthwise {
   Conv conv;
   const Variant* variant;
   Index lines, padded_filters;
-  bool staged, writes_in_place;
+  bool staged, writes_in_place, prefetches;
   // An item of work is one image's band of rows, by a block of columns, by a chunk of channels.
   Index bands, block_columns, column_blocks, chunk_channels, chunks;
   Index zeros_at, weights_at, shared_floats;
@@ -188,7 +206,10 @@ void compute_patch(const Depthwise& g, const Operands& operands, const Patch& pa
             g.writes_in_place && c.has_bias,
             g.writes_in_place ? c.out.column : width,
             c.z.column,
-            0};
+            0,
+            0,
+            0,
+            std::uintptr_t(source.row_stride * kFloatBytes)};
   // Tiles that read no padding reuse the same pointers, with an offset.
   bool reusable = false;
   Index pointed_at = 0;
@@ -204,6 +225,12 @@ void compute_patch(const Depthwise& g, const Operands& operands, const Patch& pa
       }
       reusable = inside;
       tile.offset = at - pointed_at;
+      tile.step = inside ? source.pixel_stride : 0;
+      if (g.prefetches) {
+        const Index rows = c.rows.span(1) - c.rows.stride, columns = c.columns.span(tile_columns);
+        tile.next = reinterpret_cast<std::uintptr_t>(source.corner) +
+                    (at + rows * source.row_stride + columns * source.pixel_stride) * kFloatBytes;
+      }
       tile.columns = int(min(tile_columns, patch.columns - x));
       if (g.writes_in_place) {
         tile.sink = Sink::to_output(c, operands, patch.filter);
@@ -346,6 +373,9 @@ const char* plan_lanes(const ConvProblem& problem, const Options& options, Nativ
   g.padded_filters = round_up(c.filters, kLanes);
   g.staged = c.x.channel != 1 || c.channels % kLanes;
   g.writes_in_place = can_write_in_place(c) && c.filters % kLanes == 0;
+  const Index floats = (c.rows.in * c.columns.in + c.rows.out * c.columns.out) * c.channels;
+  g.prefetches = !g.staged && g.variant->taps > 1 && c.x.column == c.channels &&
+                 floats * kFloatBytes > 2 * processor().second_cache;
   const Index packed_floats = c.taps() * members * g.padded_filters;
   c.threads = useful_threads(double(c.pixels()) * double(packed_floats) / kLanes, c.threads,
                              kMultipliesPerThread);

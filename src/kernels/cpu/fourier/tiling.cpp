@@ -45,7 +45,7 @@ void set_shape(Tiling& t, Index depth, Index height, Index width, bool folded) {
   const double vectors = double(t.size() * t.word / kVectorBytes);
   // The grid, the spectrum and any twiddles should fit in the second-level cache.
   const Index bytes = (folded ? 6 : 4) * t.size() * t.word;
-  const Index cache = processor().second_cache * 15 / 16;
+  const Index cache = cache_bytes();
   const double moves = (bytes > 4 * cache ? 48
                         : bytes > cache   ? 40
                                           : 32) +
