@@ -1,6 +1,7 @@
 """What the generated problems of a network's operators share: arrays of one float type."""
 
 import numpy as np
+from ml_dtypes import bfloat16, finfo
 
 from . import oracle
 from .cases import Case
@@ -9,8 +10,8 @@ from .cases import Case
 class Floats:
     def __init__(self, draw):
         self.draw = draw
-        self.dtype = np.dtype(draw.pick(["f4", "f8", "f2"], [12, 2, 1]))
-        self.eps = min(np.finfo(self.dtype).eps, np.finfo("f4").eps)
+        self.dtype = np.dtype(draw.pick(["f4", "f8", "f2", bfloat16], [12, 2, 1, 2]))
+        self.eps = min(float(finfo(self.dtype).eps), np.finfo("f4").eps)
 
     def array(self, shape, spoil=True):
         values = np.asarray(self.draw.values(shape, self.dtype))

@@ -73,7 +73,9 @@ def test_quantised_results_equal_those_of_the_portable_kernel(name, x_shape, w_s
 
 
 @pytest.mark.parametrize(
-    ("name", "x_shape", "w_shape", "stride"), cases([*BFLOAT, "widened"]), indirect=["name"]
+    ("name", "x_shape", "w_shape", "stride"),
+    cases([*BFLOAT, "bfloat16_pairs", "widened"]),
+    indirect=["name"],
 )
 def test_bfloat16_sums_are_rounded_once(name, x_shape, w_shape, stride):
     """Sums of small integers are exact in any order."""

@@ -4,6 +4,8 @@ import copy
 
 import pytest
 
+import heurcache as hc
+
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
@@ -78,6 +80,19 @@ def test_a_norm_is_folded_unless_that_would_round_the_weights_again(narrow):
     operations = compared(resnets.with_statistics(model), image(1, 32, 3, 3), autocast=False)
     wide = ["convert", "conv2d 32×32×1×1, relu", "convert"]
     assert operations == (["conv2d 32×32×1×1 bfloat16", "batch_norm, relu"] if narrow else wide)
+
+
+@pytest.mark.parametrize("narrow", [False], indirect=True)
+def test_few_rows_read_many_weights_as_bfloat16_on_any_processor(narrow, monkeypatch):
+    monkeypatch.setattr(costs, "CORE_CACHE", 1024)
+    model = nn.Sequential(nn.Linear(40, 70), nn.GELU())
+    assert compared(model, torch.randn(2, 40), autocast=False) == ["linear 70×40 bfloat16, gelu"]
+    assert "linear 70×40, gelu" in compared(model, torch.randn(9, 40), autocast=False)
+    fast, x = accelerate(model), torch.randn(9, 40).bfloat16()
+    fast(x[:2])
+    with hc.settings(batch_invariant=True):
+        assert torch.equal(fast(x[:2]), fast(x)[:2])
+        assert not any("bfloat16" in step.operation for step in explain(fast, x[:2]).steps)
 
 
 def test_a_float32_sum_is_not_rounded_with_the_product_before_it(narrow):

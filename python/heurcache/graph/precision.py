@@ -8,7 +8,7 @@ end's, or around a narrow product: one that this processor does faster in bfloat
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 
 from ..backends.cpu import CPU, costs
@@ -23,6 +23,8 @@ _CONVERTING = "elementwise", "batch_norm", "convert"
 
 # With fewer terms in a sum, or filters in a group, moving the data takes most of a product's time.
 _FEWEST = 32
+# For so few rows, reading the weights takes longer than widening them on any processor.
+_FEW_ROWS = 4
 
 
 def is_narrow(node: Node) -> bool:
@@ -30,16 +32,28 @@ def is_narrow(node: Node) -> bool:
     return node.kind in _PRODUCTS and node.operands["w"].dtype != FLOAT32
 
 
+def circumstances() -> Hashable:
+    """Return the settings that decide which products are narrow. A network is built for them."""
+    settings = current()
+    return settings.isa, settings.batch_invariant
+
+
 def narrow_products(results: Sequence[Node]) -> None:
     """Give bfloat16 weights to the products that gain by it. It comes before any rewriting."""
-    if not costs.multiplies_bfloat16_faster(CPU.isa(current())):
-        return
+    faster = costs.multiplies_bfloat16_faster(CPU.isa(current()))
     for node in ordered(results):
         w = node.operands.get("w")
         if node.kind in _PRODUCTS and node.dtype != FLOAT32 and isinstance(w, Constant):
             filters = w.shape[0] // node.options.get("groups", 1)
-            if min(filters, math.prod(w.shape[1:])) >= _FEWEST:
+            large = min(filters, math.prod(w.shape[1:])) >= _FEWEST
+            if large and (faster or _waits_for_weights(node, w)):
                 node.operands["w"] = build.converted(w, node.dtype)
+
+
+def _waits_for_weights(node: Node, w: Node) -> bool:
+    few = node.kind == "linear" and math.prod(node.shape[:-1]) <= _FEW_ROWS
+    few = few and not current().batch_invariant
+    return few and 2 * math.prod(w.shape) > costs.CORE_CACHE
 
 
 def settle(results: Sequence[Node], dtypes: Sequence[DType]) -> list[Node]:

@@ -15,6 +15,7 @@ from torch._guards import CompileContext
 from torch.autograd import forward_ad
 
 from ..dispatch.cache import Cache
+from ..graph.precision import circumstances
 from ._capture import Capture
 from ._lowering import lower
 from ._program import note
@@ -45,7 +46,7 @@ def is_eager() -> bool:
 
 
 class _Programs(Cache):
-    """The programs for one set of weights, by their sizes."""
+    """The programs for one set of weights, by their sizes and circumstances."""
 
     watch: Watch
     references: list[weakref.ref[Any]]
@@ -79,9 +80,9 @@ class Compiled:
             if not capture.describes(weights):
                 return self._outdated("its weights have changed their form", arguments)
             programs = self._renew(addresses, weights)
-        sizes, keys = tuple(compress(arguments, capture.is_size)), programs.watch.keys
-        if (program := programs.get(sizes)) is None:
-            program = programs.get_or_create(sizes, lambda: lower(capture, arguments, keys))
+        case, keys = (*compress(arguments, capture.is_size), circumstances()), programs.watch.keys
+        if (program := programs.get(case)) is None:
+            program = programs.get_or_create(case, lambda: lower(capture, arguments, keys))
         return program(arguments)
 
     def _outdated(self, reason: str, arguments: Sequence[Any]) -> Any:

@@ -31,6 +31,8 @@ struct Line {
   Sink sink;
   int last_lanes;
   bool scattered;  // Whether the results are written out of order, and so need prefetching.
+  // If not 0, the address of this panel's share of the next block's results, to fetch in order.
+  std::uintptr_t next;
 };
 
 template <int kRows, int kVectors, bool kListed>
@@ -46,6 +48,12 @@ void multiply_tiles(Line& line, Prefetcher& prefetcher) {
       const Floats bias = load_strided(line.sink.bias + v * kLanes, 1, lanes(v));
       HC_UNROLL
       for (int row = 0; row < kRows; ++row) tile.sums[row][v] = bias;
+    }
+    if (!kListed && line.next) {
+      HC_UNROLL
+      for (int i = 0; i < kRows * kVectors * kVectorBytes; i += 64)
+        __builtin_prefetch(reinterpret_cast<const void*>(line.next + i), 0, 2);
+      line.next += kRows * kVectors * kVectorBytes;
     }
     for (int row = 0; line.scattered && row < kRows; ++row) {
       HC_UNROLL
@@ -189,6 +197,10 @@ void compute_item(const Lines& g, const Operands& operands, const float* weights
   }
   if (g.scales_weights) weights += image * g.weight_floats();
   const bool small = g.weight_floats() * kFloatBytes <= processor().first_cache / 2;
+  // Short sums wait for their results' memory, if those cannot stay in the core's caches.
+  const bool streams = small && !g.planar && !c.has_z && panels.size > 1 &&
+                       c.out.column == c.filters &&
+                       c.pixels() * c.filters * kFloatBytes > processor().second_cache;
   for (Index y = 0; y < rows; ++y) {
     for (Index panel = panels.begin; panel < panels.begin + panels.size; ++panel) {
       if (!small && interrupted()) return;
@@ -207,9 +219,14 @@ void compute_item(const Lines& g, const Operands& operands, const float* weights
           weights + filter * g.depth,
           Sink::to_output(c, operands, filter),
           lanes_left(c.filters - filter - (vectors.size - 1) * kLanes),
-          panels.size > 1};
+          panels.size > 1 && !streams,
+          0};
       line.sink.out += c.out.at(image, 0, top + y, column);
       if (line.sink.z) line.sink.z += c.z.at(image, 0, top + y, column);
+      if (streams) {
+        line.next = reinterpret_cast<std::uintptr_t>(line.sink.out - filter) +
+                    pixels * (c.filters + filter) * kFloatBytes;
+      }
       Prefetcher prefetcher(max<Index>(pixels / tile_rows(vectors.size), 1));
       prefetcher.start_at(line.weights, vectors.size * kLanes * g.depth);
       if (small || panel + 1 == g.panels) prefetcher.step = 0;

@@ -88,7 +88,8 @@ const char* check_floats(const ConvProblem& p, const NarrowTile& tile) {
       return "needs floats of at most 32 bits";
   }
   if (size_of(p.x.dtype) != 2) return "needs an input of 16-bit floats";
-  if (tile.multiply_subnormals && (p.x.dtype != tile.input || p.w.dtype != tile.input)) {
+  const bool pairs = tile.input == DType::kBFloat16 && tile.kind != NarrowTile::kDepthwise;
+  if (pairs && (p.x.dtype != tile.input || p.w.dtype != tile.input)) {
     return "needs bfloat16 factors";
   }
   return check_channel_bias(p);
@@ -164,6 +165,11 @@ const char* plan_conv_bfloat16_dot(const ConvProblem& p, const Options& options,
 const char* plan_conv_bfloat16_amx(const ConvProblem& p, const Options& options,
                                    NativeKernel& kernel) {
   return plan_with(kBFloatAmxTile, p, options, kernel);
+}
+
+const char* plan_conv_bfloat16_pairs(const ConvProblem& p, const Options& options,
+                                     NativeKernel& kernel) {
+  return plan_with(kBFloatPairTile, p, options, kernel);
 }
 
 const char* plan_conv_widened(const ConvProblem& p, const Options& options, NativeKernel& kernel) {

@@ -25,6 +25,9 @@ struct WidenedPairStep {
 
 const NarrowTile kFloatTile = word_tile<FloatStep>(DType::kFloat32, kMultiplyCycles * 1.05);
 
+const NarrowTile kBFloatPairTile =
+    word_tile<WidenedPairStep>(DType::kBFloat16, kMultiplyCycles * 3);
+
 void multiply_bfloats_as_floats(const TileBlock& block) {
   multiply_words<WidenedPairStep, 2>(block);
 }

@@ -55,7 +55,8 @@ struct NarrowTile {
 };
 
 // Those that need a feature are empty in the sets that it does not extend.
-extern const NarrowTile kFloatTile, kByteDotTile, kBFloatDotTile, kByteAmxTile, kBFloatAmxTile;
+extern const NarrowTile kFloatTile, kBFloatPairTile;
+extern const NarrowTile kByteDotTile, kBFloatDotTile, kByteAmxTile, kBFloatAmxTile;
 extern const NarrowTile kByteDepthwiseTile, kHalfDepthwiseTile, kBFloatDepthwiseTile;
 
 // It is exact only for weights within ±kSmallWeight, and empty in the sets that lack its

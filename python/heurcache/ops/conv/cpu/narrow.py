@@ -34,6 +34,12 @@ class Widened(NativeAlgorithm[ConvTask]):
         return super().kernel_refusal(task, config)
 
 
+class BFloat16Pairs(Widened):
+    """Widens in registers instead. That is more work, but the weights take half the memory."""
+
+    name = "bfloat16_pairs"
+
+
 class BFloat16Dot(Widened):
     name = "bfloat16_dot"
 

@@ -19,6 +19,10 @@ class Widened(narrow.Widened):
     name = "widened"
 
 
+class BFloat16Pairs(narrow.BFloat16Pairs):
+    name = "bfloat16_pairs"
+
+
 class BFloat16Dot(narrow.BFloat16Dot):
     name = "bfloat16_dot"
 
