@@ -107,11 +107,15 @@ cdef class Situation:
 
     cdef object ask(self, hook):
         cdef Binder binder = (<Dispatcher>self.call.dispatcher).binder
+        cdef Call call
         if self.values is None:
             self.values = tuple([
                 as_hooks_see(binder, i, <object>self.call.arguments[i]) for i in range(binder.count)
             ])
-        return hook(*self.values)
+        if type(hook) is not Forward:
+            return hook(*self.values)
+        call.arguments, call.count = PySequence_Fast_ITEMS(self.values), binder.count
+        return (<Forward>hook).run(&call)
 
     cdef double time_of(self, int place, double caution) noexcept:
         cdef Estimate* estimate = &self.estimates[place]
@@ -122,6 +126,8 @@ cdef object as_hooks_see(Binder binder, Py_ssize_t position, value):
     cdef Words words
     if binder.modes[position] == AUTOMATIC_MODE and type(value) is <object>ndarray_type:
         return ndarray_spec(value, "numpy.ndarray", None)
+    if binder.modes[position] == AUTOMATIC_MODE and type(value) is int:
+        return value
     words_open(&words)
     try:
         value = binder.add_argument(&words, [], position, value)
