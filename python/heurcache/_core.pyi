@@ -331,6 +331,7 @@ def rank_options(options: tuple[Option, ...], values: Iterable[float], ruled: in
 class FunctionRoute(Route):
     measures: bool
     overhead: float
+    handling: float
     check_urge: float
     def __init__(
         self,

@@ -33,6 +33,8 @@ cdef class SamplingRoute(Route):
     cdef object limit
     cdef public bint measures
     cdef public double overhead  # The seconds that Python adds to a sample.
+    # What copying and comparing add to a check, for each second that the reference takes.
+    cdef public double handling
     cdef public double check_urge
     cdef double usual_scale
     cdef double lows[MAX_SIZES]  # Of all the sizes met.
@@ -84,7 +86,8 @@ cdef class SamplingRoute(Route):
         cdef double cost, scale = 0
         cdef Evidence evidence
         # A check has the reference serve the call.
-        cdef double check = 2 * self.overhead + max(it.time_of(0, 0) - it.seconds, 0.0)
+        cdef double own = it.time_of(0, 0)
+        cdef double check = 2 * self.overhead + self.handling * own + max(own - it.seconds, 0.0)
         for place in range(it.sizes.count):
             scale += it.point[place]
         self.usual_scale += (scale - self.usual_scale) / min(self.account.calls + 1, 64.0)

@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import sys
+import threading
 import time
 
 import numpy as np
@@ -11,6 +12,8 @@ import pytest
 import scipy.sparse
 
 import heurcache as hc
+from heurcache.dispatch import routes
+from heurcache.dispatch.functions import trials
 from heurcache.planner import sampling
 from heurcache.store import open_store
 from heurcache.store.plan_file import write_plan
@@ -347,6 +350,68 @@ def test_checking_a_long_list_runs_no_python_for_each_item(clock):
     op.algorithm(name="wrong")(lambda items: [*items[:-1], 0])
     with pytest.warns(hc.HeurcacheWarning, match=r"result\[9999\] is 0"):
         assert len(python_frames(op.tune, list(range(10_000)))) < 60_000
+
+
+@pytest.mark.parametrize("row", [tuple, list])
+def test_checking_a_list_of_points_does_not_walk_it(clock, row):
+    def moves_a_number(points):
+        points[-2:] = row([*points[-2], points[-1][0]]), row(points[-1][1:])
+        return len(points)
+
+    def changes_a_type(points):
+        points[-1] = row(map(float, points[-1]))
+        return len(points)
+
+    op = hc.operator(name="points")(lambda points: len(points))
+    op.algorithm(name="right")(lambda points: points.__len__())
+    points = [row((n, n + 1)) for n in range(1000)]
+    assert python_frames(op.tune, points).count("_parts") < 1000
+
+    op.algorithm(moves_a_number), op.algorithm(changes_a_type)
+    with pytest.warns(hc.HeurcacheWarning, match="it wrote to 'points'"):
+        found = candidates(op.tune(points[:50]))
+    assert {name for name in found if found[name].rejected} == {"moves_a_number", "changes_a_type"}
+    assert points == [row((n, n + 1)) for n in range(1000)]
+
+
+def test_short_lists_that_are_no_shapes_are_learnt_by_their_length(clock):
+    op = hc.operator(name="total")(lambda items: clock.spend(0.003) or sum(items))
+    op.algorithm(name="fast")(lambda items: clock.spend(0.0002) or sum(items))
+    rng = random.Random(0)
+    for _ in range(1000):
+        op(rng.sample(range(10**6), rng.randrange(5, 25)))
+    assert clock.now < 0.6
+
+
+def test_arguments_that_are_dear_to_copy_are_seldom_checked(clock, monkeypatch):
+    def copied(values, kept, copied=trials.copied):
+        clock.spend(5e-4 + 1e-5 * values["x"].size)
+        return copied(values, kept)
+
+    monkeypatch.setattr(trials, "copied", copied)
+    double = Doubler(clock, lambda x: 1e-7 * x.size, fast=lambda x: 1e-8 * x.size)
+    assert loss(double, log_uniform(3000, seed=2)) < 8  # The reference alone takes 10.
+
+
+def test_waits_for_the_interpreter_are_not_taken_for_an_algorithms_time(clock, store, monkeypatch):
+    double = Doubler(clock, 0.001, fast=0.0002)
+    for size in log_uniform(500):
+        double.op(POOL[:size])
+    calls, others = itertools.count(), []
+
+    def interrupted(x):
+        others.append(0.03 * (next(calls) % 20 == 0))
+        return 0.0002 + others[-1]
+
+    double.times["fast"] = interrupted
+    monkeypatch.setattr(threading, "active_count", lambda: 2)
+    monkeypatch.setattr(time, "process_time", lambda: sum(others))
+    monkeypatch.setattr(time, "thread_time", lambda: 0.0)
+    monkeypatch.setattr(routes, "_since_surprise", threading.local())
+    served = [double.served_by(POOL[:size]) for size in log_uniform(2000, seed=1)]
+    assert served.count("reference") < 40
+    stored = [o.seconds for record in open_store(str(store)).records() for o in record.outcomes]
+    assert sum(seconds > 0.01 for seconds in stored) < 3
 
 
 def by_size(x):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,14 +15,14 @@ from ..planner import constraints, guess, sampling, tuner
 from ..planner.family import Family
 from ..planner.sampling import Look
 from ..planner.state import family_of, state_of
-from ..tuning.stopwatch import Stopwatch
+from ..tuning.stopwatch import Stopwatch, is_contended
 
 # An author's own rule leaves less to gain, so less is spent on looking for it.
 _SHARE_WITH_A_RULE = 0.4
 
 _MOST_BACK_OFF = 1e6
 
-# For each thread, a stopwatch that was started at its last surprise.
+# For each thread, a stopwatch that was started at its last surprise, and the others' time by then.
 _since_surprise = threading.local()
 
 _samples_taken = itertools.count()
@@ -124,6 +125,7 @@ class Sample:
         own = runs = self._expected
         if isinstance(look, Look):
             own, runs = look.seconds(reference), sum(o.seconds or 0 for o in outcomes)
+            self._note_handling(own, runs)
             sampling.withdraw(
                 task, look, lambda: self._keep(outcomes, own, routine=bool(routine_cost))
             )
@@ -132,6 +134,13 @@ class Sample:
         else:
             self._pay(own, runs)
         return result
+
+    def _note_handling(self, own: float, runs: float) -> None:
+        """Some arguments take far longer to copy and compare than any algorithm takes."""
+        family, usual = self._family, 4 * self._route.overhead
+        family.checked += own
+        family.handled += max(self._stopwatch.worked() - 2 * runs - usual, 0.0)
+        self._route.handling = family.handled / (family.checked + usual)
 
     def _keep(self, outcomes: Sequence[Any], own: float, *, routine: bool) -> None:
         task, stopwatch = self._task, self._stopwatch
@@ -164,9 +173,15 @@ def note_surprise(
     earlier: Stopwatch | None = getattr(_since_surprise, "stopwatch", None)
     stopwatch = _since_surprise.stopwatch = Stopwatch(task.backend)
     waited = earlier.waited() if earlier else task.backend.waited(whole_process=False)
+    others, before = time.process_time() - time.thread_time(), getattr(_since_surprise, "others", 0)
+    _since_surprise.others = others
+    # Another thread may have held the interpreter, though hardly in several calls in a row.
+    evidence = family_of(task)[0].map.of((candidate.name, constraints.stamp(task, candidate)))
+    if threading.active_count() > 1 and evidence.slow_calls < _core.SPEED_CHANGED_AFTER:
+        waited += others - before
     # The thread's waiting may explain a slow call, unless there was too little of it.
     explained = seconds > expected and waited > (seconds - expected) / 2
-    busy = explained and (earlier is None or earlier.contended())
+    busy = explained and (earlier is None or is_contended(waited, earlier.elapsed()))
     if sampling.was_warm(candidate) and not (busy or tuner.in_trial()):
         outcome = sampling.timing(task, candidate, seconds)
         sampling.keep(task, [outcome], 0.0, contended=explained)

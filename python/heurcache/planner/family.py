@@ -32,6 +32,9 @@ class Family(_core.Account):
     pending: Any = None
     passed_over = 0
 
+    # For a user's operator: the seconds of the reference in checks, and of copying and comparing.
+    checked = handled = 0.0
+
     def __init__(
         self, name: tuple[str, str, str], sizes: Sequence[float], sources: Sequence[Source]
     ) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from itertools import chain
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -21,12 +23,36 @@ _COPIES = 2
 _DEAR_TO_COPY = 1 << 17  # Bytes.
 
 
+def _has_flat_rows(value: Any) -> bool:
+    """Return whether a value is a list of points or of records, which needs no walk either."""
+    return (
+        type(value) in (list, tuple)
+        and {list, tuple}.issuperset(map(type, value))
+        and IMMUTABLE.issuperset(map(type, chain.from_iterable(value)))
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in IMMUTABLE or is_flat(value) or _has_flat_rows(value)
+
+
+def holds_same_items(value: Any, before: Any) -> bool:
+    """Return True if a copy of a plain list has the very items that it had. False says nothing."""
+    if type(before) not in (list, tuple) or len(value) != len(before):
+        return False
+    if _has_flat_rows(before):
+        if any(list(map(f, value)) != list(map(f, before)) for f in (type, len)):
+            return False
+        return all(map(is_, chain.from_iterable(value), chain.from_iterable(before)))
+    return is_flat(before) and all(map(is_, value, before))
+
+
 def arrays_in(values: Mapping[str, Any]) -> list[Any]:
     found = {}
     for name, value in values.items():
         if type(value) is np.ndarray:
             found[id(value)] = value
-        elif type(value) not in IMMUTABLE and not is_flat(value):
+        elif not _is_plain(value):
             found.update({id(part): part for _, part in parts(value, name) if _core.is_array(part)})
     return list(found.values())
 
@@ -36,7 +62,7 @@ def sentinels(values: Mapping[str, Any], defaults: Sequence[Any]) -> dict[int, A
     found = [
         part
         for name, value in values.items()
-        if type(value) is not np.ndarray and type(value) not in IMMUTABLE and not is_flat(value)
+        if type(value) is not np.ndarray and not _is_plain(value)
         for _, part in parts(value, name)
         if type(part) is object
     ]
@@ -87,7 +113,9 @@ def checksums(values: Mapping[str, Any]) -> list[object] | None:
 
 
 def copied(values: Mapping[str, Any], kept: Mapping[int, Any]) -> dict[str, Any]:
-    memo = {id(value): copy.copy(value) for value in values.values() if is_flat(value)} | {**kept}
+    rows = (row for value in values.values() if _has_flat_rows(value) for row in value)
+    memo = {id(flat): copy.copy(flat) for flat in chain(filter(is_flat, values.values()), rows)}
+    memo |= kept
     copies = {}
     parameter = None
     try:

@@ -11,6 +11,9 @@ from ...model.specs import Sized
 # An option seldom has as many values as this.
 _THRESHOLD = 32
 
+# A shape or a list of axes seldom has more items than this.
+_MOST_AXES = 8
+
 
 class DataDetector:
     def __init__(self, definition: Definition) -> None:
@@ -30,7 +33,8 @@ class DataDetector:
         counting = self._definition.counting
         for name, place in self._parameters.items():
             value = problem.values[name]
-            if type(value) is Sized and value.type is list:
+            long = type(value) is list and len(value) > _MOST_AXES
+            if long or (type(value) is Sized and value.type is list):
                 self._had_long_list.add(name)
             # Other short lists are more often shapes or axes.
             data = value if type(value) is list and name in self._had_long_list else _texts(value)

@@ -21,7 +21,15 @@ from ...tuning.leaves import Leaves, is_flat, leaves, on_host
 from ...tuning.verify import EXACT, Tolerance
 from . import aliases, gradients
 from .cases import Cases
-from .copies import arrays_in, checksums, copied, require_memory, require_results, sentinels
+from .copies import (
+    arrays_in,
+    checksums,
+    copied,
+    holds_same_items,
+    require_memory,
+    require_results,
+    sentinels,
+)
 from .nesting import with_children
 from .rechecks import doubts_of_placement, placements
 
@@ -100,13 +108,13 @@ class CopiedTrials(Trials):
         kept = 1 + (self._tolerance.check is not None)
         require_results(values, result, private=private, kept=kept)
         # What the reference changes is an effect, declared or not: a random generator's state, say.
-        before = {name: leaves(value, name) for name, value in self._pristine.items()}
+        self._before: dict[str, Leaves] = {}
         sums = None if private or self._mutates else checksums(values)
         self._loan = (sums, values) if sums and sums == checksums(self._pristine) else None
         compared = () if self._loan else values
-        changed = [n for n in compared if EXACT.fault(leaves(values[n], n), before[n])]
+        changed = [n for n in compared if self._change(n, values[n])]
         self._effects = [n for n in values if n in (*self._mutates, *self.written, *changed)]
-        self._untouched = {n: found for n, found in before.items() if n not in self._effects}
+        self._untouched = [name for name in values if name not in self._effects]
         self.stateful = any(name not in self.written for name in self._effects)
         # The result may be a buffer that the next run overwrites, or the caller's to change.
         self._wanted = [
@@ -159,7 +167,15 @@ class CopiedTrials(Trials):
             self._pristine = copied(callers, self._kept)
             if checksums(self._pristine) != sums:
                 raise Untunable("the arguments changed during the trials", retry=True)
-            self._untouched = {name: leaves(self._pristine[name], name) for name in self._untouched}
+            self._before = {}
+
+    def _change(self, name: str, value: Any) -> str | None:
+        """Return how a run has changed an argument, if it has."""
+        if holds_same_items(value, self._pristine[name]):
+            return None
+        if name not in self._before:
+            self._before[name] = leaves(self._pristine[name], name)
+        return EXACT.fault(leaves(value, name), self._before[name])
 
     def fault(self, result: _Run) -> str | None:
         self._restore_callers(result.holder[0])
@@ -228,7 +244,7 @@ class CopiedTrials(Trials):
 
     def _wrong_memory(self, run: _Run) -> str | None:
         # An author who lets results differ from the reference's lets them be other arrays.
-        copyable = list(self._untouched) if self._tolerance != Tolerance() else []
+        copyable = self._untouched if self._tolerance != Tolerance() else []
         sharing = aliases.sharing_of(run.holder[0], self._values)
         if fault := sharing.fault(self._sharing, copyable):
             return fault
@@ -248,8 +264,8 @@ class CopiedTrials(Trials):
         return None
 
     def _wrong_values(self, result: Any) -> str | None:
-        for name, before in self._untouched.items():
-            if change := EXACT.fault(leaves(self._values[name], name), before):
+        for name in self._untouched:
+            if change := self._change(name, self._values[name]):
                 return f"it wrote to {name!r}, which is not in mutates: {change}"
         check = self._tolerance.check
         if check is None:
@@ -271,7 +287,9 @@ class CopiedTrials(Trials):
         return None
 
     def digest(self, result: _Run) -> object:
-        untouched = [leaf for n in self._untouched for leaf in leaves(self._values[n], n)]
+        values, before = self._values, self._pristine
+        doubted = (n for n in self._untouched if not holds_same_items(values[n], before[n]))
+        untouched = [leaf for name in doubted for leaf in leaves(values[name], name)]
         return verify.digest(self._observed(self._values, result.holder[0]) + untouched)
 
     def _observed(self, values: Mapping[str, Any], result: Any) -> Leaves:
