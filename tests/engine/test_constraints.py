@@ -135,6 +135,18 @@ def test_children_get_what_the_parent_leaves_of_the_limit(clock):
             outer.using("delegate/greedy")(X)
 
 
+def test_a_childs_search_leaves_its_parents_budget_whole(clock):
+    hc.configure(budget=0.02)
+    inner = hc.operator(name="inner")(lambda x: x * 2)
+    inner.algorithm(name="slow")(lambda x: clock.spend(0.012) or x * 2)
+    outer = Doubler(clock, 0.002, name="outer")
+    outer.op.algorithm(name="delegate", children=lambda x: [inner.problem(x)])(
+        lambda x: clock.spend(0.001) or inner(x)
+    )
+    outer.add("last", 0.0001)
+    assert outer.op.tune(X).chosen == "last"
+
+
 def test_a_path_pins_the_sub_operator_for_that_call_alone(clock):
     outer, inner = nested(clock)
     outer.tune(X)

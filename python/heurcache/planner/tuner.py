@@ -207,6 +207,7 @@ def _run(task: Task, progress: _Progress, arguments: Arguments, credit: float) -
         progress.waited += stopwatch.waited()
         if outer := _running.get():  # A sub-operator's search counts in its own record alone.
             outer.spent -= elapsed
+            outer.search.spent -= elapsed
 
 
 def for_trial(task: Task, candidate: Candidate) -> Plan:
