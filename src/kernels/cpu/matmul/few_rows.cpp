@@ -17,6 +17,7 @@ constexpr Index kStreams = 16;
 // Both tiles fill the registers with their sums and one step of `b`.
 constexpr int kDotColumns = kRegisters == 32 ? 4 : 3, kDotRows = kRegisters == 32 ? 6 : 4;
 constexpr int kAddVectors = 3, kAddRows = kRegisters / 4;
+constexpr Index kMaxGroups = ceil_div(kMaxRows, min(kDotRows, kAddRows));
 
 template <class T>
 struct Block {
@@ -125,8 +126,8 @@ template <class T>
 void multiply_block(const State& s, const Block<T>& block) {
   const Index unit = s.dots ? 1 : kLanesOf<T>, full = s.dots ? kDotColumns : kAddVectors;
   const Index units = ceil_div(block.columns, unit);
-  Block<T> parts[kMaxRows / kDotRows + 1];
-  Tile<T> whole[kMaxRows / kDotRows + 1], edge[kMaxRows / kDotRows + 1];
+  Block<T> parts[kMaxGroups];
+  Tile<T> whole[kMaxGroups], edge[kMaxGroups];
   const Index rest = s.dots ? 1 : max<Index>(units % full, 1);
   for (Index g = 0; g < s.groups; ++g) {
     const Share rows(s.products.m, s.groups, g);
