@@ -70,12 +70,12 @@ def test_a_tie_goes_to_the_smaller_workspace(clock):
 
 
 def with_baseline(clock, monkeypatch, warm, rival):
-    """The baseline takes `warm` only from its sixth run in a row, and 1.5 ms before."""
+    """The baseline takes `warm` only from its fourth run in a row, and 1.5 ms before."""
     streak = [0]
 
     def library(x):
         streak[0] += 1
-        return warm if streak[0] > 5 else 0.0015 if streak[0] < 3 else 0.001
+        return warm if streak[0] > 3 else 0.0015 if streak[0] < 2 else 0.001
 
     def other(x):
         streak[0] = 0
@@ -96,6 +96,15 @@ def test_a_rival_must_beat_the_callers_library_in_a_loop(clock, monkeypatch, war
     assert candidates(report)["library"].seconds == pytest.approx(warm, rel=0.3)
     for _ in range(3000):
         assert double.served_by(X) in (chosen, "reference")
+
+
+def test_the_callers_library_gets_its_comparison_after_the_budget_is_spent(clock, monkeypatch):
+    double = with_baseline(clock, monkeypatch, 0.0005, 0.0009)
+    for i in range(30):
+        double.add(f"slow{i}", 0.02)
+    with hc.settings(budget=0.4):
+        assert double.op.tune(X).chosen == "library"
+    assert clock.now < 0.7
 
 
 def test_the_budget_bounds_a_search(clock):

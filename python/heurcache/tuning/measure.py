@@ -18,8 +18,8 @@ _MAX_REPEATS = 50
 _COMPARED_RUNS = 3
 
 # Operands of some megabytes settle in the shared cache only after about ten runs in a row.
-_WARM_UP, _MAX_WARM_RUNS = 0.006, 10
-_BURST, _MAX_BURST_RUNS = 0.001, 100
+_WARM_UP, _FIRST_WARM_RUNS, _RUNS_AFTER_ANOTHER = 0.003, 10, 4
+_BURST, _MAX_BURST_RUNS = 0.0005, 50
 STEADY = _WARM_UP + _BURST
 
 
@@ -141,13 +141,15 @@ class Bench:
 
     def _steady(self, candidate: Candidate) -> float:
         name, time = candidate.name, self._backend.time
+        warm_runs = 0 if self._previous is candidate else _RUNS_AFTER_ANOTHER
         self._take_turn(candidate)
         if name not in self._real_runs:
+            warm_runs = _FIRST_WARM_RUNS
             self.release(candidate)
             self._real_runs[name] = self.trials.prepare_as_called(self._choose(candidate))
             self._latest[name] = time(self._real_runs[name], 1)[0]
         run, seconds = self._real_runs[name], max(self._latest[name], 1e-9)
-        if runs := min(round(_WARM_UP / seconds), _MAX_WARM_RUNS):
+        if runs := min(round(_WARM_UP / seconds), warm_runs):
             seconds = max(time(run, runs)[0] / runs, 1e-9)
         runs = min(math.ceil(_BURST / seconds), _MAX_BURST_RUNS)
         self._latest[name] = time(run, runs)[0] / runs

@@ -44,15 +44,15 @@ _LOSING_DEFICIT = 4
 _MAX_PAIRS = 40
 _CLEAR_GAIN = 1.3
 
-# Plain samples can overstate the baseline's time by this factor, and by these seconds more: its
-# code is large, and a check pushes that out of the caches.
-_BASELINE_DOUBT, _BASELINE_SLACK = 2, 0.0005
-# The comparison with it ends once the fewest pairs all show a lead, or all show none. One is enough
-# if it and the plain samples show more than that factor.
-_BASELINE_PAIRS = range(3, 11)
-_BASELINE_LEAD = 1.15
-# The rounds leave it this share of the budget.
-_BASELINE_SHARE = 0.3
+# Plain samples can overstate the baseline's time by this factor, and by these seconds more: a check
+# pushes its large code out of the caches, and its threads fall asleep.
+_BASELINE_DOUBT, _BASELINE_SLACK = 3, 0.0005
+# The comparison with it ends once the fewest pairs all show a lead, or all show none. One pair is
+# enough if the plain samples agree that the lead is wide.
+_BASELINE_PAIRS = range(3, 9)
+_BASELINE_LEAD, _WIDE_LEAD = 1.15, 1.6
+# It gets at least this share of the budget, even after that is spent.
+_BASELINE_SHARE = 0.25
 
 # So many candidates may each take over a quarter of the budget without ending the first runs.
 _MAX_SLOW_RUNS = 5
@@ -251,7 +251,7 @@ class Search:
             room = max(room * 2 // 3, 4)
             needed = _MAX_RUNS if len(remaining) > 1 else _MIN_RUNS
             due = [entrant for entrant in remaining if entrant.runs < needed]
-            if not due or self._out_of_time(_BASELINE_SHARE if self._is_close() else 0):
+            if not due or self._out_of_time():
                 return
             yield sum(entrant.best for entrant in due)
             for entrant in due[:: -1 if turn % 2 else 1]:
@@ -307,36 +307,34 @@ class Search:
 
     def _compare_with_baseline(self, rival: Entrant) -> Iterator[float]:
         baseline = self._baseline
-        if baseline is None or baseline is rival or not self._is_close():
+        if baseline is None or baseline is rival:
+            return
+        if not baseline.best < _BASELINE_DOUBT * rival.best + _BASELINE_SLACK < math.inf:
             return
         pair = baseline, rival
         self.entrants += [entrant for entrant in pair if entrant not in self.entrants]
         gains: list[float] = []
-        far_behind = baseline.best > _BASELINE_DOUBT * rival.best
-        while len(gains) < _BASELINE_PAIRS.stop and not self._out_of_time():
+        far_behind = baseline.best > _WIDE_LEAD * rival.best
+        deadline = max(self._budget, self.spent + _BASELINE_SHARE * self._budget)
+        while len(gains) < _BASELINE_PAIRS.stop and self.spent < deadline:
             yield sum(min(100 * entrant.best, entrant.best + STEADY) for entrant in pair)
             times = {e: e.steady_seconds(self.bench) for e in pair[:: -1 if len(gains) % 2 else 1]}
             if math.inf in times.values():
                 return
             gains.append(times[baseline] / times[rival])
-            if far_behind and min(gains) > _BASELINE_DOUBT:
+            if far_behind and min(gains) > _WIDE_LEAD:
                 return
             if len(gains) in _BASELINE_PAIRS and (min(gains) > _BASELINE_LEAD or max(gains) < 1):
                 break
-        if len(gains) >= _BASELINE_PAIRS.start:
+        if gains:
             # On the scale of the other candidates' times, which leave out the caller's costs.
             baseline.first, baseline.samples = statistics.median(gains) * rival.seconds, []
             baseline.reason = None
-            needed = 1 if rival is self._incumbent else TIE
-        else:
+        needed = 1 if rival is self._incumbent else TIE
+        if len(gains) < _BASELINE_PAIRS.start:
             needed = _BASELINE_LEAD
         if baseline.seconds < needed * rival.seconds:
             self._winner, baseline.reason = baseline, None
-
-    def _is_close(self) -> bool:
-        """Return whether the baseline may yet prove the fastest."""
-        limit = _BASELINE_DOUBT * self._best_time() + _BASELINE_SLACK
-        return self._baseline is not None and self._baseline.best < limit
 
     def _timed(self) -> list[Entrant]:
         """Return those that passed, fastest first. One that was kept outranks a dropped one."""
@@ -347,5 +345,5 @@ class Search:
         entrants = [*self.entrants, self._incumbent] if self._incumbent else self.entrants
         return min(entrant.best for entrant in entrants)
 
-    def _out_of_time(self, reserve: float = 0) -> bool:
-        return self.spent >= (1 - reserve) * self._budget
+    def _out_of_time(self) -> bool:
+        return self.spent >= self._budget
