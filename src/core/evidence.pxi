@@ -174,8 +174,8 @@ cdef class Curve:
     cdef double level
     cdef double slopes[MAX_SIZES]
     cdef double stretch[MAX_SIZES]
-    # Its largest problem, and the power by which time grew on the way there, or NaN.
-    cdef int top
+    # Its largest problem, and the power by which time grew from one below that, or NaN.
+    cdef int top, below
     cdef double power
 
     def __cinit__(self, int dimensions):
@@ -291,7 +291,7 @@ cdef class Curve:
     cdef void find_power(self) noexcept:
         cdef double growth, shortest = INFINITY, power = NAN
         cdef double* here
-        cdef int i, top = 0
+        cdef int i, top = 0, below = 0
         for i in range(self.count):
             here = self.point(i)
             if self.doublings(self.point(top), here) >= self.doublings(here, self.point(top)):
@@ -300,7 +300,8 @@ cdef class Curve:
             growth = self.doublings(self.point(i), self.point(top))
             if 0.7 < growth <= shortest:  # Over less, noise would hide it.
                 shortest, power = growth, (self.logs[top] - self.logs[i]) / (LN2 * growth)
-        self.top, self.power = top, power
+                below = i
+        self.top, self.below, self.power = top, below, power
 
     cdef int read_point(self, values, double* point) except -1:
         cdef Sizes sizes

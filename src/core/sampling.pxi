@@ -199,6 +199,20 @@ cdef class SamplingRoute(Route):
             and curve.logs[curve.top] > mean + 1
         )
 
+    cdef bint loses_ground(self, Curve curve) noexcept:
+        """Return whether time has grown, and clearly faster than the reference's. At tiny sizes,
+        that is all that a quadratic algorithm shows."""
+        cdef Curve reference = option_at(self.options, 0).evidence.curve
+        cdef double* start = curve.point(curve.below)
+        cdef double* end = curve.point(curve.top)
+        cdef double first, last, spread
+        return (
+            curve.power >= FLAT
+            and reference.predict(start, &first, &spread)
+            and reference.predict(end, &last, &spread)
+            and curve.power > (last - first) / (LN2 * curve.doublings(start, end) + 1e-9) + FLAT / 2
+        )
+
     cdef double cost_of(self, Situation it, int place, double check) noexcept:
         if place == it.serving:
             return self.overhead + 0.03 * it.seconds
@@ -244,7 +258,10 @@ cdef class SamplingRoute(Route):
         """Return whether a rival's timings rule out that it takes far too long here."""
         cdef Account account = self.account
         cdef double fair = 20 * (it.seconds + self.overhead)
-        if exp(evidence.curve.if_quadratic(it.point)) > fair and self.waited(evidence) < PATIENCE:
+        cdef double if_quadratic = exp(evidence.curve.if_quadratic(it.point))
+        if if_quadratic > fair and self.waited(evidence) < PATIENCE:
+            return False
+        if if_quadratic > fair + account.used and self.loses_ground(evidence.curve):
             return False
         # Where no sizes come in between, the risk may grow with the time that is being lost.
         cdef double risk = account.used * (1 if self.has_high_fixed_cost(evidence.curve) else 0.1)

@@ -122,6 +122,12 @@ def test_a_rival_that_has_grown_steeply_does_not_cross_a_gap_in_the_sizes(clock)
     assert loss(double, clusters((5, 40), (20_000, 40_000), 2000)) < 1.05
 
 
+def test_nor_does_one_that_loses_ground_to_the_reference_under_its_fixed_cost(clock):
+    rivals = {"square": lambda x: 2e-6 + 4e-9 * x.size**2, "fast": lambda x: 5e-6 + 1e-8 * x.size}
+    double = Doubler(clock, lambda x: 6e-6 + 1e-7 * x.size, **rivals)
+    assert loss(double, clusters((5, 30), (20_000, 40_000), 2000)) < 2
+
+
 def test_an_integer_alone_is_a_size_and_gets_no_warning(clock):
     op = hc.operator(name="primes")(lambda n: clock.spend(1e-6 * n) or n)
     op.algorithm(name="sieve")(lambda n: clock.spend(1e-7 * n) or n)
