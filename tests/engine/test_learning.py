@@ -1,7 +1,6 @@
 """Learning a family from calls whose sizes never recur, on an injected clock."""
 
 import itertools
-import json
 import random
 import sys
 import threading
@@ -9,36 +8,14 @@ import time
 
 import numpy as np
 import pytest
-import scipy.sparse
 
 import heurcache as hc
+from families import POOL, crossing, log_uniform, loss
 from heurcache.dispatch import routes
 from heurcache.dispatch.functions import trials
 from heurcache.planner import sampling
 from heurcache.store import open_store
-from heurcache.store.plan_file import write_plan
-from support import Doubler, candidates, ramp
-
-POOL = ramp(40_000)
-
-
-def log_uniform(count, least=10, most=40_000, seed=0):
-    rng = random.Random(seed)
-    return [round(least * (most / least) ** rng.random()) for _ in range(count)]
-
-
-def crossing(clock, **options):
-    """The reference wins below 1,000 elements, and `bulk` above."""
-    return Doubler(clock, lambda x: 1e-5 * x.size, bulk=lambda x: 9e-3 + 1e-6 * x.size, **options)
-
-
-def loss(double, sizes):
-    """Return the time of some calls, over that of the fastest algorithm for each."""
-    start = double.clock.now
-    for size in sizes:
-        double.op(POOL[:size])
-    best = sum(min(cost(POOL[:size]) for cost in double.times.values()) for size in sizes)
-    return (double.clock.now - start) / best
+from support import Doubler, candidates
 
 
 def test_a_fast_algorithm_serves_nearly_all_of_ever_new_sizes(clock):
@@ -314,42 +291,6 @@ def test_a_built_in_learns_from_sizes_that_do_not_recur(monkeypatch):
     assert hc.matmul.cache_info().tunings > 0
 
 
-def test_a_guess_names_the_measurements_that_it_rests_on(clock):
-    double = crossing(clock)
-    for size in (31, 201, 2501, 20_001):
-        double.op.tune(POOL[:size])
-    report = double.op.explain(POOL[:3000])
-    assert report.based_on[0] == "double(x=float32[2501]): bulk 11.5 ms, reference 25 ms"
-    assert report.based_on[0] in str(report)
-    assert "no check" in candidates(double.op.explain(POOL[:30_000]))["bulk"].note
-
-
-def test_rules_print_as_thresholds_in_a_second_process_too(clock, store):
-    assert "nothing has been measured" in crossing(clock).op.rules()
-    loss(crossing(clock), log_uniform(2000))
-    *_, below, above = repr(crossing(clock).op.rules()).splitlines()
-    condition, bound, winner = below.replace(":", " <").split(" < ")
-    assert (condition.strip(), winner, above.strip()) == (
-        "if x.shape[0]",
-        "reference",
-        "else: bulk",
-    )
-    assert 750 <= int(bound.replace(",", "")) <= 1300
-
-
-def test_the_rules_of_a_forwarding_operator_are_its_childs():
-    hc.configure(budget=0.01)
-    hc.conv2d.tune(ramp(1, 1, 6, 6), ramp(1, 1, 3, 3))
-    assert "1 measured" in hc.conv2d.rules()
-
-
-def test_rules_name_the_sizes_of_a_sparse_matrix(clock):
-    double = Doubler(clock, fast=0.001)
-    for size in (10, 30):
-        double.op.tune(scipy.sparse.eye_array(size, size + 1, k=size // 4, format="csr"))
-    assert "x.shape[1] from 11 to 31; x.nnz from 9 to 24" in double.op.rules()
-
-
 def test_checking_a_long_list_runs_no_python_for_each_item(clock):
     op = hc.operator(name="ordered")(lambda items: sorted(items))
     op.algorithm(name="copy")(lambda items: list(items))
@@ -418,76 +359,3 @@ def test_waits_for_the_interpreter_are_not_taken_for_an_algorithms_time(clock, s
     assert served.count("reference") < 40
     stored = [o.seconds for record in open_store(str(store)).records() for o in record.outcomes]
     assert sum(seconds > 0.01 for seconds in stored) < 3
-
-
-def by_size(x):
-    return "bulk" if x.size >= 1000 else "reference"
-
-
-@pytest.mark.parametrize(
-    "settings", [{}, {"mode": "heuristic"}, {"mode": "frozen"}, {"reproducible": True}]
-)
-def test_the_authors_rule_serves_from_the_first_call(clock, settings):
-    hc.configure(**settings)
-    double = crossing(clock, options={"heuristic": by_size})
-    served = [double.served_by(POOL[:size]) for size in (5000, 50, 7001, 51)]
-    assert served == ["bulk", "reference"] * 2
-    assert sum(double.runs.values()) == 4
-    with hc.settings(mode="off"):
-        assert double.served_by(POOL[:5000]) == "reference"
-
-
-def test_a_good_rule_is_hardly_slowed_and_a_bad_one_is_overruled(clock):
-    assert loss(crossing(clock, options={"heuristic": by_size}), log_uniform(3000)) < 1.03
-    wrong = crossing(clock, options={"heuristic": lambda: "bulk"})
-    loss(wrong, log_uniform(3000))
-    assert wrong.op.explain(POOL[:101]).chosen == "reference"
-
-
-def test_when_still_applies_to_the_rules_choice(clock):
-    double = Doubler(clock, options={"heuristic": lambda: "even"})
-    double.add("even", 0.001, when=lambda x: x.size % 2 == 0)
-    served = [double.served_by(POOL[:size]) for size in (10, 11, 12, 13)]
-    assert served == ["even", "reference"] * 2
-
-
-@pytest.mark.parametrize("rule", [lambda x: "absent", lambda x: [], lambda x: 1 / 0])
-def test_a_broken_rule_costs_one_warning_and_the_family_learns_without_it(clock, rule):
-    double = Doubler(clock, fast=0.001, options={"heuristic": rule})
-    with pytest.warns(hc.HeurcacheWarning, match="heuristic=") as caught:
-        assert [double.served_by(POOL[:size]) for size in (10, 11, 12)] == ["reference"] * 3
-        for size in log_uniform(500):
-            double.op(POOL[:size])
-    assert len(caught) == 1
-    assert double.runs["reference"] < 100
-
-
-@pytest.fixture
-def shipped(clock, store, tmp_path):
-    double = crossing(clock)
-    for size in (31, 201, 2501, 20_001):
-        double.op.tune(POOL[:size])
-    write_plan(tmp_path / "hints.json", open_store(str(store)).records())
-    hc.configure(store="none")
-    return tmp_path / "hints.json"
-
-
-def test_hints_are_rankings_on_their_own_machine_and_a_guess_on_another(clock, shipped):
-    assert crossing(clock, options={"hints": shipped}).op.explain(POOL[:2501]).origin == "stored"
-    plan = json.loads(shipped.read_text())
-    plan["machines"][0]["identity"]["cpu"] = "another"
-    shipped.write_text(json.dumps(plan))
-    double = crossing(clock, options={"hints": shipped})
-    report = double.op.explain(POOL[:20_001])
-    assert (report.chosen, report.origin) == ("bulk", "predicted")
-    double.times["bulk"] = lambda x: 1e-4 * x.size
-    loss(double, log_uniform(500))
-    assert double.op.explain(POOL[:10_001]).chosen == "reference"
-
-
-@pytest.mark.parametrize("content", [None, b"", b"\xff{", b'{"format": 99}', b"[]"])
-def test_hints_that_cannot_be_read_are_ignored(clock, tmp_path, content):
-    if content is not None:
-        (tmp_path / "hints.json").write_bytes(content)
-    double = crossing(clock, options={"hints": tmp_path / "hints.json"})
-    assert double.served_by(POOL[:5000]) == "reference"
