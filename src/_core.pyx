@@ -31,8 +31,10 @@ import collections
 import contextvars
 import enum
 import itertools
+import logging
 import sys
 import time
+import types
 import weakref
 
 import numpy as np
@@ -78,6 +80,7 @@ include "core/options.pxi"
 include "core/sampling.pxi"
 include "core/function_route.pxi"
 include "core/native_route.pxi"
+include "core/holdings.pxi"
 
 cdef KeyTable plan_cache = KeyTable()
 plans = plan_cache

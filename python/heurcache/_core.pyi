@@ -138,6 +138,25 @@ class Quantisation:
 class Runner:
     def __call__(self, *arguments: Any) -> Any: ...
 
+def may_hold_arrays(kind: type) -> bool: ...
+def held_arrays(
+    arguments: tuple[Any, ...], positions: tuple[int, ...]
+) -> list[tuple[int, list[float]]]: ...
+
+@final
+class HeldCoverage(Account):
+    def add(self, held: list[tuple[int, list[float]]]) -> None: ...
+
+@final
+class IfCovered(Runner):
+    def __init__(
+        self,
+        coverage: HeldCoverage,
+        positions: tuple[int, ...],
+        runner: Callable[..., Any],
+        other: Callable[..., Any],
+    ) -> None: ...
+
 @final
 class Forward(Runner):
     def __init__(

@@ -19,6 +19,7 @@ from ...model.problem import Problem, visible
 from ...planner.constraints import Refusal
 from . import format_1, packages, version
 from .calling import Call, parameters_of
+from .holdings import Ledger
 from .rechecks import rechecked
 
 _DEFAULTS: dict[str, Any] = {
@@ -110,6 +111,7 @@ class FunctionAlgorithm(Algorithm):
         # The results of `rechecks`.
         self.passed_here: set[object] = set()
         self.failed_here: dict[str, str] = {}
+        self.held_here: dict[tuple[str, str], Ledger] = {}
 
     def disqualified(self, config: Config) -> str | None:
         cases = getattr(self._definition, "cases", None)

@@ -5,9 +5,11 @@ Both get the same random gradient of their outputs. No tensor's `grad` is writte
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,9 @@ from ...tuning.verify import Tolerance
 # A gradient of fewer elements has no bulk to set its scale, and its terms may cancel by chance. So
 # it gets a second draw, and one match is enough.
 _FEW = 16
+
+# A gradient that is nothing but rounding errors may be this many times larger in a candidate.
+_NOISIER = 32
 
 Tensors = dict[str, Any]
 
@@ -47,6 +52,7 @@ class Gradients:
         draws = 1 + any(tensor.numel() < _FEW for tensor in sources.values())
         try:
             self._draws = [_backward(outputs, sources, draw) for draw in range(draws)]
+            self._noise = _noise(self._draws[0], _backward(outputs, sources, 0, scale=0.7), 0.7)
         except Exception as error:
             propagate(error)
             reason = f"the reference's gradient raised {type(error).__name__}: {error}"
@@ -65,18 +71,36 @@ class Gradients:
         for draw, wanted in enumerate(self._draws):
             found = _backward(outputs, sources, draw)
             wanted = {key: each for key, each in wanted.items() if key not in ended}
-            if not (fault := _difference(found, wanted, within)):
+            if not (fault := _difference(found, wanted, within, self._noise)):
                 break
         return fault
 
 
-def _difference(found: dict[Any, Any], wanted: dict[Any, Any], within: Tolerance) -> str | None:
+def _noise(gradients: dict[Any, Any], scaled: dict[Any, Any], scale: float) -> dict[Any, float]:
+    """Return the size of each gradient that is truly zero, as that of a bias before a norm is.
+
+    Only its rounding errors are left, and those do not scale with the gradient of the outputs.
+    """
+    found = {}
+    for key, gradient in gradients.items():
+        if gradient.numel() and not leaves.is_sparse(gradient):
+            size = float(gradient.abs().max())
+            change = float((gradient - scaled[key] / scale).abs().max())
+            if size / 4 < change < math.inf:
+                found[key] = max(size, change)
+    return found
+
+
+def _difference(
+    found: dict[Any, Any], wanted: dict[Any, Any], tolerance: Tolerance, noise: dict[Any, float]
+) -> str | None:
     for key, gradient in (found | wanted).items():
         name = key if type(key) is str else f"a captured tensor of shape {tuple(gradient.shape)}"
         if key not in found:
             return f"no gradient reaches {name}"
         where = f"the gradient of {name}"
         right = gradient if key in wanted else gradient * 0
+        within = replace(tolerance, atol=tolerance.atol + _NOISIER * noise.get(key, 0))
         if fault := within.fault(leaves.leaves(found[key], where), leaves.leaves(right, where)):
             return fault
     return None
@@ -108,11 +132,14 @@ def _sources(outputs: Tensors, values: Mapping[str, Any]) -> dict[str | int, Any
     return found
 
 
-def _backward(outputs: Tensors, sources: dict[Any, Any], draw: int) -> dict[Any, Any]:
+def _backward(
+    outputs: Tensors, sources: dict[Any, Any], draw: int, scale: float = 1
+) -> dict[Any, Any]:
     tensors = list(outputs.values())
+    seeds = [seed.mul_(scale) for seed in _seeds(tensors, draw)]
     # The graph is kept, since it may go on into that of a captured tensor.
     found = sources and sys.modules["torch"].autograd.grad(
-        tensors, list(sources.values()), _seeds(tensors, draw), retain_graph=True, allow_unused=True
+        tensors, list(sources.values()), seeds, retain_graph=True, allow_unused=True
     )
     return {key: each for key, each in zip(sources, found, strict=True) if each is not None}
 

@@ -13,6 +13,7 @@ from ...model.specs import MAX_ALIGNMENT
 from ...planner.choose import Chooser, acting_mode
 from ...planner.state import state_of, tuning_of
 from ...planner.tuner import in_trial
+from . import holdings
 
 _checking: ContextVar[bool] = ContextVar("heurcache.rechecking", default=False)
 
@@ -32,6 +33,7 @@ def rechecked(runner: Runner, plan: Plan) -> Runner:
     if algorithm.builtin or plan.origin == "pinned" or acting_mode(task) not in ("auto", "tune"):
         return runner
     definition: Definition = task.problem.owner
+    runner = holdings.guarded(runner, plan)
     of_code = _doubts_of_code(plan)
     doubts = of_code | doubts_of_placement(task, candidate, plan.origin in ("measured", "stored"))
     if doubts and not of_code and definition.suggest(task) in (candidate.name, algorithm.name):

@@ -19,7 +19,7 @@ from ...model.lazy import lazy
 from ...tuning import verify
 from ...tuning.leaves import Leaves, is_flat, leaves, on_host
 from ...tuning.verify import EXACT, Tolerance
-from . import aliases, gradients
+from . import aliases, gradients, holdings
 from .cases import Cases
 from .copies import (
     arrays_in,
@@ -69,6 +69,7 @@ class CopiedTrials(Trials):
         self.written = [name for name in written if values[name] is not None]
         self._kept, self._defaults = sentinels(values, defaults), defaults
         self._placed_unusually = bool(placements(task))
+        self._held = holdings.held_by(task, tuple(values.values()))
         # Other threads may change the caller's arrays while the trials go on.
         self._pristine = copied(values, self._kept)
         self._values: dict[str, Any] = {}
@@ -194,6 +195,8 @@ class CopiedTrials(Trials):
             and not self._cases.give_evidence(result.candidate)
         ):
             raise Decline("the expected result proves nothing, and nor does any case that it takes")
+        if self._held and (self.conclusive or self._by_cases):
+            holdings.note_pass(self._task, result.candidate, self._held)
         return None
 
     def _restore_callers(self, result: Any) -> None:

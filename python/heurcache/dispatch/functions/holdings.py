@@ -1,0 +1,115 @@
+"""Keeps a user's algorithm to the held arrays on which it has passed in this process.
+
+Those lie in a dict, a long list or another object, so no key or stored verdict speaks of them.
+`src/core/holdings.pxi` finds them on each call.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ... import _core
+from ...model.algorithm import Candidate, Definition, Plan, Runner, Task
+from ...model.specs import Opaque, Sized, TensorSpec
+from ...planner import sampling, tuner
+from ...planner.choose import Chooser
+
+Held = list[tuple[int, list[float]]]
+
+# A family's first checks need no credit. Calls that the reference serves pay for the others.
+_FREE_CHECKS = 3
+
+
+def held_by(task: Task, arguments: tuple[Any, ...]) -> Held | None:
+    positions = _positions(task)
+    return _core.held_arrays(arguments, positions) if positions else None
+
+
+def note_pass(task: Task, candidate: Candidate, held: Held) -> None:
+    if not candidate.algorithm.builtin:
+        _ledger(task, candidate).coverage.add(held)
+
+
+def guarded(runner: Runner, plan: Plan) -> Runner:
+    """Wrap a runner so that the reference serves, and may check it, where it is not covered."""
+    task, candidate = plan.task, plan.candidate
+    definition: Definition = task.problem.owner
+    positions = _positions(task)
+    if not positions or definition.suggest(task) in (candidate.name, candidate.algorithm.name):
+        return runner
+    ledger = _ledger(task, candidate)
+    reference: Any = None
+
+    def uncovered(*arguments: Any) -> Any:
+        nonlocal reference
+        reference = reference or Chooser().choose(task, definition.reference)
+        if ledger.coverage.credit >= 0:
+            with tuner.claim(ledger, task, wait=False) as claimed:
+                if claimed:
+                    return ledger.check(candidate, reference, arguments)
+        return ledger.serve(reference.runner, arguments)[1]
+
+    return _core.IfCovered(ledger.coverage, positions, runner, uncovered)
+
+
+class Ledger:
+    """What one candidate has passed on in one family, and what that has cost."""
+
+    def __init__(self) -> None:
+        self.coverage = _core.HeldCoverage()
+        self._checks = 0
+
+    def serve(self, reference: Runner, arguments: Sequence[Any]) -> tuple[float, Any]:
+        start = time.perf_counter()
+        result = reference(*arguments)
+        seconds = time.perf_counter() - start
+        self.coverage.pay(seconds, 1, True)
+        return seconds, result
+
+    def check(self, candidate: Candidate, reference: Plan, arguments: tuple[Any, ...]) -> Any:
+        start, own = time.perf_counter(), 0.0
+
+        def run(*given: Any) -> Any:
+            nonlocal own
+            own, result = self.serve(reference.runner, given)
+            return result
+
+        # A route serves many sizes with one plan, so the task is that of these arguments.
+        task = reference.task.problem.owner.pose(arguments)
+        try:
+            look, result = sampling.check_call(
+                task, arguments, reference.candidate, run, [candidate]
+            )
+        finally:
+            self._checks += 1
+            if self._checks >= _FREE_CHECKS:
+                self.coverage.credit -= time.perf_counter() - start - own
+        if isinstance(look, sampling.Look) and (failed := [e.outcome() for e in look.failures()]):
+            sampling.withdraw(task, look, lambda: sampling.keep(task, failed, 0, contended=False))
+        return result
+
+
+def _ledger(task: Task, candidate: Candidate) -> Ledger:
+    algorithm: Any = candidate.algorithm
+    known: dict[tuple[str, str], Ledger] = algorithm.held_here
+    name = candidate.name, task.problem.owner.features(task)[0]
+    return known.get(name) or known.setdefault(name, Ledger())
+
+
+def _positions(task: Task) -> tuple[int, ...]:
+    """Return those of the arguments that may hold arrays, unless `key=` says how they count."""
+    definition: Definition = task.problem.owner
+    values = enumerate(task.problem.values.items() if definition.needs_arguments else ())
+    return tuple(i for i, (name, v) in values if name not in definition.modes and _may_hold(v))
+
+
+def _may_hold(value: Any) -> bool:
+    if type(value) is Sized and value.item is not None:
+        return type(value.item) is TensorSpec or _may_hold(value.item)
+    if type(value) is Opaque or type(value) is Sized:
+        return _core.may_hold_arrays(value.type)
+    if isinstance(value, tuple | list | dict):
+        return any(map(_may_hold, value.values() if isinstance(value, dict) else value))
+    return False

@@ -1,0 +1,315 @@
+# The arrays that dicts, long lists and other objects hold, which a key does not describe.
+#
+# A bounded search, nearest first, sums them up as a structure and sizes. The structure is a hash of
+# where each lies, its dtype and its layout. Like items of a list count together, by the least, the
+# greatest and the common divisor of each axis, so that their number does not matter.
+
+cdef enum:
+    MOST_HELD_VALUES = 384  # That one call's search looks at, for each argument.
+    MOST_HOLDERS = 32
+    MOST_ITEMS = 96  # Of one holder.
+    MOST_NAMINGS = 32  # With more structures than this, the keys of dicts are data.
+    MOST_STRUCTURES = 256
+
+cdef enum Holding:
+    HOLDS_NOTHING, IS_HELD, IS_TABLE, HOLDS_ITEMS, HOLDS_ENTRIES, HOLDS_ATTRIBUTES
+
+cdef struct Spot:
+    uint64_t path
+    bint repeated  # It is within a list, or a dict whose keys are data.
+    bint keyed  # The key describes an array here.
+
+cdef struct Search:
+    uint64_t structure
+    Sizes sizes
+    bint by_name
+    int left, groups, alignment
+    Spot spots[MOST_HOLDERS]
+    uint64_t group_paths[MAX_SIZES]
+    int group_starts[MAX_SIZES]
+
+cdef dict holder_kinds = {}
+cdef tuple INERT = (
+    types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType,
+    logging.Logger,
+)
+
+
+@cython.final
+cdef class HolderKind:
+    cdef Holding holding
+    cdef tuple slots
+
+
+cdef HolderKind holder_kind(kind):
+    cdef HolderKind found = holder_kinds.get(kind)
+    if found is not None:
+        return found
+    cdef TypeInfo info = info_for(kind)
+    found = HolderKind()
+    found.slots = tuple([
+        slot for base in kind.__mro__ if "__slots__" in vars(base)
+        for slot in vars(base).values() if type(slot) is types.MemberDescriptorType
+    ])
+    if info.category in (NDARRAY, FOREIGN_ARRAY, QUANTIZED) or (
+        info.has_nnz and hasattr(kind, "shape")
+    ):
+        found.holding = IS_HELD
+    elif info.category == SEQUENCE or issubclass(kind, collections.deque):
+        found.holding = HOLDS_ITEMS
+    elif issubclass(kind, dict):
+        found.holding = HOLDS_ENTRIES
+    elif info.category == OTHER and not issubclass(kind, (INERT, Dispatcher)):
+        bases = [base.__name__ for base in kind.__mro__ if base.__module__.startswith("pandas")]
+        if bases:
+            found.holding = IS_TABLE if "DataFrame" in bases else IS_HELD
+        elif found.slots or kind.__dictoffset__:
+            found.holding = HOLDS_ATTRIBUTES
+    if len(holder_kinds) >= 1024:
+        holder_kinds.clear()
+    holder_kinds[kind] = found
+    return found
+
+
+def may_hold_arrays(kind):
+    return holder_kind(kind).holding > IS_HELD
+
+
+cdef inline uint64_t mixed(uint64_t hash, uint64_t word) noexcept:
+    return fold_product(hash ^ word ^ 0x9E3779B97F4A7C15ULL, 0x9FB21C651E98DF25ULL)
+
+
+cdef inline bint is_plain_value(value) noexcept:
+    kind = type(value)
+    return kind is float or kind is int or kind is str or kind is bool_type or value is None
+
+
+cdef int search_arguments(Search* search, Arguments arguments, tuple positions) except -1:
+    cdef Py_ssize_t position
+    cdef int at
+    cdef list holders
+    search.structure = search.groups = 0
+    search.alignment = MAX_ALIGNMENT
+    sizes_open(&search.sizes)
+    for position in positions:
+        holders, at, search.left = [], 0, MOST_HELD_VALUES
+        try:
+            meet(search, holders, <object>arguments[position], Spot(position, False, True))
+            while at < len(holders) and search.left > 0:
+                open_holder(search, holders, holders[at], search.spots[at])
+                at += 1
+        except Exception as error:  # A call must not fail on what it would never read.
+            propagate(error)
+    if search.alignment < MAX_ALIGNMENT:
+        search.structure = mixed(search.structure, search.alignment)
+    return 0
+
+
+cdef int meet(Search* search, list holders, value, Spot spot) except -1:
+    """Take note of an array, or put what may hold some at the end of `holders`."""
+    cdef Holding holding = IS_HELD
+    if type(value) is not <object>ndarray_type:
+        holding = holder_kind(type(value)).holding
+    if holding == IS_HELD or holding == IS_TABLE:
+        if holding == IS_TABLE:
+            spot.path = mixed(spot.path, hash_of_columns(value))
+        if not spot.keyed:
+            note_held(search, value, spot)
+        elif holding == IS_TABLE:  # The key has its shape, but no dtype.
+            search.structure = mixed(search.structure, spot.path)
+    elif holding != HOLDS_NOTHING and len(holders) < MOST_HOLDERS:
+        if holding == HOLDS_ENTRIES and PyDict_Size(value) == 0:
+            return 0
+        for earlier in holders:
+            if earlier is value:
+                return 0
+        search.spots[len(holders)] = spot
+        holders.append(value)
+    return 0
+
+
+cdef uint64_t hash_of_columns(table) except? 0:
+    blocks = getattr(getattr(table, "_mgr", None), "blocks", ())
+    return hash(frozenset([trait_name(block.dtype) for block in blocks[:LONG_SEQUENCE]]))
+
+
+cdef int open_holder(Search* search, list holders, holder, Spot spot) except -1:
+    cdef HolderKind kind = holder_kind(type(holder))
+    cdef Py_ssize_t at = 0
+    cdef Spot inner = Spot(mixed(spot.path, 0), True, False)
+    if kind.holding == HOLDS_ENTRIES:
+        by_name = search.by_name and PyDict_Size(holder) <= LONG_SEQUENCE
+        return open_dict(search, holders, holder, spot, by_name)
+    if kind.holding == HOLDS_ITEMS:
+        if type(holder) is list or type(holder) is tuple:
+            items = holder[:MOST_ITEMS]
+        else:
+            items = list(itertools.islice(holder, MOST_ITEMS))
+        short = len(items) <= LONG_SEQUENCE
+        inner.keyed = spot.keyed and short and isinstance(holder, (list, tuple))
+        by_place = isinstance(holder, tuple) and len(items) <= MOST_SHARING
+        for item in items:
+            at, search.left = at + 1, search.left - 1
+            if by_place:
+                inner.path, inner.repeated = mixed(spot.path, at), spot.repeated
+            if not is_plain_value(item):
+                meet(search, holders, item, inner)
+            elif at == 1 and not short:
+                break
+        return 0
+    for slot in kind.slots:
+        at, search.left = at + 1, search.left - 1
+        try:
+            item = get_descriptor(slot, <PyObject*>holder)
+        except AttributeError:
+            continue
+        if not is_plain_value(item):
+            meet(search, holders, item, Spot(mixed(spot.path, at), spot.repeated, False))
+    if has_attribute_dict(holder):
+        attributes = PyObject_GenericGetDict(holder, NULL)
+        open_dict(search, holders, attributes, spot, True)
+    return 0
+
+
+cdef int open_dict(Search* search, list holders, entries, Spot spot, bint by_name) except -1:
+    cdef Py_ssize_t at = 0
+    cdef PyObject* key
+    cdef PyObject* found
+    cdef Spot inner
+    for _ in range(MOST_ITEMS):
+        with cython.critical_section(entries):
+            if not PyDict_Next(entries, &at, &key, &found):
+                break
+            name, item = <object>key, <object>found
+        search.left -= 1
+        if not is_plain_value(item):
+            if by_name and type(name) is str:
+                inner = Spot(mixed(spot.path, hash(name)), spot.repeated, False)
+            else:
+                inner = Spot(mixed(spot.path, 0), True, False)
+            meet(search, holders, item, inner)
+    return 0
+
+
+cdef int note_held(Search* search, array, Spot spot) except -1:
+    """An array's words, as a key would have them, divide into a family and sizes."""
+    cdef Words words, family
+    cdef Sizes sizes
+    cdef DLTensor tensor
+    cdef uint64_t path = spot.path
+    words_open(&words)
+    words_open(&family)
+    words.torch_state = -1
+    try:
+        words_add(&words, 0)
+        if not add_common(&words, <PyObject*>array):
+            info = info_for(type(array))
+            if describe_tensor(info, array, &tensor):
+                add_dltensor(&words, &tensor, info, None)
+            else:
+                add_value(&words, None, array, BY_ITEMS, 0)
+        if words.data[1] & 0xFF == ARRAY_TAG:  # Only the least alignment counts.
+            search.alignment = min(search.alignment, <int>(words.data[1] >> 24 & 0xFF))
+            words.data[1] &= ~(0xFFULL << 24)
+        words_add(&words, 0)
+        split_key(words.data, words.count, False, &family, &sizes)
+        path = mixed(path, words_hash(family.data, family.count))
+    except Exception as error:
+        propagate(error)
+        sizes.count = 0
+    finally:
+        words_close(&words)
+        words_close(&family)
+    add_held_sizes(search, path, &sizes, 3 if spot.repeated else 1)
+    return 0
+
+
+cdef void add_held_sizes(Search* search, uint64_t path, Sizes* sizes, int copies) noexcept:
+    cdef int group, axis
+    cdef double size
+    cdef double* known
+    for group in range(search.groups if copies > 1 else 0):
+        if search.group_paths[group] == path:
+            for axis in range(sizes.count):
+                known = search.sizes.values + search.group_starts[group] + copies * axis
+                size = sizes.values[axis]
+                known[0], known[1] = min(known[0], size), max(known[1], size)
+                known[2] = gcd(<int64_t>known[2], <int64_t>size)
+            return
+    search.structure = mixed(search.structure, path)
+    if search.sizes.count + copies * sizes.count > MAX_SIZES:  # These must be the very same.
+        search.structure = mixed(search.structure, sizes.hash)
+        return
+    if copies > 1 and search.groups < MAX_SIZES:
+        search.group_paths[search.groups] = path
+        search.group_starts[search.groups] = search.sizes.count
+        search.groups += 1
+    for axis in range(copies * sizes.count):
+        sizes_add(&search.sizes, sizes.values[axis // copies])
+
+
+def held_arrays(tuple arguments not None, tuple positions not None):
+    """Return the structure and the sizes of what some arguments hold: with the keys of dicts taken
+    for data, and then for names."""
+    cdef Search search
+    cdef int axis
+    if not all([0 <= position < len(arguments) for position in positions]):
+        raise IndexError("no argument at this position")
+    found = []
+    for by_name in range(2):
+        search.by_name = by_name
+        search_arguments(&search, PySequence_Fast_ITEMS(arguments), positions)
+        sizes = [search.sizes.values[axis] for axis in range(search.sizes.count)]
+        found.append((search.structure, sizes))
+    return found
+
+
+@cython.final
+cdef class HeldCoverage(Account):
+    """The held arrays on which one candidate has passed in one family, and the credit for more."""
+
+    cdef dict nameless, named  # From a structure to its Coverage.
+    cdef set namings
+
+    def __cinit__(self):
+        self.nameless, self.named, self.namings = {}, {}, set()
+
+    def add(self, held):
+        """Note a passed check, given what `held_arrays` returned before it."""
+        for coverages, (structure, sizes) in zip((self.nameless, self.named), held):
+            if len(coverages) >= MOST_STRUCTURES:
+                coverages.pop(next(iter(coverages.copy())), None)
+            coverages.setdefault(structure, Coverage()).add(sizes, True)
+
+    cdef bint holds(self, Arguments arguments, tuple positions) except -1:
+        cdef Search search
+        search.by_name = len(self.namings) <= MOST_NAMINGS
+        search_arguments(&search, arguments, positions)
+        cdef dict coverages = self.named if search.by_name else self.nameless
+        cdef Coverage coverage = coverages.get(search.structure)
+        if coverage is not None:
+            return coverage.holds(&search.sizes)
+        if search.by_name:
+            self.namings.add(search.structure)
+        return search.structure == 0 and not coverages  # No call has had any.
+
+
+@cython.final
+cdef class IfCovered(Runner):
+    """Runs `runner` if the arrays that the arguments at `positions` hold are covered, else `other`."""
+
+    cdef HeldCoverage coverage
+    cdef tuple positions
+    cdef object runner, other
+
+    def __init__(self, HeldCoverage coverage not None, tuple positions not None, runner, other):
+        self.coverage, self.positions, self.runner, self.other = coverage, positions, runner, other
+        self.arity = max(positions) + 1
+        if isinstance(runner, Runner):
+            self.arity = max(self.arity, (<Runner>runner).arity)
+
+    cdef object run(self, Call* call):
+        runner = self.runner if self.coverage.holds(call.arguments, self.positions) else self.other
+        if isinstance(runner, Runner):
+            return (<Runner>runner).run(call)
+        return steal(PyObject_Vectorcall(<PyObject*>runner, call.arguments, call.count, NULL))

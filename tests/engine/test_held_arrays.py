@@ -1,0 +1,135 @@
+"""A check vouches for the arrays that it saw inside dicts, lists and other objects."""
+
+import logging
+from collections import deque
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import heurcache as hc
+from support import ramp
+
+
+@dataclass(slots=True)
+class Slotted:
+    x: object
+
+
+class Model:
+    def __init__(self, x):
+        self.log, self.me, self.parts = logging.getLogger("model"), self, {"layers": [{"x": x}]}
+
+
+HOLDERS = {
+    "dict": (lambda x: {"x": x, "scale": 2.0}, lambda held: held["x"]),
+    "object": (lambda x: SimpleNamespace(x=x), lambda held: held.x),
+    "slots": (Slotted, lambda held: held.x),
+    "nested": (Model, lambda held: held.parts["layers"][0]["x"]),
+    "in a tuple": (lambda x: (1, {7: x}), lambda held: held[1][7]),
+    "long list": (lambda x: [ramp(2)] * 20 + [x] * 20, lambda held: held[20]),
+    "deque": (lambda x: deque([x]), lambda held: held[0]),
+}
+
+
+def exact(x):
+    return x.sum(dtype=np.float64)
+
+
+def summing(clock, take, rival=exact, **options):
+    """Return an operator whose rival has no cost, and a list that names what has run."""
+    ran = []
+
+    def total(held):
+        clock.spend(0.004)
+        ran.append("reference")
+        return exact(take(held))
+
+    def fast(held):
+        clock.spend(0.0001)
+        ran.append("fast")
+        return rival(take(held))
+
+    op = hc.operator(name="total", version=1, **options)(total)
+    op.algorithm(version=1)(fast)
+    return op, ran
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize(
+    ("rival", "hard"),
+    [
+        (lambda x: exact(x[: len(x) // 2 * 2]), ramp(201)),
+        (lambda x: exact(x[:200]), ramp(400)),
+        (lambda x: exact(x) * (x.dtype != np.int16), ramp(200).astype(np.int16)),
+        (lambda x: exact(x) * x.flags.contiguous, ramp(400)[::2]),
+        (lambda x: exact(x) * (x.ndim == 1), ramp(200, 1)),
+    ],
+    ids=["tail", "longer", "dtype", "strides", "rank"],
+)
+def test_a_held_array_unlike_those_checked_gets_the_right_result(clock, holder, rival, hard):
+    make, take = HOLDERS[holder]
+    op, ran = summing(clock, take, rival)
+    assert op.tune(make(ramp(200))).chosen == "fast"
+    ran.clear()
+    assert op(make(ramp(200))) == 20_100
+    assert ran == ["fast"]
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert [op(make(hard)) for _ in range(3)] == [exact(hard)] * 3
+
+
+def test_a_stored_verdict_does_not_speak_of_held_arrays(clock, store):
+    op, _ = summing(clock, lambda held: held["x"], lambda x: exact(x[:200]))
+    op.tune({"x": ramp(200)})
+    hc.cache_clear()
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert op({"x": ramp(201)}) == 20_301
+    hc.cache_clear()
+    assert op.explain({"x": ramp(200)}).chosen == "reference"
+
+
+def test_the_dtypes_of_a_data_frame_count(clock):
+    pd = pytest.importorskip("pandas")
+    op, _ = summing(clock, lambda table: table["x"].to_numpy(), lambda x: exact(x.astype(int)))
+    assert op.tune(pd.DataFrame({"x": np.arange(8)})).chosen == "fast"
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert op(pd.DataFrame({"x": np.full(8, 0.5)})) == 4
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda call, size: {"x": ramp(size())},
+        lambda call, size: {f"word {call}": ramp(size())},
+        lambda call, size: {"x": ramp(9), "log": [ramp(size()) for _ in range(2 + call % 7)]},
+    ],
+    ids=["sizes", "new names", "ragged"],
+)
+def test_a_right_algorithm_comes_to_serve_held_arrays_that_vary(clock, make):
+    op, ran = summing(clock, lambda held: next(iter(held.values())))
+    rng = np.random.default_rng(0)
+    for call in range(600):
+        if call == 400:
+            ran.clear()
+        op(make(call, lambda: int(rng.integers(50, 500))))
+    assert ran.count("reference") < 20
+
+
+def test_an_array_that_keeps_growing_is_checked_ever_more_rarely(clock):
+    op, ran = summing(clock, lambda held: held["x"], lambda x: clock.spend(0.003) or exact(x))
+    op.tune({"x": ramp(10)})
+    for size in range(11, 1500):
+        if size == 500:
+            ran.clear()
+        assert op({"x": ramp(size)}) == size * (size + 1) // 2
+    assert ran.count("fast") < 120
+
+
+@pytest.mark.parametrize("key", [None, len])
+def test_key_says_how_a_holder_counts(clock, key):
+    op, ran = summing(clock, lambda held: held["x"], key={"held": key})
+    op.tune({"x": ramp(200)})
+    ran.clear()
+    op({"x": ramp(301)})
+    assert ran == ["fast"]
