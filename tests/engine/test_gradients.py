@@ -128,3 +128,24 @@ def test_a_checkpoint_recomputes_what_it_ran(clock):
     x = tracked(5)
     checkpoint(op, x, use_reentrant=False).sum().backward()
     torch.testing.assert_close(x.grad, 3 * x.detach() ** 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("rows", "columns"), [(64, 100), (3000, 3)])
+def test_a_gradient_that_cancels_is_only_rounding_errors(seed, rows, columns):
+    random = torch.Generator().manual_seed(seed)
+    x, bias = (torch.randn(n, columns, generator=random, requires_grad=True) for n in (rows, 1))
+
+    def reference(x, bias):
+        return torch.nn.functional.batch_norm(x + bias, None, None, training=True)
+
+    def by_hand(x, bias):
+        y = x + bias
+        return (y - y.mean(0)) / (y.var(0, correction=0) + 1e-5).sqrt()
+
+    def leaking(x, bias):
+        return by_hand(x, bias) + (bias - bias.detach()) / 100
+
+    assert verdict(reference, by_hand, x, bias) is None
+    assert verdict(by_hand, reference, x, bias) is None
+    assert "gradient of bias" in verdict(reference, leaking, x, bias)

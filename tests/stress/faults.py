@@ -17,6 +17,7 @@ import heurcache as hc
 # A family's checks say nothing of these: values that they have not seen, and one size between two
 # that passed.
 ONLY_LIKELY = ("value", "inner size")
+HELD = "size, dtype or stride, in a dict"
 
 
 @dataclass
@@ -210,30 +211,32 @@ KINDS = {
     "shared inputs": (shared_inputs,),
     "overlap": (in_steps, in_halves),
     "alias": (reused_buffer, overwritten_argument),
+    HELD: (tail, too_long, too_many, one_dtype, one_layout),
     "no fault": (sound,),
 }
 
 
-def try_one(generate, rng, calls):
+def try_one(generate, rng, calls, held):
     """Return the counts for one algorithm."""
     function, safe, unsafe = generate(rng)
     counts, earlier = collections.Counter(), collections.deque(maxlen=3)
     referred = []
 
-    @hc.operator(name=f"faults.{generate.__name__}.{rng.integers(1 << 40)}")
-    def op(x, y, out):
+    def reference(x, y, out):
         referred.append(True)
         time.sleep(0.001)
         return np.add(3 * x, y, out=out)
 
-    op.algorithm(name="fast")(function)
+    declare = hc.operator(name=f"faults.{generate.__name__}.{rng.integers(1 << 40)}")
+    op = declare((lambda pair: reference(**pair, out=None)) if held else reference)
+    op.algorithm(name="fast")((lambda pair: function(**pair)) if held else function)
     for turn in range(calls):
         hard = turn >= calls // 2 and rng.random() < 1 / 3
         x, y, out = (unsafe if hard else safe)().arguments(rng)
         expected = right(x, y)
         kept = expected if out is y else y.copy()
         referred.clear()
-        earlier.append((op(x, y, out), expected))
+        earlier.append((op({"x": x, "y": y}) if held else op(x, y, out), expected))
         sure = [np.allclose(*pair, rtol=1e-9, atol=0, equal_nan=True) for pair in earlier]
         if wrong := not (all(sure) and np.array_equal(y, kept, equal_nan=True)):
             earlier.clear()
@@ -246,7 +249,8 @@ def run(seed, short):
     repeats, calls = (1, 600) if short else (4, 2000)
     with warnings.catch_warnings(action="ignore", category=hc.HeurcacheWarning):
         for kind, generators in KINDS.items():
-            tried = [(g.__name__, try_one(g, rng, calls)) for g in generators * repeats]
+            held = kind == HELD
+            tried = [(g.__name__, try_one(g, rng, calls, held)) for g in generators * repeats]
             total = sum((counts for _, counts in tried), collections.Counter())
             figures.append(
                 f"{kind}: {len(tried)} algorithms served {total['served']} of {total['calls']}"

@@ -26,6 +26,9 @@ _FEW = 16
 # A gradient that is nothing but rounding errors may be this many times larger in a candidate.
 _NOISIER = 32
 
+# Not one that programs use: were the draw equal to an input, a norm's gradient would vanish.
+_SEED = 0x5BD1E995
+
 Tensors = dict[str, Any]
 
 
@@ -146,7 +149,7 @@ def _backward(
 
 def _seeds(outputs: Sequence[Any], draw: int) -> list[Any]:
     torch = sys.modules["torch"]
-    random = torch.Generator().manual_seed(draw)
+    random = torch.Generator().manual_seed(_SEED + draw)
     return [
         torch.randn(each.shape, generator=random, dtype=each.dtype, device="cpu").to(each.device)
         for each in outputs
