@@ -1,3 +1,4 @@
+import itertools
 import os
 import time
 
@@ -5,6 +6,7 @@ import pytest
 
 import heurcache as hc
 from heurcache.backends.cpu import contention
+from heurcache.dispatch import routes
 from heurcache.model.settings import _SETTINGS
 
 for _name in [name for name in os.environ if name.startswith("HEURCACHE_")]:
@@ -55,4 +57,5 @@ def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(time, "perf_counter", lambda: clock.now)
     monkeypatch.setattr(contention, "waited", lambda whole_process: 0.0)
+    monkeypatch.setattr(routes, "_samples_taken", itertools.count(1))  # The first one is cheaper.
     return clock

@@ -99,7 +99,7 @@ cdef class SamplingRoute(Route):
             evidence.urge += PAYBACK * calls * gains[place] / (cost * evidence.back_off)
             if place != it.serving and self.may_win_further_on(it, place):
                 self.wait(evidence)
-            if evidence.urge >= 1 or (it.estimates[place].spread > NEAR and self.is_step(it, evidence)):
+            if evidence.urge >= 1 or (evidence.waiting_since and self.is_step(it, place)):
                 evidence.urge *= evidence.urge < 1
                 if (wanted < 0 or gains[place] > gains[wanted]) and self.may_try(
                     it, place, gains[place], cost, scale
@@ -183,11 +183,15 @@ cdef class SamplingRoute(Route):
     cdef double waited(self, Evidence evidence) noexcept:
         return self.account.calls - evidence.waiting_since if evidence.waiting_since else -1
 
-    cdef bint is_step(self, Situation it, Evidence evidence) noexcept:
-        """Return whether a waiting rival should try this call. A very short one brings it little
-        nearer, at the same price."""
+    cdef bint is_step(self, Situation it, int place) noexcept:
+        """Return whether a waiting rival should try this call, which must be far enough from its
+        timings to show its growth. A very short one brings it little nearer, at the same price."""
+        cdef Evidence evidence = option_at(self.options, place).evidence
+        cdef Curve curve = evidence.curve
         cdef double usual = min(self.overhead, self.account.used / max(self.account.calls, 1))
-        return self.waited(evidence) >= (0 if it.seconds > 0.1 * usual else PATIENCE // 2)
+        return self.waited(evidence) >= (0 if it.seconds > 0.1 * usual else PATIENCE // 2) and (
+            it.estimates[place].spread > NEAR or curve.doublings(curve.point(curve.top), it.point) > 1
+        )
 
     cdef bint has_high_fixed_cost(self, Curve curve) noexcept:
         """Such an algorithm is meant for large problems, while a cheap one may be quadratic."""
