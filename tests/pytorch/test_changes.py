@@ -101,6 +101,31 @@ def test_a_weight_may_grow_and_then_be_written(grow):
         assert_same(model, fast, x)
 
 
+class Growing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("history", torch.ones(1))
+
+    def forward(self, x):
+        y = (x * self.history[:1]).relu()
+        self.history.resize_(len(self.history) + 50).fill_(2)
+        return y
+
+
+@torch.no_grad()
+def test_a_model_may_grow_its_own_buffer():
+    fast = accelerate(Growing())
+    assert [fast(torch.ones(2)).tolist() for _ in range(2)] == [[1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize("name", ["resize_", "resize_as_"])
+def test_resizing_is_still_pytorchs_own_method(name):
+    checked(nn.Linear(4, 6), torch.randn(2, 4))
+    method = getattr(torch.Tensor, name)
+    assert method is getattr(torch._C.TensorBase, name)
+    assert pickle.loads(pickle.dumps(method)) is method
+
+
 def saved_and_loaded(model):
     file = io.BytesIO()
     torch.save(model, file)

@@ -1,13 +1,14 @@
 """Lets a weight be resized while `_watch` has its memory marked as copy-on-write.
 
 PyTorch 2.13 gives such a storage new memory without ending that state, and then fails an assertion
-at every write. Asking for a pointer to write through ends it, so the methods here do that first.
+at every write. Asking for a pointer to write through ends it, so that is done when one of these
+methods is looked up on marked memory. They are not wrapped: `__torch_function__`, `torch.overrides`
+and pickle know a method by its identity.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from typing import Any
 
 import torch
@@ -29,17 +30,22 @@ def allow_resizing() -> None:
         probe.data_ptr()
     except RuntimeError:
         for owner, name in _METHODS:
-            setattr(owner, name, _unmarking(getattr(owner, name)))
+            setattr(owner, name, _Unmarking(getattr(owner, name)))
 
 
-def _unmarking(resize: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(resize)
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_compiling() and _may_be_marked(self):
-            self.data_ptr()
-        return resize(self, *args, **kwargs)
+class _Unmarking:
+    """A descriptor that gives PyTorch's own method."""
 
-    return method
+    def __init__(self, method: Any) -> None:
+        self._method = method
+
+    # Dynamo would otherwise compile this frame when a model resizes something.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __get__(self, x: Any, owner: type | None = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            if _may_be_marked(x):
+                x.data_ptr()
+        return self._method.__get__(x, owner)
 
 
 def _may_be_marked(x: Any) -> bool:
