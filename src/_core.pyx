@@ -30,6 +30,7 @@ import array as std_array
 import collections
 import contextvars
 import enum
+import functools
 import itertools
 import logging
 import sys

@@ -23,16 +23,17 @@ cdef struct Search:
     uint64_t structure
     Sizes sizes
     bint by_name
-    int left, groups, alignment
+    int left, groups, alignment, named
+    uintptr_t addresses[MOST_SHARING]  # Of the first arrays that are not repeated.
     Spot spots[MOST_HOLDERS]
     uint64_t group_paths[MAX_SIZES]
     int group_starts[MAX_SIZES]
 
 cdef dict holder_kinds = {}
-cdef tuple INERT = (
-    types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType,
-    logging.Logger,
-)
+cdef tuple INERT = (types.ModuleType, types.FunctionType, logging.Logger)
+cdef tuple BUFFERS = (std_array.array, bytes, bytearray)
+cdef tuple PLAIN_DICTS = (dict, collections.OrderedDict)
+cdef tuple BOUND = (types.MethodType, functools.partial)
 
 
 @cython.final
@@ -48,12 +49,11 @@ cdef HolderKind holder_kind(kind):
     cdef TypeInfo info = info_for(kind)
     found = HolderKind()
     found.slots = tuple([
-        slot for base in kind.__mro__ if "__slots__" in vars(base)
+        slot for base in kind.__mro__ if "__slots__" in vars(base) or base in BOUND
         for slot in vars(base).values() if type(slot) is types.MemberDescriptorType
     ])
-    if info.category in (NDARRAY, FOREIGN_ARRAY, QUANTIZED) or (
-        info.has_nnz and hasattr(kind, "shape")
-    ):
+    sparse = info.has_nnz and hasattr(kind, "shape")
+    if info.category in (NDARRAY, FOREIGN_ARRAY, QUANTIZED) or sparse or issubclass(kind, BUFFERS):
         found.holding = IS_HELD
     elif info.category == SEQUENCE or issubclass(kind, collections.deque):
         found.holding = HOLDS_ITEMS
@@ -88,7 +88,7 @@ cdef int search_arguments(Search* search, Arguments arguments, tuple positions) 
     cdef Py_ssize_t position
     cdef int at
     cdef list holders
-    search.structure = search.groups = 0
+    search.structure = search.groups = search.named = 0
     search.alignment = MAX_ALIGNMENT
     sizes_open(&search.sizes)
     for position in positions:
@@ -117,8 +117,11 @@ cdef int meet(Search* search, list holders, value, Spot spot) except -1:
             note_held(search, value, spot)
         elif holding == IS_TABLE:  # The key has its shape, but no dtype.
             search.structure = mixed(search.structure, spot.path)
-    elif holding != HOLDS_NOTHING and len(holders) < MOST_HOLDERS:
-        if holding == HOLDS_ENTRIES and PyDict_Size(value) == 0:
+        if not cnp.PyArray_Check(value) or cnp.PyArray_TYPE(<cnp.ndarray>value) != cnp.NPY_OBJECT:
+            return 0
+        value, spot.keyed = np.asarray(value).flat[:MOST_ITEMS].tolist(), False
+    if holding != HOLDS_NOTHING and len(holders) < MOST_HOLDERS:
+        if type(value) in PLAIN_DICTS and PyDict_Size(value) == 0:
             return 0
         for earlier in holders:
             if earlier is value:
@@ -139,14 +142,14 @@ cdef int open_holder(Search* search, list holders, holder, Spot spot) except -1:
     cdef Spot inner = Spot(mixed(spot.path, 0), True, False)
     if kind.holding == HOLDS_ENTRIES:
         by_name = search.by_name and PyDict_Size(holder) <= LONG_SEQUENCE
-        return open_dict(search, holders, holder, spot, by_name)
-    if kind.holding == HOLDS_ITEMS:
+        open_dict(search, holders, holder, spot, by_name, spot.keyed)
+    elif kind.holding == HOLDS_ITEMS:
         if type(holder) is list or type(holder) is tuple:
             items = holder[:MOST_ITEMS]
         else:
             items = list(itertools.islice(holder, MOST_ITEMS))
         short = len(items) <= LONG_SEQUENCE
-        inner.keyed = spot.keyed and short and isinstance(holder, (list, tuple))
+        inner.keyed = spot.keyed and short and isinstance(holder, tuple)  # Any list may be data.
         by_place = isinstance(holder, tuple) and len(items) <= MOST_SHARING
         for item in items:
             at, search.left = at + 1, search.left - 1
@@ -156,7 +159,6 @@ cdef int open_holder(Search* search, list holders, holder, Spot spot) except -1:
                 meet(search, holders, item, inner)
             elif at == 1 and not short:
                 break
-        return 0
     for slot in kind.slots:
         at, search.left = at + 1, search.left - 1
         try:
@@ -167,11 +169,15 @@ cdef int open_holder(Search* search, list holders, holder, Spot spot) except -1:
             meet(search, holders, item, Spot(mixed(spot.path, at), spot.repeated, False))
     if has_attribute_dict(holder):
         attributes = PyObject_GenericGetDict(holder, NULL)
-        open_dict(search, holders, attributes, spot, True)
+        open_dict(search, holders, attributes, spot, True, False)
     return 0
 
 
-cdef int open_dict(Search* search, list holders, entries, Spot spot, bint by_name) except -1:
+cdef int open_dict(
+    Search* search, list holders, entries, Spot spot, bint by_name, bint lists_count
+) except -1:
+    """A list of numbers or texts is data in a dict that is an argument, and often a log elsewhere."""
+    cdef Sizes length
     cdef Py_ssize_t at = 0
     cdef PyObject* key
     cdef PyObject* found
@@ -187,6 +193,10 @@ cdef int open_dict(Search* search, list holders, entries, Spot spot, bint by_nam
                 inner = Spot(mixed(spot.path, hash(name)), spot.repeated, False)
             else:
                 inner = Spot(mixed(spot.path, 0), True, False)
+            if lists_count and type(item) is list and item and is_plain_value(item[0]):
+                read_sizes((len(item),), &length)
+                path = mixed(inner.path, <uintptr_t>Py_TYPE(item[0]))
+                add_held_sizes(search, path, &length, inner.repeated)
             meet(search, holders, item, inner)
     return 0
 
@@ -197,6 +207,14 @@ cdef int note_held(Search* search, array, Spot spot) except -1:
     cdef Sizes sizes
     cdef DLTensor tensor
     cdef uint64_t path = spot.path
+    cdef Extent extent
+    cdef int earlier
+    if not spot.repeated and search.named < MOST_SHARING and measure_extent(array, &extent, True):
+        for earlier in range(search.named):  # One that is right for f(a, a) may be only for that.
+            if search.addresses[earlier] == <uintptr_t>extent.first:
+                path = mixed(path, earlier)
+        search.addresses[search.named] = extent.first
+        search.named += 1
     words_open(&words)
     words_open(&family)
     words.torch_state = -1
@@ -220,15 +238,15 @@ cdef int note_held(Search* search, array, Spot spot) except -1:
     finally:
         words_close(&words)
         words_close(&family)
-    add_held_sizes(search, path, &sizes, 3 if spot.repeated else 1)
+    add_held_sizes(search, path, &sizes, spot.repeated)
     return 0
 
 
-cdef void add_held_sizes(Search* search, uint64_t path, Sizes* sizes, int copies) noexcept:
-    cdef int group, axis
+cdef void add_held_sizes(Search* search, uint64_t path, Sizes* sizes, bint repeated) noexcept:
+    cdef int group, axis, copies = 3 if repeated else 1
     cdef double size
     cdef double* known
-    for group in range(search.groups if copies > 1 else 0):
+    for group in range(search.groups if repeated else 0):
         if search.group_paths[group] == path:
             for axis in range(sizes.count):
                 known = search.sizes.values + search.group_starts[group] + copies * axis
@@ -240,7 +258,7 @@ cdef void add_held_sizes(Search* search, uint64_t path, Sizes* sizes, int copies
     if search.sizes.count + copies * sizes.count > MAX_SIZES:  # These must be the very same.
         search.structure = mixed(search.structure, sizes.hash)
         return
-    if copies > 1 and search.groups < MAX_SIZES:
+    if repeated and search.groups < MAX_SIZES:
         search.group_paths[search.groups] = path
         search.group_starts[search.groups] = search.sizes.count
         search.groups += 1

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,7 +23,15 @@ class Model:
         self.log, self.me, self.parts = logging.getLogger("model"), self, {"layers": [{"x": x}]}
 
 
+class Batch(dict):
+    def __init__(self, x=None):
+        self.x = x
+
+
 HOLDERS = {
+    "dict's attribute": (Batch, lambda held: held.x),
+    "partial": (lambda x: partial(np.add, x), lambda held: held.args[0]),
+    "array of objects": (lambda x: np.array([None, x], object), lambda held: held[1]),
     "dict": (lambda x: {"x": x, "scale": 2.0}, lambda held: held["x"]),
     "object": (lambda x: SimpleNamespace(x=x), lambda held: held.x),
     "slots": (Slotted, lambda held: held.x),
@@ -87,6 +96,45 @@ def test_a_stored_verdict_does_not_speak_of_held_arrays(clock, store):
         assert op({"x": ramp(201)}) == 20_301
     hc.cache_clear()
     assert op.explain({"x": ramp(200)}).chosen == "reference"
+
+
+def test_a_short_list_that_counts_by_length_is_searched_too(clock):
+    op, _ = summing(clock, lambda held: held[1], lambda x: exact(x[:200]))
+    hc.configure(mode="heuristic")
+    for size in range(2, 40):
+        op([ramp(size)] * (2 if size > 2 else 40))
+    hc.configure(mode="auto")
+    assert "<list[2]" in repr(op.problem([ramp(9), ramp(200)]))
+    assert op.tune([ramp(9), ramp(200)]).chosen == "fast"
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert op([ramp(9), ramp(201)]) == 20_301
+
+
+@pytest.mark.parametrize("kind", [list, bytes])
+def test_the_length_of_other_data_in_a_dict_counts(clock, kind):
+    op, _ = summing(clock, lambda held: np.array([*held["x"]]), lambda x: exact(x[:200]))
+    assert op.tune({"x": kind(range(200))}).chosen == "fast"
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert op({"x": kind(range(201))}) == 20_100
+
+
+def test_a_pass_on_one_array_under_two_names_does_not_vouch_for_two(clock):
+    op, _ = summing(clock, lambda held: np.stack([*held.values()]), lambda x: 2 * exact(x[0]))
+    x = ramp(4)
+    assert op.tune({"x": x, "y": x}).chosen == "fast"
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert op({"x": x, "y": 2 * x}) == 30
+
+
+def test_a_log_of_numbers_does_not_keep_an_algorithm_from_serving(clock):
+    op, ran = summing(clock, lambda held: held.x)
+    held = SimpleNamespace(x=ramp(9), losses=[], name="")
+    op.tune(held)
+    ran.clear()
+    for _ in range(5):
+        held.losses += [0.5] * 40
+        op(held)
+    assert ran == ["fast"] * 5
 
 
 def test_the_dtypes_of_a_data_frame_count(clock):

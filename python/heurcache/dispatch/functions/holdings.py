@@ -106,6 +106,8 @@ def _positions(task: Task) -> tuple[int, ...]:
 
 
 def _may_hold(value: Any) -> bool:
+    if type(value) is TensorSpec:
+        return value.dtype.kind == "O"
     if type(value) is Sized and value.item is not None:
         return type(value.item) is TensorSpec or _may_hold(value.item)
     if type(value) is Opaque or type(value) is Sized:
