@@ -31,9 +31,8 @@ cdef struct Search:
 
 cdef dict holder_kinds = {}
 cdef tuple INERT = (types.ModuleType, types.FunctionType, logging.Logger)
-cdef tuple BUFFERS = (std_array.array, bytes, bytearray)
 cdef tuple PLAIN_DICTS = (dict, collections.OrderedDict)
-cdef tuple BOUND = (types.MethodType, functools.partial)
+cdef tuple BOUND_FUNCTIONS = (types.MethodType, functools.partial)
 
 
 @cython.final
@@ -49,11 +48,12 @@ cdef HolderKind holder_kind(kind):
     cdef TypeInfo info = info_for(kind)
     found = HolderKind()
     found.slots = tuple([
-        slot for base in kind.__mro__ if "__slots__" in vars(base) or base in BOUND
+        slot for base in kind.__mro__ if "__slots__" in vars(base) or base in BOUND_FUNCTIONS
         for slot in vars(base).values() if type(slot) is types.MemberDescriptorType
     ])
     sparse = info.has_nnz and hasattr(kind, "shape")
-    if info.category in (NDARRAY, FOREIGN_ARRAY, QUANTIZED) or sparse or issubclass(kind, BUFFERS):
+    buffer = issubclass(kind, (std_array.array, bytes, bytearray))
+    if info.category in (NDARRAY, FOREIGN_ARRAY, QUANTIZED) or sparse or buffer:
         found.holding = IS_HELD
     elif info.category == SEQUENCE or issubclass(kind, collections.deque):
         found.holding = HOLDS_ITEMS
@@ -176,7 +176,7 @@ cdef int open_holder(Search* search, list holders, holder, Spot spot) except -1:
 cdef int open_dict(
     Search* search, list holders, entries, Spot spot, bint by_name, bint lists_count
 ) except -1:
-    """A list of numbers or texts is data in a dict that is an argument, and often a log elsewhere."""
+    """A list of numbers is data in a dict that is an argument, and often a log elsewhere."""
     cdef Sizes length
     cdef Py_ssize_t at = 0
     cdef PyObject* key
@@ -193,9 +193,10 @@ cdef int open_dict(
                 inner = Spot(mixed(spot.path, hash(name)), spot.repeated, False)
             else:
                 inner = Spot(mixed(spot.path, 0), True, False)
-            if lists_count and type(item) is list and item and is_plain_value(item[0]):
+            first = next(iter(item), item) if lists_count and type(item) is list else item
+            if is_plain_value(first):
                 read_sizes((len(item),), &length)
-                path = mixed(inner.path, <uintptr_t>Py_TYPE(item[0]))
+                path = mixed(inner.path, <uintptr_t>Py_TYPE(first))
                 add_held_sizes(search, path, &length, inner.repeated)
             meet(search, holders, item, inner)
     return 0
@@ -314,7 +315,7 @@ cdef class HeldCoverage(Account):
 
 @cython.final
 cdef class IfCovered(Runner):
-    """Runs `runner` if the arrays that the arguments at `positions` hold are covered, else `other`."""
+    """Runs `runner` if what the arguments at `positions` hold is covered, else `other`."""
 
     cdef HeldCoverage coverage
     cdef tuple positions

@@ -72,6 +72,12 @@ def is_flat(value: Any) -> bool:
     return IMMUTABLE.issuperset(map(type, value)) and IMMUTABLE.issuperset(map(type, items))
 
 
+def holds_objects(array: Any) -> bool:
+    """Return whether an array has elements that are neither numbers nor strings."""
+    boxed = isinstance(array, np.ndarray) and array.dtype == object
+    return boxed and not IMMUTABLE.issuperset(map(type, on_host(array).flat))
+
+
 def parts(value: Any, path: str, *, stored: bool = True) -> Iterator[tuple[str, Any]]:
     """Yield the arrays and plain values within a value, and a marker for each container.
 
@@ -93,6 +99,9 @@ def _parts(value: Any, path: str, seen: dict[int, Any], stored: bool) -> Iterato
         yield path, value
         if (gradient := gradient_of(value)) is not None:
             yield f"{path}.grad", gradient
+        if stored and id(value) not in seen and holds_objects(value):
+            seen[id(value)] = value
+            yield from _parts(list(on_host(value).flat), path, seen, stored)
         if not stored and id(value) not in seen and (held := subclass_attributes(value)):
             seen[id(value)] = value
             for name, attribute in held.items():
@@ -104,6 +113,8 @@ def _parts(value: Any, path: str, seen: dict[int, Any], stored: bool) -> Iterato
     elif id(value) not in seen:
         seen[id(value)] = value
         children = _stored_children(value) if stored else children_of(value)
+        if stored and children is not None and isinstance(value, tuple | list | dict):
+            children += _added_by_subclass(value)
         yield path, value if children is None else f"a {type_name(type(value))}"
         for suffix, child in children or ():
             yield from _parts(child, path + suffix, seen, stored)

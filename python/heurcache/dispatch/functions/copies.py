@@ -50,7 +50,7 @@ def holds_same_items(value: Any, before: Any) -> bool:
 def arrays_in(values: Mapping[str, Any]) -> list[Any]:
     found = {}
     for name, value in values.items():
-        if type(value) is np.ndarray:
+        if type(value) is np.ndarray and not value.dtype.hasobject:
             found[id(value)] = value
         elif not _is_plain(value):
             found.update({id(part): part for _, part in parts(value, name) if _core.is_array(part)})
