@@ -109,6 +109,13 @@ def test_candidates_share_one_copy_of_large_arguments_until_one_writes_to_it():
         np.testing.assert_array_equal([seen[2], x], [np.arange(50_001.0)[::-1]] * 2)
 
 
+@pytest.mark.parametrize("size", [5, 50_000])
+def test_a_candidate_may_not_make_its_argument_read_only(size):
+    op = hc.operator(name="total")(lambda x: x.sum())
+    op.algorithm(name="freezing")(lambda x: x.setflags(write=False) or x.sum())
+    assert "x.flags.writeable is False" in live(op, np.ones(size))[2]("freezing")
+
+
 def test_a_large_argument_that_the_reference_changes_is_an_effect():
     op = hc.operator(name="total")(lambda x: x.sort() or x.sum())
     op.algorithm(name="plain")(lambda x: x.sum())

@@ -109,7 +109,7 @@ def checksums(values: Mapping[str, Any]) -> list[object] | None:
     plain = all(type(v) is np.ndarray and v.flags.forc and not v.dtype.hasobject for v in found)
     if not plain or sum(array.nbytes for array in found) < _DEAR_TO_COPY:
         return None
-    return [(array.shape, array.dtype, _core.checksum(array)) for array in found]
+    return [(a.shape, a.dtype, a.flags.writeable, _core.checksum(a)) for a in found]
 
 
 def copied(values: Mapping[str, Any], kept: Mapping[int, Any]) -> dict[str, Any]:

@@ -172,10 +172,13 @@ class CopiedTrials(Trials):
 
     def _change(self, name: str, value: Any) -> str | None:
         """Return how a run has changed an argument, if it has."""
-        if holds_same_items(value, self._pristine[name]):
+        before = self._pristine[name]
+        if holds_same_items(value, before):
             return None
+        if isinstance(value, np.ndarray) and value.flags.writeable != before.flags.writeable:
+            return f"{name}.flags.writeable is {value.flags.writeable}"
         if name not in self._before:
-            self._before[name] = leaves(self._pristine[name], name)
+            self._before[name] = leaves(before, name)
         return EXACT.fault(leaves(value, name), self._before[name])
 
     def fault(self, result: _Run) -> str | None:
