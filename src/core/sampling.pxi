@@ -79,8 +79,8 @@ cdef class SamplingRoute(Route):
 
     cdef tuple request(self, Situation it, long calls):
         """Return what `_sample` should do with this call, or None: the candidate to run, those to
-        check against it, the seconds that the call would have taken, and if the check is only a
-        routine one, its expected cost."""
+        check against it, the seconds that the call would have taken, whether it would have run
+        another candidate, and if the check is only a routine one, its expected cost."""
         cdef int place, wanted = -1
         cdef double gains[MAX_OPTIONS]
         cdef double cost, scale = 0
@@ -108,7 +108,8 @@ cdef class SamplingRoute(Route):
         if wanted >= 0:
             option_at(self.options, wanted).evidence.waiting_since = 0
             if it.estimates[wanted].allowed or wanted == it.serving:
-                return option_at(self.options, wanted).candidate, (), it.seconds, 0.0
+                candidate = option_at(self.options, wanted).candidate
+                return candidate, (), it.seconds, wanted != it.serving, 0.0
 
         cost = check + 2 * it.seconds
         if it.serving:
@@ -132,7 +133,8 @@ cdef class SamplingRoute(Route):
             ):
                 option_at(self.options, place).evidence.regret = 0
                 checked.append(option_at(self.options, place).candidate)
-        return option_at(self.options, 0).candidate, checked, it.seconds, cost * (wanted < 0)
+        candidate = option_at(self.options, 0).candidate
+        return candidate, checked, it.seconds, it.serving != 0, cost * (wanted < 0)
 
     cdef void weigh(self, Situation it, double* gains) noexcept:
         """Give the seconds that measuring each option here would save, in one call of PAYBACK."""

@@ -14,6 +14,7 @@ from families import POOL, crossing, log_uniform, loss
 from heurcache.dispatch import routes
 from heurcache.dispatch.functions import trials
 from heurcache.planner import sampling
+from heurcache.planner.state import family_of
 from heurcache.store import open_store
 from support import Doubler, candidates
 
@@ -149,6 +150,16 @@ def test_one_ruinous_trial_does_not_keep_a_fast_algorithm_from_its_checks(clock)
         double.op(POOL[:size])
     assert double.runs["ruinous"] <= 2
     assert double.runs["reference"] < 150
+
+
+def test_a_check_is_not_charged_for_the_reference_where_that_had_to_serve(clock):
+    double = Doubler(clock, 0.003, fast=0.0002)
+    for size in log_uniform(300, most=1000):
+        double.op(POOL[:size])
+    double.times["reference"], runs = 10.0, double.runs["fast"]
+    double.op(POOL[:2001])
+    assert double.runs["fast"] > runs
+    assert family_of(double.op._task((POOL[:9],))[1])[0].credit > 0
 
 
 def test_sizes_that_only_grow_cost_little(clock):

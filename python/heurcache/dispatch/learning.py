@@ -61,12 +61,13 @@ class Learner(Server):
         candidate: Candidate,
         checked: Sequence[Candidate],
         expected: float,
+        diverted: bool,
         routine_cost: float,
     ) -> tuple[float, Any]:
         """Serve a call by the candidate, and time it or check others against it. Return the seconds
         that the call counts for, and its result."""
         task = self._task(arguments)[1]
-        sample = routes.Sample(route, task, expected)
+        sample = routes.Sample(route, task, expected, diverted)
         entry = self._entry_for(task, candidate)
 
         def run(*_: Any) -> Any:

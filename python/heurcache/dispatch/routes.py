@@ -87,10 +87,13 @@ def _places_of_others(task: Task, algorithms: Sequence[Algorithm]) -> dict[str, 
 
 
 class Sample:
-    """One real call that a route wants measured. `expected` is its time had it not been."""
+    """One real call that a route wants measured. `expected` is its time had it not been, and if
+    it is `diverted`, another candidate would then have served it."""
 
-    def __init__(self, route: _core.FunctionRoute, task: Task, expected: float) -> None:
-        self._route, self._task, self._expected = route, task, expected
+    def __init__(
+        self, route: _core.FunctionRoute, task: Task, expected: float, diverted: bool
+    ) -> None:
+        self._route, self._task, self._expected, self._diverted = route, task, expected, diverted
         self._stopwatch = Stopwatch(task.backend)
         self._family = family_of(task)[0]
         # The family may have been forgotten and read again, and then the route would learn nothing.
@@ -158,7 +161,7 @@ class Sample:
         # The first one imports modules and opens the store, which says nothing of the next.
         if not next(_samples_taken):
             worked = min(worked, runs + route.overhead)
-        self.seconds = min(own, self._expected)
+        self.seconds = min(own, self._expected) if self._diverted else own
         self._family.credit -= max(worked - self.seconds, route.overhead)
         # A running median, since copies make a few large calls far dearer.
         route.overhead = max(
