@@ -11,6 +11,10 @@ cdef struct Sizes:
     double values[MAX_SIZES]
 
 
+cdef inline uint64_t mixed(uint64_t hash, uint64_t word) noexcept:
+    return fold_product(hash ^ word ^ 0x9E3779B97F4A7C15ULL, 0x9FB21C651E98DF25ULL)
+
+
 cdef inline void sizes_open(Sizes* sizes) noexcept:
     sizes.count = sizes.hash = sizes.shapes = 0
 
@@ -22,7 +26,7 @@ cdef inline bint sizes_add(Sizes* sizes, double value) noexcept:
     sizes.values[sizes.count] = value
     sizes.count += 1
     memcpy(&bits, &value, 8)
-    sizes.hash = fold_product(sizes.hash ^ bits ^ 0x9E3779B97F4A7C15ULL, 0x9FB21C651E98DF25ULL)
+    sizes.hash = mixed(sizes.hash, bits)
     return True
 
 

@@ -75,10 +75,6 @@ def may_hold_arrays(kind):
     return holder_kind(kind).holding > IS_HELD
 
 
-cdef inline uint64_t mixed(uint64_t hash, uint64_t word) noexcept:
-    return fold_product(hash ^ word ^ 0x9E3779B97F4A7C15ULL, 0x9FB21C651E98DF25ULL)
-
-
 cdef inline bint is_plain_value(value) noexcept:
     kind = type(value)
     return kind is float or kind is int or kind is str or kind is bool_type or value is None
