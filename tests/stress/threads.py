@@ -1,4 +1,4 @@
-"""Sixteen threads call, tune, clear, evict, register and change settings at once."""
+"""Sixteen threads call, tune, inspect, clear, evict, register and change settings at once."""
 
 import collections
 import faulthandler
@@ -52,6 +52,10 @@ class Crowd:
         assert self.add.tune(y, x).chosen and self.add.explain(y, x).chosen
         assert (y == 1).all()
 
+    def inspect(self, rng):
+        operator = rng.choice([self.add, self.inner, hc.conv_bias, hc.matmul])
+        assert operator.rules() and operator.cache_info()
+
     def clear(self, rng):
         rng.choice([hc.cache_clear, self.add.cache_clear, hc.conv_bias.cache_clear])()
 
@@ -74,7 +78,7 @@ class Crowd:
 
 
 WEIGHTS = {"call": 30, "convolve": 20, "multiply": 20, "scoped": 4, "tune": 2}
-WEIGHTS |= {"clear": 1, "evict": 1, "register": 1, "configure": 1}
+WEIGHTS |= {"clear": 1, "evict": 1, "register": 1, "configure": 1, "inspect": 1}
 
 
 def run(seed, short):

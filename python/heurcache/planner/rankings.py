@@ -90,8 +90,8 @@ class RankingIndex:
         family.prune(self.store)
 
     def _keep(self, record: Record) -> None:
-        if self._verdicts is not None:
-            add_verdicts(self._verdicts, verdicts_of(record))
+        if (verdicts := self._verdicts) is not None:
+            add_verdicts(verdicts, verdicts_of(record))
         if self.store:
             urgent = not record.sampled or any(o.status == "failed" for o in record.outcomes)
             (self.store.put if urgent else self.store.defer)([record])
@@ -107,9 +107,8 @@ class RankingIndex:
     def records(self) -> list[Record]:
         """Return all that is known of the operator on this kind of machine."""
         found = [record for source in self._sources for record in source.records()]
-        found += [
-            r for family in list(self._families.values()) for r in family.map.records.values()
-        ]
+        for family in list(self._families.values()):
+            found += family.map.records.copy().values()
         own = self.identity, self.operator
         return list({r.problem: r for r in found if r.name[:2] == own}.values())
 
@@ -124,14 +123,15 @@ class RankingIndex:
             return False
         self._polled_at, known = now, self._failures or set()
         stored = self.store.verdicts(self.identity, self.operator)
-        self._failures = {who for who, passed in stored.items() if not passed}
-        return not self._failures <= known
+        self._failures = failures = {who for who, passed in stored.items() if not passed}
+        return not failures <= known
 
     def refresh(self) -> None:
         """Forget what was derived from the sources."""
         self._verdicts, self._models, self._read_at = None, {}, time.monotonic()
 
     def verdicts(self) -> Verdicts:
+        """Return a copy, since other threads go on adding to them."""
         if time.monotonic() - self._read_at > _REFRESH:
             self.refresh()
         verdicts = self._verdicts
@@ -141,10 +141,10 @@ class RankingIndex:
                 add_verdicts(verdicts, source.verdicts(self.identity, self.operator))
             for record in list(self._recent.values()):
                 add_verdicts(verdicts, verdicts_of(record))
-            self._verdicts = verdicts
             if self._failures is None:
                 self._failures = {who for who, passed in verdicts.items() if not passed}
-        return verdicts
+            self._verdicts = verdicts
+        return verdicts.copy()
 
     def model(
         self, family: str, sizes: Sequence[float], options: Sequence[int] = ()

@@ -5,17 +5,17 @@ from __future__ import annotations
 import enum
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from .. import _core
 from ..model.algorithm import Candidate, Definition, Plan, Task
+from ..model.weak import listed
 from ..store import Record
 from ..store.record import identity_text
 from .family import Family
 from .rankings import RankingIndex, uses_store
 
 _MAX_INDEXES = 32
-_T = TypeVar("_T")
 
 
 class Phase(enum.Enum):
@@ -84,7 +84,7 @@ class TuningState:
             entry.stale, entry.countdown = True, 0
 
     def live_entries(self) -> list[CacheEntry]:
-        return _listed(self.entries)
+        return listed(self.entries)
 
 
 class OperatorState:
@@ -113,7 +113,7 @@ class OperatorState:
                 tuning.invalidate()
 
     def retire_routes(self, family: Family | None = None) -> None:
-        for route in _listed(self.routes):
+        for route in listed(self.routes):
             route.retired = route.retired or family in (None, route.account)
 
     def clear(self) -> None:
@@ -149,14 +149,6 @@ def family_of(task: Task) -> tuple[Family, Sequence[float]]:
     """Return the task's family and its sizes."""
     name, sizes = task.problem.owner.features(task)
     return rankings_of(task).family(name, sizes), sizes
-
-
-def _listed(members: weakref.WeakSet[_T]) -> list[_T]:
-    while True:
-        try:
-            return list(members)
-        except RuntimeError:  # Another thread added one meanwhile.
-            continue
 
 
 def walk(plan: Plan) -> Iterator[Plan]:

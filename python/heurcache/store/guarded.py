@@ -20,6 +20,7 @@ from ..model.errors import warn
 from ..model.interrupts import deferred, find, propagate, suppress
 from ..model.log import log
 from ..model.settings import current
+from ..model.weak import listed
 from .background import Background, Request
 from .base import Store, Unavailable, Verdicts
 from .record import Record
@@ -250,7 +251,7 @@ def _is_old(request: Request) -> bool:
 
 
 def _for_each(method: Callable[[GuardedStore], None]) -> None:
-    for store in list(_everyone):
+    for store in listed(_everyone):
         method(store)
 
 

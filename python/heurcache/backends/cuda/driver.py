@@ -141,7 +141,7 @@ class Driver:
             return current.value
         context = c_void_p()
         self.call("cuPointerGetAttribute", byref(context), _POINTER_CONTEXT, address)
-        for ordinal, primary in tuple(self._primary_contexts.items()):
+        for ordinal, primary in self._primary_contexts.copy().items():
             if primary == context.value:
                 return ordinal
         ordinal = int(self.get(c_int, "cuPointerGetAttribute", _POINTER_ORDINAL, address))
