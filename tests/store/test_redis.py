@@ -11,8 +11,8 @@ import pytest
 
 import heurcache as hc
 from heurcache.store import StoreError, guarded_store, label_of, open_store
-from records import MACHINE, name_of, record
-from servers import redis_server, until
+from records import MACHINE, failed, name_of, record
+from servers import package, redis_server, until
 from support import Doubler, ramp
 
 NAME = name_of(record(1))
@@ -129,6 +129,39 @@ def test_neither_an_evicted_index_nor_an_option_hides_records(
         assert sorted(store.records(), key=lambda record: record.scale) == records
         assert store.near(MACHINE, "op", "f", 0.0, 5) == records
         assert store.verdicts(MACHINE, "op") == verdicts
+
+
+@pytest.mark.parametrize("evicted", [[], ["indexes"], ["indexes", "order", "writes"]])
+@pytest.mark.parametrize("then", [[], [record(3)], [record(3, operator="other")]])
+def test_a_failure_outlasts_the_eviction_of_the_verdicts(redis_url, redis_client, evicted, then):
+    store = open_store(redis_url)
+    store.put([record(1), record(2, failed("a"))])
+    verdicts = store.verdicts(MACHINE, "op")
+    assert sorted(verdicts.values()) == [False, True]
+    for reader in store, open_store(redis_url):
+        names = ["verdicts:*", *evicted]
+        redis_client.delete(*(key for name in names for key in redis_client.keys(f"*:{name}")))
+        open_store(redis_url).put(then)
+        assert [reader.verdicts(MACHINE, "op") for _ in range(2)] == [verdicts] * 2
+
+
+def test_a_full_server_gives_evicted_verdicts_each_time(tmp_path):
+    with redis_server(tmp_path) as server, package("redis").from_url(server.url) as client:
+        store = open_store(server.url)
+        store.put([record(1), record(2, failed("a"))])
+        verdicts = store.verdicts(MACHINE, "op")
+        client.config_set("maxmemory", 1)
+        for name in "verdicts:*", "indexes":
+            client.delete(*client.keys(f"*:{name}"))
+            assert [store.verdicts(MACHINE, "op") for _ in range(2)] == [verdicts] * 2
+
+
+def test_a_new_operator_costs_no_scan(redis_url, redis_client):
+    open_store(redis_url).put([record(1)])
+    redis_client.config_resetstat()
+    assert open_store(redis_url).verdicts(MACHINE, "other") == {}
+    open_store(redis_url).put([record(1, operator="other")])
+    assert "cmdstat_scan" not in redis_client.info("commandstats")
 
 
 @pytest.mark.filterwarnings("ignore::heurcache.HeurcacheWarning")
