@@ -1,15 +1,27 @@
 # The arrays that dicts, long lists and other objects hold, which a key does not describe.
 #
-# A bounded search, nearest first, sums them up as a structure and sizes. The structure is a hash of
-# where each lies, its dtype and its layout. Like items of a list count together, by the least, the
-# greatest and the common divisor of each axis, so that their number does not matter.
+# A search sums them up as a structure and sizes. The structure is a hash of where each lies, its
+# dtype and its layout. Like items of a list count together, by the least, the greatest and the
+# common divisor of each axis, so that their number does not matter.
+#
+# The search is bounded by a number of steps. One that does not see everything vouches for nothing.
+
+from libcpp.vector cimport vector
 
 cdef enum:
-    MOST_HELD_VALUES = 384  # That one call's search looks at, for each argument.
-    MOST_HOLDERS = 32
-    MOST_ITEMS = 96  # Of one holder.
+    # A number or a string in a list is one step, and these are the costs of the rest.
+    ENTRY_STEPS = 8
+    OBJECT_STEPS = 8
+    HOLDER_STEPS = 64
+    ARRAY_STEPS = 32
+    FREE_STEPS = 1 << 13  # What any call may take.
+    MOST_STEPS = 1 << 27  # What a check may take.
+    FEW_HOLDERS = 32
     MOST_NAMINGS = 32  # With more structures than this, the keys of dicts are data.
     MOST_STRUCTURES = 256
+
+# Beyond the free ones, a call gets the steps, of 2 ns, that fit in an eighth of the reference's time.
+cdef double STEPS_PER_SECOND = 1 / 2e-9 / 8
 
 cdef enum Holding:
     HOLDS_NOTHING, IS_HELD, IS_TABLE, HOLDS_ITEMS, HOLDS_ENTRIES, HOLDS_ATTRIBUTES
@@ -22,10 +34,10 @@ cdef struct Spot:
 cdef struct Search:
     uint64_t structure
     Sizes sizes
-    bint by_name
-    int left, groups, alignment, named
+    bint by_name, has_tensors
+    Py_ssize_t left  # Of the steps. It is negative once something has gone unseen.
+    int groups, alignment, named
     uintptr_t addresses[MOST_SHARING]  # Of the first arrays that are not repeated.
-    Spot spots[MOST_HOLDERS]
     uint64_t group_paths[MAX_SIZES]
     int group_starts[MAX_SIZES]
 
@@ -39,6 +51,33 @@ cdef tuple BOUND_FUNCTIONS = (types.MethodType, functools.partial)
 cdef class HolderKind:
     cdef Holding holding
     cdef tuple slots
+
+
+@cython.final
+cdef class Holders:
+    """Those of one argument, in the order in which they were met."""
+
+    cdef list met
+    cdef set ids  # Of them all, once they are many.
+    cdef vector[Spot] spots
+
+    def __cinit__(self):
+        self.met = []
+
+    cdef int add(self, holder, Spot spot) except -1:
+        if len(self.met) < FEW_HOLDERS:
+            for earlier in self.met:
+                if earlier is holder:
+                    return 0
+        else:
+            if self.ids is None:
+                self.ids = {<uintptr_t><PyObject*>earlier for earlier in self.met}
+            if <uintptr_t><PyObject*>holder in self.ids:
+                return 0
+            self.ids.add(<uintptr_t><PyObject*>holder)
+        self.spots.push_back(spot)
+        self.met.append(holder)
+        return 0
 
 
 cdef HolderKind holder_kind(kind):
@@ -80,30 +119,61 @@ cdef inline bint is_plain_value(value) noexcept:
     return kind is float or kind is int or kind is str or kind is bool_type or value is None
 
 
-cdef int search_arguments(Search* search, Arguments arguments, tuple positions) except -1:
-    cdef Py_ssize_t position
-    cdef int at
-    cdef list holders
-    search.structure = search.groups = search.named = 0
+cdef inline bint afford(Search* search, Py_ssize_t steps) noexcept:
+    search.left -= steps
+    return search.left >= 0
+
+
+cdef Py_ssize_t skip_plain(items, Py_ssize_t at) noexcept:
+    """Return the place of the next item of a list or a tuple that is not plain, else its length."""
+    cdef PyObject** first
+    cdef PyObject* plain = NULL
+    with cython.critical_section(items):
+        first = PySequence_Fast_ITEMS(items)
+        while at < Py_SIZE(<PyObject*>items):
+            if Py_TYPE_OF(first[at]) != plain:
+                if not is_plain_value(<object>first[at]):
+                    break
+                plain = Py_TYPE_OF(first[at])
+            at += 1
+    return at
+
+
+cdef bint search_arguments(Search* search, Arguments arguments, tuple positions) except -1:
+    """Return whether the steps that are `left` were enough, and a check can speak for the call."""
+    cdef Py_ssize_t position, at
+    cdef Holders holders
+    search.structure = search.groups = search.named = search.has_tensors = 0
     search.alignment = MAX_ALIGNMENT
     sizes_open(&search.sizes)
-    for position in positions:
-        holders, at, search.left = [], 0, MOST_HELD_VALUES
-        try:
+    try:
+        for position in positions:
+            holders, at = Holders.__new__(Holders), 0
             meet(search, holders, <object>arguments[position], Spot(position, False, True))
-            while at < len(holders) and search.left > 0:
-                open_holder(search, holders, holders[at], search.spots[at])
+            while at < len(holders.met) and afford(search, HOLDER_STEPS):
+                open_holder(search, holders, holders.met[at], holders.spots[at])
                 at += 1
-        except Exception as error:  # A call must not fail on what it would never read.
-            propagate(error)
+    except Exception as error:  # A call must not fail on what it would never read.
+        propagate(error)
+        return False
     if search.alignment < MAX_ALIGNMENT:
         search.structure = mixed(search.structure, search.alignment)
-    return 0
+    cdef int state = torch_state() if search.has_tensors else 0  # The key may have missed them.
+    if state:
+        search.structure = mixed(search.structure, state)
+    return search.left >= 0 and not state & UNUSUAL
 
 
-cdef int meet(Search* search, list holders, value, Spot spot) except -1:
+cdef int meet(Search* search, Holders holders, value, Spot spot) except -1:
     """Take note of an array, or put what may hold some at the end of `holders`."""
     cdef Holding holding = IS_HELD
+    cdef Py_ssize_t count
+    if not afford(search, OBJECT_STEPS):
+        return 0
+    if type(value) is list or type(value) is tuple:
+        count = Py_SIZE(<PyObject*>value)
+        if count <= LONG_SEQUENCE and skip_plain(value, 0) == count:  # Such as one of many points.
+            return afford(search, count)
     if type(value) is not <object>ndarray_type:
         holding = holder_kind(type(value)).holding
     if holding == IS_HELD or holding == IS_TABLE:
@@ -115,16 +185,10 @@ cdef int meet(Search* search, list holders, value, Spot spot) except -1:
             search.structure = mixed(search.structure, spot.path)
         if not cnp.PyArray_Check(value) or cnp.PyArray_TYPE(<cnp.ndarray>value) != cnp.NPY_OBJECT:
             return 0
-        value, spot.keyed = np.asarray(value).flat[:MOST_ITEMS].tolist(), False
-    if holding != HOLDS_NOTHING and len(holders) < MOST_HOLDERS:
-        if type(value) in PLAIN_DICTS and PyDict_Size(value) == 0:
-            return 0
-        for earlier in holders:
-            if earlier is value:
-                return 0
-        search.spots[len(holders)] = spot
-        holders.append(value)
-    return 0
+        spot.keyed = False
+    if holding == HOLDS_NOTHING or (type(value) in PLAIN_DICTS and PyDict_Size(value) == 0):
+        return 0
+    return holders.add(value, spot)
 
 
 cdef uint64_t hash_of_columns(table) except? 0:
@@ -132,45 +196,55 @@ cdef uint64_t hash_of_columns(table) except? 0:
     return hash(frozenset([trait_name(block.dtype) for block in blocks[:LONG_SEQUENCE]]))
 
 
-cdef int open_holder(Search* search, list holders, holder, Spot spot) except -1:
+cdef int open_holder(Search* search, Holders holders, holder, Spot spot) except -1:
     cdef HolderKind kind = holder_kind(type(holder))
     cdef Py_ssize_t at = 0
-    cdef Spot inner = Spot(mixed(spot.path, 0), True, False)
+    if cnp.PyArray_Check(holder):  # Of objects.
+        if afford(search, ENTRY_STEPS * cnp.PyArray_SIZE(<cnp.ndarray>holder)):
+            open_items(search, holders, np.asarray(holder).ravel().tolist(), spot)
+        return 0
     if kind.holding == HOLDS_ENTRIES:
         by_name = search.by_name and PyDict_Size(holder) <= LONG_SEQUENCE
         open_dict(search, holders, holder, spot, by_name, spot.keyed)
-    elif kind.holding == HOLDS_ITEMS:
-        if type(holder) is list or type(holder) is tuple:
-            items = holder[:MOST_ITEMS]
-        else:
-            items = list(itertools.islice(holder, MOST_ITEMS))
-        short = len(items) <= LONG_SEQUENCE
-        inner.keyed = spot.keyed and short and isinstance(holder, tuple)  # Any list may be data.
-        by_place = isinstance(holder, tuple) and len(items) <= MOST_SHARING
-        for item in items:
-            at, search.left = at + 1, search.left - 1
-            if by_place:
-                inner.path, inner.repeated = mixed(spot.path, at), spot.repeated
-            if not is_plain_value(item):
-                meet(search, holders, item, inner)
-            elif at == 1 and not short:
-                break
+    elif kind.holding == HOLDS_ITEMS and isinstance(holder, (list, tuple)):
+        open_items(search, holders, holder, spot)
+    elif kind.holding == HOLDS_ITEMS and afford(search, ENTRY_STEPS * len(holder)):
+        open_items(search, holders, list(holder), spot)
     for slot in kind.slots:
-        at, search.left = at + 1, search.left - 1
+        at, search.left = at + 1, search.left - ENTRY_STEPS
         try:
             item = get_descriptor(slot, <PyObject*>holder)
         except AttributeError:
             continue
         if not is_plain_value(item):
-            meet(search, holders, item, Spot(mixed(spot.path, at), spot.repeated, False))
+            meet(search, holders, item, Spot(mixed(spot.path, -at), spot.repeated, False))
     if has_attribute_dict(holder):
         attributes = PyObject_GenericGetDict(holder, NULL)
         open_dict(search, holders, attributes, spot, True, False)
     return 0
 
 
+cdef int open_items(Search* search, Holders holders, items, Spot spot) except -1:
+    cdef Py_ssize_t count = Py_SIZE(<PyObject*>items), at = 0
+    cdef bint fixed = isinstance(items, tuple)  # Any list may be data.
+    cdef bint keyed = spot.keyed and fixed and count <= LONG_SEQUENCE
+    cdef Spot inner = Spot(mixed(spot.path, 0), True, keyed)
+    afford(search, count)
+    while search.left >= 0:
+        at = skip_plain(items, at)
+        with cython.critical_section(items):
+            if at >= Py_SIZE(<PyObject*>items):
+                break
+            item = <object>PySequence_Fast_ITEMS(items)[at]
+        at += 1
+        if fixed and count <= MOST_SHARING:
+            inner.path, inner.repeated = mixed(spot.path, at), spot.repeated
+        meet(search, holders, item, inner)
+    return 0
+
+
 cdef int open_dict(
-    Search* search, list holders, entries, Spot spot, bint by_name, bint lists_count
+    Search* search, Holders holders, entries, Spot spot, bint by_name, bint lists_count
 ) except -1:
     """A list of numbers is data in a dict that is an argument, and often a log elsewhere."""
     cdef Sizes length
@@ -178,12 +252,12 @@ cdef int open_dict(
     cdef PyObject* key
     cdef PyObject* found
     cdef Spot inner
-    for _ in range(MOST_ITEMS):
+    afford(search, ENTRY_STEPS * PyDict_Size(entries))
+    while search.left >= 0:
         with cython.critical_section(entries):
             if not PyDict_Next(entries, &at, &key, &found):
                 break
             name, item = <object>key, <object>found
-        search.left -= 1
         if not is_plain_value(item):
             if by_name and type(name) is str:
                 inner = Spot(mixed(spot.path, hash(name)), spot.repeated, False)
@@ -206,6 +280,9 @@ cdef int note_held(Search* search, array, Spot spot) except -1:
     cdef uint64_t path = spot.path
     cdef Extent extent
     cdef int earlier
+    search.left -= ARRAY_STEPS
+    if type(array) is not <object>ndarray_type and info_for(type(array)).tracks_gradients:
+        search.has_tensors, path = True, mixed(path, bool(array.requires_grad))
     if not spot.repeated and search.named < MOST_SHARING and measure_extent(array, &extent, True):
         for earlier in range(search.named):  # One that is right for f(a, a) may be only for that.
             if search.addresses[earlier] == <uintptr_t>extent.first:
@@ -264,19 +341,20 @@ cdef void add_held_sizes(Search* search, uint64_t path, Sizes* sizes, bint repea
 
 
 def held_arrays(tuple arguments not None, tuple positions not None):
-    """Return the structure and the sizes of what some arguments hold: with the keys of dicts taken
-    for data, and then for names."""
+    """Return the steps of a search of some arguments, and the structure and the sizes of what they
+    hold: with the keys of dicts taken for data, and then for names. None if no check could count."""
     cdef Search search
     cdef int axis
     if not all([0 <= position < len(arguments) for position in positions]):
         raise IndexError("no argument at this position")
     found = []
     for by_name in range(2):
-        search.by_name = by_name
-        search_arguments(&search, PySequence_Fast_ITEMS(arguments), positions)
+        search.by_name, search.left = by_name, MOST_STEPS
+        if not search_arguments(&search, PySequence_Fast_ITEMS(arguments), positions):
+            return None
         sizes = [search.sizes.values[axis] for axis in range(search.sizes.count)]
         found.append((search.structure, sizes))
-    return found
+    return MOST_STEPS - search.left, found
 
 
 @cython.final
@@ -285,21 +363,30 @@ cdef class HeldCoverage(Account):
 
     cdef dict nameless, named  # From a structure to its Coverage.
     cdef set namings
+    cdef Py_ssize_t steps  # That a call's search may take.
 
     def __cinit__(self):
         self.nameless, self.named, self.namings = {}, {}, set()
+        self.steps = FREE_STEPS
 
-    def add(self, held):
-        """Note a passed check, given what `held_arrays` returned before it."""
-        for coverages, (structure, sizes) in zip((self.nameless, self.named), held):
+    def add(self, held, double seconds):
+        """Note a passed check, given what `held_arrays` returned before it and the reference's time.
+
+        Return whether calls can afford that search.
+        """
+        cdef double steps = held[0]
+        self.steps = max(self.steps, <Py_ssize_t>min(4 * steps, seconds * STEPS_PER_SECOND))
+        for coverages, (structure, sizes) in zip((self.nameless, self.named), held[1]):
             if len(coverages) >= MOST_STRUCTURES:
                 coverages.pop(next(iter(coverages.copy())), None)
             coverages.setdefault(structure, Coverage()).add(sizes, True)
+        return steps <= self.steps
 
     cdef bint holds(self, Arguments arguments, tuple positions) except -1:
         cdef Search search
-        search.by_name = len(self.namings) <= MOST_NAMINGS
-        search_arguments(&search, arguments, positions)
+        search.by_name, search.left = len(self.namings) <= MOST_NAMINGS, self.steps
+        if not search_arguments(&search, arguments, positions):
+            return False
         cdef dict coverages = self.named if search.by_name else self.nameless
         cdef Coverage coverage = coverages.get(search.structure)
         if coverage is not None:

@@ -88,6 +88,68 @@ def test_a_held_array_unlike_those_checked_gets_the_right_result(clock, holder, 
         assert [op(make(hard)) for _ in range(3)] == [exact(hard)] * 3
 
 
+def chain(x):
+    for _ in range(50):
+        x = SimpleNamespace(next=x)
+    return x
+
+
+def end_of(held):
+    return end_of(held.next) if isinstance(held, SimpleNamespace) else held
+
+
+FAR = {
+    "long list": (lambda x: [ramp(2)] * 150 + [x], lambda held: held[-1]),
+    "after numbers": (lambda x: [0.5] * 150 + [x], lambda held: held[-1]),
+    "large dict": (lambda x: {**dict.fromkeys(range(500)), "x": x}, lambda held: held["x"]),
+    "deque": (lambda x: deque([*range(150), x]), lambda held: held[-1]),
+    "objects": (lambda x: np.array([*[None] * 150, x], object), lambda held: held[-1]),
+    "many holders": (lambda x: [Slotted(each) for each in [*range(50), x]], lambda h: h[-1].x),
+    "deep": (chain, end_of),
+}
+
+
+@pytest.mark.parametrize("holder", FAR)
+def test_no_held_array_is_too_far_to_count(clock, holder):
+    make, take = FAR[holder]
+    op, ran = summing(clock, take, lambda x: exact(x[:200]))
+    assert op.tune(make(ramp(200))).chosen == "fast"
+    ran.clear()
+    assert (op(make(ramp(200))), ran) == (20_100, ["fast"])
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert op(make(ramp(400))) == 80_200
+
+
+@pytest.mark.parametrize(("seconds", "served_by"), [(0.01, "fast"), (0.0001, "reference")])
+def test_a_long_search_must_be_cheap_beside_the_reference(clock, caplog, seconds, served_by):
+    caplog.set_level(logging.INFO, "heurcache")
+    ran, numbers = [], [0.5] * 40_000
+    op = hc.operator(name="count", version=1)(
+        lambda items: clock.spend(seconds) or ran.append("reference") or len(items)
+    )
+    op.algorithm(name="fast", version=1)(lambda items: ran.append("fast") or len(items))
+    assert op.tune(numbers).chosen == "fast"
+    ran.clear()
+    assert (op(numbers), ran[0]) == (40_000, served_by)
+    assert ("too much to search" in caplog.text) == (served_by == "reference")
+
+
+def test_pytorchs_state_counts_for_a_tensor_that_the_key_does_not_reach(clock):
+    torch = pytest.importorskip("torch")
+    op = hc.operator(name="far")(lambda held: clock.spend(0.01) or end_of(held) @ end_of(held))
+    op.algorithm(name="sums")(
+        lambda held: (end_of(held).data[..., None] * end_of(held).data).sum(1)
+    )
+    x = torch.ones(3, 3)
+    assert op.tune(chain(x)).chosen == "sums"
+    with torch.autocast("cpu"):
+        assert op(chain(x)).dtype == torch.bfloat16
+    with torch.no_grad():
+        op(chain(x.requires_grad_()))
+    with pytest.warns(hc.HeurcacheWarning, match="gradient"):
+        assert op(chain(x)).requires_grad
+
+
 def test_a_stored_verdict_does_not_speak_of_held_arrays(clock, store):
     op, _ = summing(clock, lambda held: held["x"], lambda x: exact(x[:200]))
     op.tune({"x": ramp(200)})

@@ -12,11 +12,12 @@ from typing import Any
 
 from ... import _core
 from ...model.algorithm import Candidate, Definition, Plan, Runner, Task
+from ...model.log import log
 from ...model.specs import Opaque, Sized, TensorSpec
 from ...planner import sampling, tuner
 from ...planner.choose import Chooser
 
-Held = list[tuple[int, list[float]]]
+Held = tuple[int, list[tuple[int, list[float]]]]
 
 # A family's first checks need no credit. Calls that the reference serves pay for the others.
 _FREE_CHECKS = 3
@@ -27,9 +28,11 @@ def held_by(task: Task, arguments: tuple[Any, ...]) -> Held | None:
     return _core.held_arrays(arguments, positions) if positions else None
 
 
-def note_pass(task: Task, candidate: Candidate, held: Held) -> None:
-    if not candidate.algorithm.builtin:
-        _ledger(task, candidate).coverage.add(held)
+def note_pass(task: Task, candidate: Candidate, held: Held, seconds: float) -> None:
+    """The reference took `seconds`, which bounds the search that each call makes."""
+    if not candidate.algorithm.builtin and not _ledger(task, candidate).coverage.add(held, seconds):
+        why = "its arguments hold too much to search for arrays on each call; see key="
+        log.info("%s does not serve %s: %s", candidate.name, task.problem, why)
 
 
 def guarded(runner: Runner, plan: Plan) -> Runner:
@@ -79,6 +82,8 @@ class Ledger:
         # A route serves many sizes with one plan, so the task is that of these arguments.
         task = reference.task.problem.owner.pose(arguments)
         try:
+            if held_by(task, arguments) is None:
+                return run(*arguments)
             look, result = sampling.check_call(
                 task, arguments, reference.candidate, run, [candidate]
             )
@@ -108,8 +113,6 @@ def _positions(task: Task) -> tuple[int, ...]:
 def _may_hold(value: Any) -> bool:
     if type(value) is TensorSpec:
         return value.dtype.kind == "O"
-    if type(value) is Sized and value.item is not None:
-        return type(value.item) is TensorSpec or _may_hold(value.item)
     if type(value) is Opaque or type(value) is Sized:
         return _core.may_hold_arrays(value.type)
     if isinstance(value, tuple | list | dict):

@@ -199,7 +199,9 @@ class CopiedTrials(Trials):
         ):
             raise Decline("the expected result proves nothing, and nor does any case that it takes")
         if self._held and (self.conclusive or self._by_cases):
-            holdings.note_pass(self._task, result.candidate, self._held)
+            holdings.note_pass(
+                self._task, result.candidate, self._held, self.reference_seconds or 0
+            )
         return None
 
     def _restore_callers(self, result: Any) -> None:
