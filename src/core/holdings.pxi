@@ -20,7 +20,7 @@ cdef enum:
     MOST_NAMINGS = 32  # With more structures than this, the keys of dicts are data.
     MOST_STRUCTURES = 256
 
-# Beyond the free ones, a call gets the steps, of 2 ns, that fit in an eighth of the reference's time.
+# Beyond those, a call gets the steps, of 2 ns, that fit in an eighth of the reference's time.
 cdef double STEPS_PER_SECOND = 1 / 2e-9 / 8
 
 cdef enum Holding:
@@ -342,7 +342,7 @@ cdef void add_held_sizes(Search* search, uint64_t path, Sizes* sizes, bint repea
 
 def held_arrays(tuple arguments not None, tuple positions not None):
     """Return the steps of a search of some arguments, and the structure and the sizes of what they
-    hold: with the keys of dicts taken for data, and then for names. None if no check could count."""
+    hold: with the keys of dicts taken for data, and then for names. None if it cannot be told."""
     cdef Search search
     cdef int axis
     if not all([0 <= position < len(arguments) for position in positions]):
@@ -370,7 +370,7 @@ cdef class HeldCoverage(Account):
         self.steps = FREE_STEPS
 
     def add(self, held, double seconds):
-        """Note a passed check, given what `held_arrays` returned before it and the reference's time.
+        """Note a passed check, given what `held_arrays` had returned and the reference's time.
 
         Return whether calls can afford that search.
         """

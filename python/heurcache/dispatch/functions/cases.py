@@ -33,8 +33,7 @@ class Case:
         self.conclusive = False
         definition: Definition = task.problem.owner
         self._values = dict(zip(definition.signature.parameters, arguments, strict=True))
-        defaults = [parameter.default for parameter in definition.signature.parameters.values()]
-        self._kept = sentinels(self._values, defaults)
+        self._kept = sentinels(self._values, definition.signature)
         fresh, reference = self._copy(), Chooser().choose(task).runner
         try:
             trials = definition.live_trials(task, fresh, reference)[0]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from inspect import Signature
 from itertools import chain
 from operator import is_
 from typing import Any
@@ -57,7 +58,7 @@ def arrays_in(values: Mapping[str, Any]) -> list[Any]:
     return list(found.values())
 
 
-def sentinels(values: Mapping[str, Any], defaults: Sequence[Any]) -> dict[int, Any]:
+def sentinels(values: Mapping[str, Any], signature: Signature) -> dict[int, Any]:
     """Return, by id, the objects that mean something only as themselves."""
     found = [
         part
@@ -66,6 +67,7 @@ def sentinels(values: Mapping[str, Any], defaults: Sequence[Any]) -> dict[int, A
         for _, part in parts(value, name)
         if type(part) is object
     ]
+    defaults = (parameter.default for parameter in signature.parameters.values())
     found += [value for value in defaults if getattr(value, "__dict__", None) == {}]
     return {id(sentinel): sentinel for sentinel in found}
 

@@ -178,11 +178,7 @@ class FunctionDefinition(Definition):
             raise Untunable("trials need real arguments, not specs", retry=True)
         values = dict(zip(self.signature.parameters, arguments, strict=True))
         require_memory(values, above=free)
-        body = self.kernels.named("reference")[0]
-        reference = partial(body.bind, task, body.candidates[0].config, ())
-        defaults = [parameter.default for parameter in self.signature.parameters.values()]
-        roles = self.mutates, self.written
-        return CopiedTrials(task, values, defaults, reference, *roles, self.tolerance, self.cases)
+        return CopiedTrials(task, values)
 
     def features(self, task: Task) -> tuple[str, Sequence[float]]:
         outline = self._outline(task.problem)

@@ -7,7 +7,8 @@ Those lie in a dict, a long list or another object, so no key or stored verdict 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from ... import _core
@@ -15,7 +16,7 @@ from ...model.algorithm import Candidate, Definition, Plan, Runner, Task
 from ...model.log import log
 from ...model.specs import Opaque, Sized, TensorSpec
 from ...planner import sampling, tuner
-from ...planner.choose import Chooser
+from .standby import Turn, standby
 
 Held = tuple[int, list[tuple[int, list[float]]]]
 
@@ -28,9 +29,11 @@ def held_by(task: Task, arguments: tuple[Any, ...]) -> Held | None:
     return _core.held_arrays(arguments, positions) if positions else None
 
 
-def note_pass(task: Task, candidate: Candidate, held: Held, seconds: float) -> None:
+def note_pass(task: Task, candidate: Candidate, held: Held, seconds: float | None) -> None:
     """The reference took `seconds`, which bounds the search that each call makes."""
-    if not candidate.algorithm.builtin and not _ledger(task, candidate).coverage.add(held, seconds):
+    if candidate.algorithm.builtin:
+        return
+    if not _ledger(task, candidate).coverage.add(held, seconds or 0):
         why = "its arguments hold too much to search for arrays on each call; see key="
         log.info("%s does not serve %s: %s", candidate.name, task.problem, why)
 
@@ -43,17 +46,8 @@ def guarded(runner: Runner, plan: Plan) -> Runner:
     if not positions or definition.suggest(task) in (candidate.name, candidate.algorithm.name):
         return runner
     ledger = _ledger(task, candidate)
-    reference: Any = None
-
-    def uncovered(*arguments: Any) -> Any:
-        nonlocal reference
-        reference = reference or Chooser().choose(task, definition.reference)
-        if ledger.coverage.credit >= 0:
-            with tuner.claim(ledger, task, wait=False) as claimed:
-                if claimed:
-                    return ledger.check(candidate, reference, arguments)
-        return ledger.serve(reference.runner, arguments)[1]
-
+    turn, check = partial(ledger.turn, task), partial(ledger.check, candidate)
+    uncovered = standby(plan, turn, check, ledger.serve)
     return _core.IfCovered(ledger.coverage, positions, runner, uncovered)
 
 
@@ -64,23 +58,25 @@ class Ledger:
         self.coverage = _core.HeldCoverage()
         self._checks = 0
 
-    def serve(self, reference: Runner, arguments: Sequence[Any]) -> tuple[float, Any]:
+    def turn(self, task: Task) -> Turn:
+        paid = self.coverage.credit >= 0
+        return tuner.claim(self, task, wait=False) if paid else nullcontext(False)
+
+    def serve(self, reference: Plan, arguments: tuple[Any, ...]) -> Any:
         start = time.perf_counter()
-        result = reference(*arguments)
-        seconds = time.perf_counter() - start
-        self.coverage.pay(seconds, 1, True)
-        return seconds, result
+        result = reference.runner(*arguments)
+        self.coverage.pay(time.perf_counter() - start, 1, True)
+        return result
 
     def check(self, candidate: Candidate, reference: Plan, arguments: tuple[Any, ...]) -> Any:
-        start, own = time.perf_counter(), 0.0
+        task, start, own = reference.task, time.perf_counter(), 0.0
 
         def run(*given: Any) -> Any:
             nonlocal own
-            own, result = self.serve(reference.runner, given)
+            before, result = time.perf_counter(), self.serve(reference, given)
+            own = time.perf_counter() - before
             return result
 
-        # A route serves many sizes with one plan, so the task is that of these arguments.
-        task = reference.task.problem.owner.pose(arguments)
         try:
             if held_by(task, arguments) is None:
                 return run(*arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from contextvars import ContextVar
 from itertools import islice
 from typing import Any
@@ -14,6 +15,7 @@ from ...planner.choose import Chooser, acting_mode
 from ...planner.state import state_of, tuning_of
 from ...planner.tuner import in_trial
 from . import holdings
+from .standby import Turn, standby
 
 _checking: ContextVar[bool] = ContextVar("heurcache.rechecking", default=False)
 
@@ -38,29 +40,32 @@ def rechecked(runner: Runner, plan: Plan) -> Runner:
     doubts = of_code | doubts_of_placement(task, candidate, plan.origin in ("measured", "stored"))
     if doubts and not of_code and definition.suggest(task) in (candidate.name, algorithm.name):
         return runner  # The author vouches for it.
-    reference: Any = None
+    if doubts <= algorithm.passed_here:
+        return runner
     wait = waited = 0
 
-    def run(*arguments: Any) -> Any:
-        nonlocal reference, wait, waited
-        if doubts <= algorithm.passed_here or _checking.get() or in_trial():
-            return runner(*arguments)
-        if waited < wait:
-            waited += 1
-            return reference(*arguments)
-        # A route serves many sizes with one plan, so the task is that of these arguments.
-        posed = definition.pose(arguments)
-        reference = Chooser().choose(posed, definition.reference).runner
-        trials, result = definition.live_trials(posed, arguments, reference)
+    def turn() -> Turn:
+        nonlocal waited
+        waited += 1
+        return nullcontext(waited > wait)
+
+    def check(reference: Plan, arguments: tuple[Any, ...]) -> Any:
+        nonlocal wait, waited
+        trials, result = definition.live_trials(reference.task, arguments, reference.runner)
         if isinstance(trials, Untunable) and trials.trials and not of_code:
             trials = trials.trials  # Other calls have shown that it gives more than zeros.
-        own = Chooser().consider(posed, candidate)
+        own = Chooser().consider(reference.task, candidate)
         if not isinstance(trials, Untunable) and isinstance(own, Plan):
             _check(trials, own, doubts)
         wait, waited = min(2 * wait + 1, _LONGEST_WAIT), 0
         return result
 
-    return runner if doubts <= algorithm.passed_here else run
+    def run(*arguments: Any) -> Any:
+        trusted = doubts <= algorithm.passed_here or _checking.get() or in_trial()
+        return (runner if trusted else doubted)(*arguments)
+
+    doubted = standby(plan, turn, check, lambda reference, given: reference.runner(*given))
+    return run
 
 
 def placements(task: Task, exact: bool = False) -> list[object]:
