@@ -45,6 +45,40 @@ def test_a_custom_backward_is_checked(shape, backward, fault):
     assert x.grad is None
 
 
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e4])
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda g, x: 2 * g * x.detach(),
+        lambda g, x: 2 * g.detach() * x,
+        lambda g, x: g * (x + x.detach()),
+        lambda g, x: torch.from_numpy(2 * g.numpy() * x.numpy()),
+        lambda g, x: torch.no_grad()(torch.mul)(2 * g, x),
+    ],
+)
+def test_a_right_gradient_must_have_the_right_derivative(backward, scale):
+    x = (tracked(5, 7) * scale).detach().requires_grad_()
+    assert "double_backward=False" in verdict(lambda x: x**2, square(backward), x)
+    assert verdict(lambda x: x**2, square(backward), x, double_backward=False) is None
+    assert verdict(square(backward), square(backward), x) is None
+    assert x.grad is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        (lambda x: x.abs(), lambda x: (x * x).sqrt()),
+        (lambda x: x * 2, lambda x: x.log().exp() * 2),
+        (lambda x: x.softmax(1), lambda x: x.exp() / x.exp().sum(1, keepdim=True)),
+        (lambda x: x.var(0), lambda x: (x - x.mean(0)).square().sum(0) / (len(x) - 1)),
+    ],
+)
+def test_right_second_derivatives_pass_where_they_cancel(pair, dtype):
+    x = tracked(5, 7).to(dtype).detach().requires_grad_()
+    assert (verdict(*pair, x), verdict(*pair[::-1], x)) == (None, None)
+
+
 def test_a_detached_input_is_found_wherever_it_lies():
     x, w, zero = tracked(4), tracked(4), torch.zeros(4, requires_grad=True)
     assert "reaches y" in verdict(lambda x, y: x * y, lambda x, y: x * y.detach(), x, w)

@@ -46,6 +46,7 @@ _DEFAULTS: dict[str, Any] = dict.fromkeys(
         "hints",
         "cases",
         "version",
+        "double_backward",
     )
 )
 
@@ -90,6 +91,9 @@ class FunctionDefinition(Definition):
         if check is not None and not callable(check):
             raise bad_argument(name, "check", check, "a function of (result, expected)")
         self.tolerance = Tolerance(rtol, atol or 0.0, check)
+        if not isinstance(twice := options["double_backward"], bool | None):
+            raise bad_argument(name, "double_backward", twice, "True or False")
+        self.double_backward = twice is not False
         self.function = function
         self._deferred = deferred.explanation(function)
         self._churn = ChurnDetector(self)
@@ -102,8 +106,9 @@ class FunctionDefinition(Definition):
             packages.registering_package(),
             (rtol, atol, check, self.mutates, self.written),
         )
+        lenient = () if self.double_backward else ("one backward",)
         self.tracked = version.Tracked(
-            lambda: version.basis_of(code, home, *standard, self._default_dtype)
+            lambda: version.basis_of(code, home, *standard, self._default_dtype, *lenient)
         )
         # No plan of the release knows a `version`, so none may outlast a change of it.
         self.format_1_basis = format_1.basis_of(code, *standard)

@@ -1,6 +1,7 @@
 """Compares the gradients that flow back from a candidate's result with the reference's.
 
-Both get the same random gradient of their outputs. No tensor's `grad` is written.
+Both get the same random gradient of their outputs. No tensor's `grad` is written. A call cannot
+know whether `create_graph=True` will follow, so the gradients' own gradients are compared too.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...model.algorithm import Untunable
-from ...model.interrupts import propagate
+from ...model.interrupts import propagate, suppress
 from ...tuning import leaves
 from ...tuning.verify import Tolerance
 
@@ -25,6 +26,12 @@ _FEW = 16
 
 # A gradient that is nothing but rounding errors may be this many times larger in a candidate.
 _NOISIER = 32
+
+# Second derivatives lose more digits, and a wrong one lacks a whole term. So they may be off by
+# this many square roots of the precision, as a share of the largest, up to the limit.
+_ROOTS, _MOST_SHARE = 8, 0.1
+
+_OPTION = "; double_backward=False allows that"
 
 # Not one that programs use: were the draw equal to an input, a norm's gradient would vanish.
 _SEED = 0x5BD1E995
@@ -44,7 +51,7 @@ def recorded(result: Any, effects: Mapping[str, Any]) -> Tensors:
 class Gradients:
     """The reference's. `values` are the private arguments of the run that gave the `outputs`."""
 
-    def __init__(self, outputs: Tensors, values: Mapping[str, Any]) -> None:
+    def __init__(self, outputs: Tensors, values: Mapping[str, Any], twice: bool) -> None:
         self._outputs = list(outputs)
         sources = _sources(outputs, values)
         if any(tensor._backward_hooks for tensor in sources.values()):
@@ -60,6 +67,9 @@ class Gradients:
             propagate(error)
             reason = f"the reference's gradient raised {type(error).__name__}: {error}"
             raise Untunable(reason) from error
+        self._second: tuple[dict[Any, Any], dict[Any, float]] | None = None
+        with suppress(Exception):  # Then no program differentiates the reference twice.
+            self._second = _second_order(outputs, sources) if twice and sources else None
 
     def fault(self, outputs: Tensors, values: Mapping[str, Any], within: Tolerance) -> str | None:
         if missing := [where for where in self._outputs if where not in outputs]:
@@ -76,7 +86,37 @@ class Gradients:
             wanted = {key: each for key, each in wanted.items() if key not in ended}
             if not (fault := _difference(found, wanted, within, self._noise)):
                 break
-        return fault
+        if fault or self._second is None:
+            return fault
+        return self._second_fault(outputs, sources, within) if not ended else None
+
+    def _second_fault(
+        self, outputs: Tensors, sources: dict[Any, Any], within: Tolerance
+    ) -> str | None:
+        assert self._second
+        wanted, noise = self._second
+        try:
+            found = _twice(outputs, sources)
+        except RuntimeError as error:
+            propagate(error)
+            return f"its gradient cannot be differentiated ({error}){_OPTION}"
+        found = {key: each for key, each in found.items() if key in wanted}
+        fault = _difference(found, wanted, within, noise)
+        return fault and f"under create_graph=True, {fault}{_OPTION}"
+
+
+def _second_order(
+    outputs: Tensors, sources: dict[Any, Any]
+) -> tuple[dict[Any, Any], dict[Any, float]]:
+    """Return those of the reference's that are finite, and the size of their rounding errors."""
+    wanted = {key: each for key, each in _twice(outputs, sources).items() if each.isfinite().all()}
+    noise = _noise(wanted, _twice(outputs, sources, 0.7), 0.7)
+    precision = max(sys.modules["torch"].finfo(each.dtype).eps for each in outputs.values())
+    for key, each in wanted.items():
+        root = max(precision, sys.modules["torch"].finfo(each.dtype).eps) ** 0.5
+        error = min(_ROOTS * root, _MOST_SHARE) * float(each.abs().max())
+        noise[key] = max(noise.get(key, 0), error / _NOISIER)
+    return wanted, noise
 
 
 def _noise(gradients: dict[Any, Any], scaled: dict[Any, Any], scale: float) -> dict[Any, float]:
@@ -145,6 +185,35 @@ def _backward(
         tensors, list(sources.values()), seeds, retain_graph=True, allow_unused=True
     )
     return {key: each for key, each in zip(sources, found, strict=True) if each is not None}
+
+
+def _twice(outputs: Tensors, sources: dict[Any, Any], scale: float = 1) -> dict[Any, Any]:
+    """Differentiate the gradients, by the sources and by the gradients of the outputs.
+
+    The outputs are added in, and the steps are in proportion to the sources. So a second derivative
+    that is truly zero is judged on the scale of the first.
+    """
+    torch, tensors = sys.modules["torch"], list(outputs.values())
+    seeds = [seed.requires_grad_() for seed in _seeds(tensors, 0)]
+    dense = {key: each for key, each in sources.items() if not leaves.is_sparse(each)}
+    ends = dense | {f"the gradient of {where}": s for where, s in zip(outputs, seeds, strict=True)}
+    points = list(dense.values())
+    weights = [seed.detach() * scale for seed in seeds]
+    with torch.enable_grad():
+        first = torch.autograd.grad(tensors, points, seeds, create_graph=True, allow_unused=True)
+    for point, gradient in zip(points, first, strict=True):
+        if gradient is not None and gradient.requires_grad and not leaves.is_sparse(gradient):
+            size = point.detach().abs().nan_to_num(0, 0)
+            tensors.append(gradient)
+            weights.append(_seeds([point], 2)[0] * scale * size.where(size > 0, size.mean() or 1))
+    found = torch.autograd.grad(
+        tensors, list(ends.values()), weights, retain_graph=True, allow_unused=True
+    )
+    return {
+        key: torch.zeros_like(end) if each is None else each
+        for (key, end), each in zip(ends.items(), found, strict=True)
+        if end.numel() and not leaves.is_sparse(each)
+    }
 
 
 def _seeds(outputs: Sequence[Any], draw: int) -> list[Any]:
