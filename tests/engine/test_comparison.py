@@ -64,6 +64,20 @@ def test_a_right_fft_beside_exact_zeros_passes(dtype, signal):
     assert verdict(by_fft, lambda x: np.convolve(x, kernel), x) is None
 
 
+def test_only_a_case_tells_a_dropped_small_column_from_cancellation():
+    def by_log(x):
+        return np.log(1 + x)
+
+    def dropping(x):
+        return np.c_[by_log(x[:, :-1]), np.zeros_like(x[:, -1])]
+
+    even = np.random.default_rng(0).random((50, 4), np.float32)
+    x = even * np.float32([1, 1, 1, 1e-8])
+    assert by_log(x).tobytes() == dropping(x).tobytes()
+    assert verdict(lambda x: np.log1p(x), by_log, x, cases=[(even,)]) is None
+    assert "cases[0]" in verdict(lambda x: np.log1p(x), dropping, x, cases=[(even,)])
+
+
 def reusing(count, view=lambda array: array):
     buffers = itertools.cycle([np.empty_like(X) for _ in range(count)])
     return lambda x: view(np.multiply(x, 2, out=next(buffers)))
@@ -119,6 +133,47 @@ def test_no_wrapper_hides_a_reused_buffer_or_an_argument(wrap):
     assert "shares memory" in verdict(lambda x: wrap(x.copy()), lambda x: wrap(x), X)
     assert verdict(lambda x: wrap(x * 2), lambda x: wrap(x + x), X) is None
     assert verdict(lambda x: wrap(x * 2), lambda x: wrap(x * 0), X)
+
+
+class Converted:
+    def __init__(self, array):
+        self.get = lambda: array
+
+    def __array__(self, dtype=None, copy=None):
+        return self.get()
+
+    def __reduce__(self):
+        return Converted, (self.get().copy(),)
+
+
+@pytest.mark.parametrize("kind", ["image", "images", "converted"])
+def test_an_object_that_hides_its_memory_hides_no_reuse(kind):
+    image = pytest.importorskip("PIL.Image").fromarray
+    wrap = {"image": image, "images": lambda a: {"a": [image(a)]}, "converted": Converted}[kind]
+    x = X.astype(np.uint8)
+    buffers = itertools.cycle([np.empty_like(x) for _ in range(2)])
+
+    def reused(x):
+        return wrap(np.add(x, x, out=next(buffers)))
+
+    for given in x, image(x):
+        assert "later call" in verdict(lambda x: wrap(np.multiply(x, 2)), reused, given)
+        assert (
+            verdict(lambda x: wrap(np.multiply(x, 2)), lambda x: wrap(np.add(x, x)), given) is None
+        )
+    assert "shares memory" in verdict(lambda x: wrap(x.copy()), lambda x: wrap(x), x)
+    assert verdict(lambda x: wrap(x[:]), lambda x: wrap(x), x) is None
+    assert (x == X).all()
+
+
+def test_an_argument_that_is_its_own_copy_is_never_altered():
+    class Constant(types.SimpleNamespace):
+        def __deepcopy__(self, memo):
+            return self
+
+    held = Constant(x=X.copy())
+    assert not verdict(lambda h: Converted(h.x * 2), lambda h: Converted(h.x + h.x), held)
+    assert (held.x == X).all()
 
 
 @pytest.mark.parametrize("make", [bytearray, lambda values: array.array("B", values)])

@@ -166,7 +166,7 @@ def subclass_attributes(array: Any) -> dict[str, Any]:
     if isinstance(array, np.ma.MaskedArray):
         return {"mask": np.ma.getmaskarray(array), "fill_value": array.fill_value}
     if isinstance(array, np.memmap | np.matrix) or not (
-        isinstance(array, np.ndarray) or _is_instance(array, "torch", "Tensor")
+        isinstance(array, np.ndarray) or is_instance(array, "torch", "Tensor")
     ):
         return {}
     held = attributes_of(array)
@@ -187,13 +187,13 @@ def is_value(thing: Any) -> bool:
 
 
 def is_sparse(value: Any) -> bool:
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         return "sparse" in str(value.layout)
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
 def is_table(value: Any) -> bool:
-    return any(_is_instance(value, "pandas", name) for name in ("DataFrame", "Series", "Index"))
+    return any(is_instance(value, "pandas", name) for name in ("DataFrame", "Series", "Index"))
 
 
 def children_of(value: Any) -> list[tuple[str, Any]] | None:
@@ -204,7 +204,7 @@ def children_of(value: Any) -> list[tuple[str, Any]] | None:
         return _sparse(value)
     if is_table(value):
         return _table(value)
-    if _is_instance(value, "pandas.api.extensions", "ExtensionArray"):
+    if is_instance(value, "pandas.api.extensions", "ExtensionArray"):
         return _column(value)
     if type(value) in _BUFFERS or isinstance(value, ctypes.Array):
         return [("", buffer)] if (buffer := buffer_of(value)) is not None else None
@@ -240,7 +240,7 @@ def buffer_of(value: Any) -> Array | None:
 def _sparse(value: Any) -> list[tuple[str, Any]]:
     """The order of the entries, duplicates, stored zeros and the type of indices do not count."""
     rows: Any
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         layout, listed = f"{value.layout}, {value.requires_grad=}", value.detach().to_sparse_coo()
         data, rows = on_host(listed._values()), on_host(listed._indices())
         width = int(np.prod(data.shape[1:]))
@@ -260,7 +260,7 @@ def _sparse(value: Any) -> list[tuple[str, Any]]:
 
 
 def _table(value: Any) -> list[tuple[str, Any]]:
-    if _is_instance(value, "pandas", "Index"):
+    if is_instance(value, "pandas", "Index"):
         levels = [value.get_level_values(i) for i in range(value.nlevels)]
         described = [(".names", list(value.names)), (".freq", getattr(value, "freqstr", None))]
         return described + [part for level in levels for part in _column(level.array)]
@@ -335,6 +335,6 @@ def _plain(key: Any) -> Any:
     return key.item() if isinstance(key, np.number | np.bool_ | np.str_) else key
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
+def is_instance(value: Any, module: str, name: str) -> bool:
     """Imports nothing: there is no instance of a class whose module has not been imported."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
-from itertools import combinations, islice
+from itertools import combinations, islice, takewhile
 from logging import Logger
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -50,12 +50,12 @@ class Sharing(NamedTuple):
 
 def sharing_of(result: Any, arguments: Mapping[str, Any]) -> Sharing:
     found = Sharing(set(), set(), set())
-    if not (own := _mutable_parts(result, "result")):
+    if not (own := mutable_parts(result, "result")):
         return found
     for name, argument in arguments.items():
-        for _, theirs in _mutable_parts(argument, name):
-            found.arguments.update((where, name) for where, part in own if _same(part, theirs))
-    found.within.update((a, b) for (a, x), (b, y) in combinations(own, 2) if _same(x, y))
+        for _, theirs in mutable_parts(argument, name):
+            found.arguments.update((where, name) for where, part in own if same(part, theirs))
+    found.within.update((a, b) for (a, x), (b, y) in combinations(own, 2) if same(x, y))
     for where, part in own:
         if isinstance(part, np.ndarray) and part.size and not part.flags.writeable:
             found.read_only.add(where)
@@ -66,8 +66,8 @@ def sharing_of(result: Any, arguments: Mapping[str, Any]) -> Sharing:
 
 def is_released(holder: list[Any], arguments: Mapping[str, Any]) -> bool:
     """Take a result out of its one holder. Return True if nothing else can reach its memory."""
-    given = [part for name, value in arguments.items() for _, part in _mutable_parts(value, name)]
-    own = [p for _, p in _mutable_parts(holder.pop(), "") if not any(_same(p, g) for g in given)]
+    given = [part for name, value in arguments.items() for _, part in mutable_parts(value, name)]
+    own = [p for _, p in mutable_parts(holder.pop(), "") if not any(same(p, g) for g in given)]
     owners = [_owner(part) for part in own if _core.is_array(part)]
     if any(owner is None for owner in owners):
         return False
@@ -89,22 +89,27 @@ def is_released(holder: list[Any], arguments: Mapping[str, Any]) -> bool:
     return True
 
 
-def reused_parts(run: Callable[[], Any]) -> set[str]:
+def reused_parts(runner: Callable[..., Any], fresh: Callable[[], Mapping[str, Any]]) -> set[str]:
     """Return the parts of a result that a later run returns again."""
-    result = run()  # Kept whole, so that a pool cannot take its memory back.
+    result = runner(*fresh().values())  # Kept whole, so that a pool cannot take its memory back.
     first = [
-        (where, part) for where, part in _mutable_parts(result, "result") if not _is_frozen(part)
+        (where, part) for where, part in mutable_parts(result, "result") if not _is_frozen(part)
     ]
-    deadline, reused = time.monotonic() + _PATIENCE, set[str]()
-    for count in range(_MAX_RUNS):
-        if len(reused) == len(first) or (count >= _MIN_RUNS and time.monotonic() > deadline):
+    reused = set[str]()
+    for _ in later_runs():
+        if len(reused) == len(first):
             break
-        later = _mutable_parts(run(), "result")
-        reused.update(w for w, part in first if any(_same(part, other) for _, other in later))
+        later = mutable_parts(runner(*fresh().values()), "result")
+        reused.update(w for w, part in first if any(same(part, other) for _, other in later))
     return reused
 
 
-def _mutable_parts(value: Any, path: str) -> list[tuple[str, Any]]:
+def later_runs() -> Iterator[int]:
+    deadline = time.monotonic() + _PATIENCE
+    return takewhile(lambda n: n < _MIN_RUNS or time.monotonic() <= deadline, range(_MAX_RUNS))
+
+
+def mutable_parts(value: Any, path: str) -> list[tuple[str, Any]]:
     """Return the first arrays, containers and objects of a value that its holder could change."""
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return [(path, value)]
@@ -188,7 +193,7 @@ def _stored_values(sparse: Any) -> Any:
     return sparse._values() if sparse.is_sparse else sparse.values()
 
 
-def _same(first: Any, second: Any) -> bool:
+def same(first: Any, second: Any) -> bool:
     first, second = (
         leaves.buffer_of(p) if type(p) is bytearray and p else p for p in (first, second)
     )

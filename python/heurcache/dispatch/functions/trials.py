@@ -17,7 +17,7 @@ from ...model.interrupts import propagate, suppress
 from ...model.lazy import lazy
 from ...tuning import verify
 from ...tuning.leaves import is_flat, leaves
-from . import aliases, gradients, holdings
+from . import aliases, gradients, hidden, holdings
 from .copies import copied, holds_same_items, require_memory, require_results, sentinels
 from .expected import Expected
 from .nesting import with_children
@@ -26,6 +26,7 @@ from .rechecks import doubts_of_placement, placements
 
 # Candidates whose results something holds on to, and that were seen not to use them again.
 _cleared: WeakSet[Candidate] = WeakSet()
+_probed: WeakSet[Candidate] = WeakSet()  # Likewise, of results that hide their memory.
 
 # Asking the system for its free memory costs more than copying this many bytes.
 SURELY_FREE = 1 << 20
@@ -133,6 +134,7 @@ class CopiedTrials(Trials):
         if not result.candidate.algorithm.builtin and (
             fault := expected.wrong_gradients(values, result.holder[0])
             or expected.wrong_sharing(values, result.holder[0])
+            or self._hidden_memory(result)
             or self._reused_memory(result)
             or self._wrong_placement(result)
         ):
@@ -180,17 +182,27 @@ class CopiedTrials(Trials):
             return apart if reason.trials else None
         return apart
 
+    def _fresh(self) -> dict[str, Any]:
+        self._pristine.loan = None  # Results must not meet in their arguments' memory.
+        self.reset()
+        return self._values
+
+    def _hidden_memory(self, run: _Run) -> str | None:
+        if not hidden.hides_memory(run.holder[0]) or run.candidate in _probed:
+            return None
+        fresh = partial(copied, self._pristine.values, self._pristine.kept)
+        found = hidden.probe(run.runner, fresh)
+        if found and found != hidden.probe(self._reference(), fresh):
+            return f"the result {found}"
+        if found is not None:
+            _probed.add(run.candidate)
+        return None
+
     def _reused_memory(self, run: _Run) -> str | None:
         if run.candidate in _cleared or aliases.is_released(run.holder, self._values):
             return None
-
-        def again(runner: Runner) -> Any:
-            self._pristine.loan = None  # Results must not meet in their arguments' memory.
-            self.reset()
-            return runner(*self._values.values())
-
-        reused = aliases.reused_parts(partial(again, run.runner))
-        allowed = reused and aliases.reused_parts(partial(again, self._reference()))
+        reused = aliases.reused_parts(run.runner, self._fresh)
+        allowed = reused and aliases.reused_parts(self._reference(), self._fresh)
         for where in sorted(reused - allowed):
             return f"{where} is in memory that a later call returns again"
         _cleared.add(run.candidate)
