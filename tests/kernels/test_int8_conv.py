@@ -31,13 +31,13 @@ def test_the_largest_sums_are_exact(name):
 
 
 @pytest.mark.parametrize(("dtype", "middle"), [(np.int8, 0), (np.uint8, 128)])
-@pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize("larger", [None, 0, -1])
-def test_weights_of_seven_bits_are_exact_and_so_is_one_that_is_larger(dtype, middle, sign, larger):
-    x, w = np.full((1, 20, 5, 4), 255, np.uint8), np.full((7, 20, 1, 1), middle + 64 * sign, dtype)
-    if larger is not None:
-        w.flat[larger] = middle + 65 * sign
-    expected = np.broadcast_to(255 * w.sum(1, int), (1, 7, 5, 4))
+@pytest.mark.parametrize("large", [64, 65, 127, -64, -65, -128])
+def test_a_few_large_weights_do_not_saturate(dtype, middle, large):
+    """One filter has only such weights, and another has a pair of them at each end."""
+    x = np.full((1, 300, 5, 11), 255, np.uint8)
+    w = np.full((130, 300, 1, 1), middle + 64 * np.sign(large), dtype)
+    w[70], w[-1, [0, 1, -2, -1]] = middle + large, middle + large
+    expected = np.broadcast_to(255 * w.sum(1, int), (1, 130, 5, 11))
     np.testing.assert_array_equal(hc.conv_bias.using("int8")(x, w), expected)
     np.testing.assert_array_equal(hc.Conv2d(w).using("int8")(x), expected)
 
@@ -45,9 +45,10 @@ def test_weights_of_seven_bits_are_exact_and_so_is_one_that_is_larger(dtype, mid
 @pytest.mark.parametrize("storage", ["int8", "uint8"])
 @pytest.mark.parametrize("options", [{"padding": 1}, {"stride": 2, "dilation": 2}, {"groups": 2}])
 @pytest.mark.parametrize(("weights", "middle"), [("int8", 0), ("uint8", 128)])
-def test_weights_of_seven_bits_give_the_references_results(storage, options, weights, middle):
+def test_mostly_small_weights_give_the_references_results(storage, options, weights, middle):
     x = quantised((2, 22, 9, 21), storage, 0.02, 120 + 128 * (storage == "uint8"))
-    values = middle + rng.integers(-64, 65, (38, 22 // options.get("groups", 1), 3, 3))
+    values = rng.normal(0, 35, (38, 22 // options.get("groups", 1), 3, 3))
+    values = middle + values.round().clip(-128, 127)
     zeros = middle + rng.integers(-5, 5, 38)
     w = hc.Quantized(values.astype(weights), hc.QuantType(weights, 0.01, zeros))
     layer = hc.Conv2d(w, **options, out_dtype=np.float32)

@@ -112,10 +112,12 @@ void check_convolution(const Shape& s, DType dtype) {
     expected.may_decline = true;
     for (double value : {NAN, INFINITY, -INFINITY}) x.set(random_between(0, x.size() - 1), value);
   }
-  // Weights of seven bits take another instruction.
+  // Mostly small weights take another instruction.
   if (integer && !one_in(3)) {
     const Index middle = w_type == DType::kUInt8 ? 128 : 0;
-    for (Index i = 0; i < w.size(); ++i) w.set(i, double(middle + random_between(-64, 64)));
+    for (Index i = 0; i < w.size(); ++i) {
+      if (!one_in(20)) w.set(i, double(middle + random_between(-64, 64)));
+    }
   }
   const Index terms = s.channels * s.rows * s.columns;
   Quantisation quant(x_type, w_type, out_type, result[1], terms);

@@ -52,17 +52,28 @@ struct NarrowTile {
   // If given, they bracket a thread's calls of `multiply`.
   void (*begin)(Index step) = nullptr;
   void (*end)() = nullptr;
+  // If given, a panel has room for `spare_steps` after its own, and this fills them.
+  void (*separate)(std::int32_t* panel, Index steps) = nullptr;
 };
+
+constexpr Index kMostBlockRows = 48;
+
+// One for each step, and a list of those in use.
+HC_INLINE Index spare_steps(Index steps) { return steps + ceil_div(steps + 1, kLanes); }
 
 // Those that need a feature are empty in the sets that it does not extend.
 extern const NarrowTile kFloatTile, kBFloatPairTile;
 extern const NarrowTile kByteDotTile, kBFloatDotTile, kByteAmxTile, kBFloatAmxTile;
 extern const NarrowTile kByteDepthwiseTile, kHalfDepthwiseTile, kBFloatDepthwiseTile;
 
-// It is exact only for weights within ±kSmallWeight, and empty in the sets that lack its
-// instruction.
+// It is empty in the sets that lack its instruction.
 extern const NarrowTile kBytePairTile;
-constexpr int kSmallWeight = 64;
+
+// Whether two weights, times unsigned bytes, could sum to more than 16 bits hold.
+using BytePairs = Vector<std::int16_t>;
+HC_INLINE BytePairs could_saturate(BytePairs first, BytePairs second) {
+  return Vector<std::uint16_t>(first + second + 128) > 256;
+}
 
 void multiply_bfloats_as_floats(const TileBlock& block);
 

@@ -80,7 +80,8 @@ void multiply_words(const TileBlock& b) {
 
 template <class Step>
 constexpr NarrowTile word_tile(DType input, double cycles, NarrowTile::Multiply careful = nullptr) {
-  return {NarrowTile::kVectors, input, kPanel, 48, 64, cycles, multiply_words<Step>, careful};
+  constexpr Index kRows = kMostBlockRows;
+  return {NarrowTile::kVectors, input, kPanel, kRows, 64, cycles, multiply_words<Step>, careful};
 }
 
 }  // namespace heurcache::HC_ISA

@@ -58,7 +58,7 @@ struct Layer {
   Index tap_words;    // Of a filter.
   Index pixel_bytes;  // In a band.
   Index runs, length, step;
-  Index panel_words;  // One step more than the sum has; see `pack`.
+  Index panel_words;  // The sum's steps, any spare ones, and one more; see `pack`.
   Index band_rows, band_columns, block_filters;
   Region part;  // The sizes of one item of work.
   Index parts;
@@ -71,6 +71,7 @@ struct Layer {
   HC_INLINE Index taps() const { return rows.taps * columns.taps; }
   HC_INLINE Index depth() const { return depthwise() ? 1 : channels; }  // Of a filter.
   HC_INLINE Index per_word() const { return depthwise() ? 1 : 4 / size_of(tile->input); }
+  HC_INLINE Index steps() const { return taps() * tap_words; }
   HC_INLINE Index packed_words(Index count) const {
     return ceil_div(count, tile->panel) * panel_words;
   }

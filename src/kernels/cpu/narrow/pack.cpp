@@ -102,7 +102,7 @@ void summarise(const Layer& s, const Quant& quant, Index channel, Word* panel) {
   for (Index j = 0; j < width; j += kLanes) {
     const Ints zeros = depthwise ? quant.weight_zeros(channel + j) : Ints{};
     Ints total{};
-    for (Index i = j; i < end; i += width) {
+    for (Index i = j; i < s.steps() * width; i += width) {
       Ints words = load(panel + i);
       if (depthwise) {
         words -= zeros;
@@ -135,6 +135,7 @@ void pack(const Layer& s, const Filters& w, Index count, const Quant& quant, Ind
                        (s.tap_words - words) * panel * 4);
     }
     summarise(s, quant, first_channel + j, panels);
+    if (s.tile->separate) s.tile->separate(panels, s.steps());
   }
 }
 

@@ -48,7 +48,12 @@ void lay_out_words(Layer& s) {
   s.pixel_bytes = s.depthwise() ? s.channels * size_of(s.tile->input) : 4 * s.tap_words;
   if (s.depthwise()) s.step = s.columns.dilation * s.pixel_bytes;
   s.runs = s.taps() / run_taps, s.length = run_taps * s.tap_words;
-  s.panel_words = (s.taps() * s.tap_words + 1) * s.tile->panel;
+  s.panel_words = (s.steps() + (s.tile->separate ? spare_steps(s.steps()) : 0) + 1) * s.tile->panel;
+}
+
+// What is read of `count` packed filters. Few spare steps are in use.
+Index filter_bytes(const Layer& s, Index count) {
+  return 4 * round_up(count, s.tile->panel) * (s.steps() + 1);
 }
 
 // In a double, which cannot overflow.
@@ -77,7 +82,7 @@ void estimate(Layer& s) {
     steps *= 1.6;  // Too few sums in flight leave the latency of an addition exposed.
   }
   const double slowness = &tile == &kBFloatDotTile ? processor().bfloat_dot_cost : 1;
-  const double weight_bytes = 4.0 * double(s.packed_words(s.filters));
+  const double weight_bytes = double(filter_bytes(s, s.filters));
   const double inputs = band_bytes(s, s.rows.out, s.columns.out) / double(s.pixel_bytes);
   const double copy = 2 * double(ceil_div(s.pixel_bytes, kVectorBytes)) + 1;
   s.cycles = 1200 + rows * vectors * (steps * tile.cycles * slowness + 1.5) +
@@ -92,7 +97,7 @@ void split_work(Layer& s, Index count, bool packs) {
   const Index pixels = s.rows.out * s.columns.out;
   s.part = {0, s.rows.out, 0, s.columns.out, 0, s.filters};
   if (count % s.threads && count < 6 * s.threads) {
-    const double weights = 4.0 * double(s.packed_words(s.filters)) * (packs ? 4 : 1);
+    const double weights = double(filter_bytes(s, s.filters)) * (packs ? 4 : 1);
     if (!s.depthwise() && s.filters >= s.threads * s.tile->panel &&
         weights > band_bytes(s, s.rows.out, s.columns.out)) {
       s.part.filters = round_up(ceil_div(s.filters, s.threads), s.tile->panel);
@@ -113,7 +118,7 @@ void split_work(Layer& s, Index count, bool packs) {
 
 void choose_blocks(Layer& s, bool packs) {
   const NarrowTile& tile = *s.tile;
-  const Index fitting = cache_bytes() / (4 * s.panel_words) * tile.panel;
+  const Index fitting = cache_bytes() / filter_bytes(s, 1) * tile.panel;
   const bool resident = packs || s.part.filters <= fitting;
   s.block_filters = even_part(s.part.filters, resident ? fitting : fitting / 4, tile.panel);
   // While the filters stay in the second-level cache, a band need only fill the first. Otherwise

@@ -5,8 +5,6 @@
 namespace heurcache::HC_ISA::narrow_types {
 namespace {
 
-constexpr Index kMostRows = 48;  // Of any tile's block.
-
 // Whether the panels' values still have zero points. Depthwise weights lose theirs when packed.
 bool has_weight_zeros(const Layer& s, const Operands& operands, const Region& region) {
   if (!s.integer() || s.depthwise()) return false;
@@ -88,7 +86,7 @@ void run_band(const Layer& s, const Operands& operands, const Region& band, bool
   const Index pixels = (band.rows - 1) * b.width + band.columns;
   const auto adjoin = [&](const Image& image) { return image.down == b.width * image.pixels.row; };
   const bool one_line = b.width == band.columns && adjoin(s.out) && adjoin(s.z);
-  std::uint32_t totals[kMostRows];
+  std::uint32_t totals[kMostBlockRows];
   for (Index first = 0; first < band.filters && !interrupted(); first += s.block_filters) {
     const Index end = min(band.filters, first + s.block_filters);
     for (Index i = 0; i < pixels; i += b.rows) {

@@ -1,8 +1,9 @@
-// The kernel "int8", which has two plans. Weights of seven bits let bytes be multiplied as they
-// are, in three instructions for every four of the plan that widens them. The choice is made here
-// and not by the planner, which sees no values.
+// The kernel "int8", which has two plans. Both are exact for any weights. One multiplies bytes as
+// they are, in three instructions for every four of the other, but takes extra steps for pairs of
+// large weights. The choice is made here and not by the planner, which sees no values.
 #include "conv/int8/images.h"
 #include "micro/narrow_tile.h"
+#include "micro/register_tile.h"
 
 namespace heurcache::HC_ISA {
 namespace {
@@ -19,23 +20,25 @@ struct Way {
 };
 
 struct State {
-  Way ways[2];  // For any weights, and for small ones.
+  Way ways[2];  // For mostly large weights, and for mostly small ones.
   bool packed;
   Index choice_at;  // In the packed weights.
   Index span;       // Bytes that hold all the weights.
+  Index channel;    // Bytes between the two weights of a pair.
 };
 
+// Judges by a sample whether few vectors of weights would need an extra step.
 bool are_small(const State& s, const void* w) {
-  const auto* bytes = static_cast<const std::uint8_t*>(w);
-  Index i = 0;
-  for (; i + kVectorBytes <= s.span; i += kVectorBytes) {
-    const auto above = load(bytes + i) + kSmallWeight;
-    if (sum_lanes(Ints(above > 2 * kSmallWeight) != 0)) return false;
+  constexpr Index kSamples = 256, kVectorsForEachExtra = 5;
+  const auto* bytes = static_cast<const std::int8_t*>(w);
+  const Index last = s.span - s.channel - kVectorBytes;
+  BytePairs found{};
+  Index samples = 0;
+  for (Index i = 0; i <= last; i += max<Index>(last / kSamples, kVectorBytes), ++samples) {
+    found -= could_saturate(BytePairs(load(bytes + i)) >> 8,
+                            BytePairs(load(bytes + i + s.channel)) >> 8);
   }
-  for (; i < s.span; ++i) {
-    if (std::uint8_t(bytes[i] + kSmallWeight) > 2 * kSmallWeight) return false;
-  }
-  return true;
+  return sum_lanes(multiply_pairs(Ints(found), splat(0x10001))) * kVectorsForEachExtra <= samples;
 }
 
 int pack(const void* state, void* const* operands) {
@@ -75,7 +78,7 @@ const char* plan_conv_int8(const ConvProblem& p, const Options& options, NativeK
   const NativeKernel any = kernel;
   State& s = kernel.emplace<State>();
   s.ways[0].take(any), s.ways[1].take(small);
-  s.packed = p.packed, s.span = span_of(p.w);
+  s.packed = p.packed, s.span = span_of(p.w), s.channel = p.w.strides[1];
   s.choice_at = max(any.packed_bytes, small.packed_bytes);
   kernel.run = run, kernel.pack = pack;
   kernel.packed_bytes = s.choice_at + 4;
