@@ -1,11 +1,17 @@
 """The machine that cost models written in Python assume: that of the native kernels."""
 
 from ... import _cpu
+from .identity import WIDTHS, instruction_set
 
 _PROCESSOR = _cpu.processor()
 
 # Bytes of one core's second-level cache.
 CORE_CACHE: int = _PROCESSOR["second_cache"]
+
+# float32 operations in a second on one core. BLAS takes the widest vectors that the processor has,
+# whatever the `isa` setting, and keeps two multiply-add units about four fifths busy.
+_LANES = max(WIDTHS[instruction_set(None)], 128) // 32
+BLAS_FLOPS: float = 0.8 * 2 * 2 * _LANES / _PROCESSOR["cycle_seconds"]
 
 # One core's time for each line that leaves its own caches or enters them.
 _LINE_BYTES, _LINE_CYCLES = 64, 20

@@ -12,13 +12,13 @@ from ... import _cpu
 from ...model import machine
 
 # A cap allows every set of at most its vector width, so one setting suits a mixed fleet.
-_WIDTHS = {"baseline": 0, "neon": 128, "avx2": 256, "avx512": 512}
+WIDTHS = {"baseline": 0, "neon": 128, "avx2": 256, "avx512": 512}
 
 
 @cache
 def instruction_set(cap: str | None) -> str:
     available: list[str] = list(_cpu.instruction_sets())
-    return next(name for name in available if cap is None or _WIDTHS[name] <= _WIDTHS[cap])
+    return next(name for name in available if cap is None or WIDTHS[name] <= WIDTHS[cap])
 
 
 @cache

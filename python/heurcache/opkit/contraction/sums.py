@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...backends.cpu import costs
 from ...model.settings import Settings
 from ..types import FLOAT64, Array, DType
 from .task import ContractionTask
@@ -55,7 +56,7 @@ def product_seconds(count: int, m: int, k: int, n: int, dtype: DType, threads: i
     if dtype not in BLAS_TYPES:
         return 2e-6 + count * m * n * (2 + 0.6 * k) * 1e-9
     words = dtype.itemsize / 4
-    arithmetic = 2 * m * k * n * words * (2 if dtype.kind == "c" else 1) / 80e9
+    arithmetic = 2 * m * k * n * words * (2 if dtype.kind == "c" else 1) / costs.BLAS_FLOPS
     # A matrix-vector product streams its matrix; any other also packs both operands.
     traffic = (m * k + k * n + m * n) * words * (0.1e-9 if min(m, n) == 1 else 0.25e-9)
     shortest, middle, longest = sorted((m, k, n))

@@ -122,7 +122,8 @@ void finish_planes(const Conv& conv, const Operands& operands, const Patch& patc
 
 double finishing_cycles(const Conv& conv) {
   if (channels_last_output(conv)) return 6;
-  return conv.out.column == 1 ? 8 : 2 * kLanes;
+  // A wider transposition has more stages, and more of its stores span two cache lines.
+  return conv.out.column == 1 ? max(kLanes, 8) : 2 * kLanes;
 }
 
 }  // namespace heurcache::HC_ISA::conv

@@ -190,7 +190,7 @@ void plan_few_rows(const Products& p, const Options& options, NativeKernel& kern
                                 : double(ceil_div(p.n, kStep)) * double(p.k);
   double cycles = vectors / width * double(s.groups) * (step_cycles(rows * width) + width);
   cycles += s.dots ? 5 * double(p.m * p.n) * double(ceil_div(p.k, s.depth)) : 0.1 * cycles;
-  cycles = max(cycles, bytes > double(cache_bytes()) ? bytes / 18 : 0) + 300;
+  cycles = max(cycles, reading_cycles(bytes)) + 300;
   cycles += double(p.m * p.k) * move_cycles(p.layout.a, p.m, p.k);
   cycles += double(p.m * p.n) * move_cycles(p.layout.out, p.m, p.n);
   cycles *= double(p.count);

@@ -191,13 +191,12 @@ const char* plan_matmul_gemv(const MatmulProblem& problem, const Options& option
                        : a.dtype == DType::kFloat32 ? 4
                                                     : 25) +
                       (rows ? 5 : 1);
-  // Beyond the second-level cache, it waits for memory.
   const double bytes = double(p.count) * double(p.m * p.k) * double(size_of(a.dtype));
   // The results are cleared first and copied out afterwards. Columns are added eight at a time, and
   // each one left over takes another pass over the results.
   const double results = (3 + (rows ? 0 : 1.5 * double(p.k % 8))) * double(p.m / lanes);
-  const double cycles = max((line * double(lines) + results + 150) * double(p.count),
-                            bytes > 512 << 10 ? bytes / 18 : 0);
+  const double cycles =
+      max((line * double(lines) + results + 150) * double(p.count), reading_cycles(bytes));
   s.threads = useful_threads(cycles, options.threads);
   const Index parts = p.count >= 4 * s.threads ? 1 : s.threads;
   s.rows = even_part(p.m, min(kMaxRows, ceil_div(p.m, parts)), kLanes);

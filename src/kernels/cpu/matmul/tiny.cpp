@@ -223,17 +223,22 @@ const char* plan_tiny(const Products& p, const Options& options, NativeKernel& k
   const bool copies = p.layout.b.column != 1;
 
   const double sums = double(rows * shape.vectors);
-  const double step = max(0.52 * sums + 0.2, p.k > 16 ? 4.0 : 2.2);
+  const double loads = p.n < kLanesOf<T> ? 0 : double(shape.vectors) * kUnalignedCycles;
+  const double step = max(kMultiplyCycles * sums + 0.2, p.k > 16 ? 4.0 : 2.2) + loads;
   double cycles = double(ceil_div(p.m, rows) * shape.blocks) * (double(p.k) * step + sums + 3);
   // The compiler pairs up single lanes.
   if (p.n * sizeof(T) < 16 && shape.vectors > 1 && p.k <= 32) cycles *= 0.65;
   // Once `b` outgrows the first-level cache, or a column of `a` is spread over many lines.
-  const Index room = processor().first_cache * 3 / 4;
-  if (b_bytes > room) cycles *= b_bytes > 4 * room ? 1.35 : 1.12;
+  if (b_bytes > near_bytes()) cycles *= b_bytes > 4 * near_bytes() ? 1.35 : 1.12;
   if (p.layout.a.column != 1 && p.m * p.k > 4096) cycles *= 1.3;
   // Rows of `out` that lie whole pages apart evict each other before their lines are full.
   if (p.m > 8 && p.layout.out.row * sizeof(T) % 4096 == 0) {
     cycles += 6 * double(p.m * shape.blocks * shape.vectors);
+  }
+  // It writes down the columns of `out`, which no prefetcher follows.
+  const double out_bytes = double(p.m * p.n) * sizeof(T);
+  if (shape.blocks > 1 && out_bytes * double(p.count) > double(processor().second_cache)) {
+    cycles += 4 * out_bytes / kLineBytes;
   }
   if (copies) {
     const double copy = 30 + double(p.k * p.n) * move_cycles(p.layout.b, p.k, p.n);

@@ -94,7 +94,7 @@ DenseLoop plan_by_rows(const Products& p) {
     loop.multiply = with_constant<kMaxVectors>(
         vectors, [&](auto count) { return by_rows_of<T, kWidth, count()>(p.k); });
   }
-  const double row = double(vectors) * (0.52 * double(p.k) + 0.7);
+  const double row = double(vectors) * (kMultiplyCycles * double(p.k) + 0.7);
   loop.cycles = double(p.m) * max(row, 2.0) + 0.7 * double(vectors * p.k) + 2;
   const Index bytes = (p.m * p.k + p.k * p.n + p.m * p.n) * Index(sizeof(T));
   loop.prefetches = bytes > 128 && p.count * bytes > processor().second_cache;

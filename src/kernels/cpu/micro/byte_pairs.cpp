@@ -39,7 +39,8 @@ void separate(Word* panel, Index steps) {
     for (Index step = 0; step < steps; ++step) {
       Word* words = panel + step * kPanel + v * kLanes;
       const BytePairs pairs = BytePairs(load(words));
-      const Ints moved = Ints(pairs & could_saturate(BytePairs(UInts(pairs) << 8) >> 8, pairs >> 8) & ~255);
+      const Ints moved =
+          Ints(pairs & could_saturate(BytePairs(UInts(pairs) << 8) >> 8, pairs >> 8) & ~255);
       if (!sum_lanes(moved != 0)) continue;
       store(words, Ints(pairs) ^ moved);
       store(panel + spares.weights_at + count * kLanes, moved);

@@ -21,6 +21,16 @@ HC_INLINE Index cache_bytes() { return processor().second_cache / 2; }
 // so fewer than eight independent sums take as long as eight.
 HC_INLINE double step_cycles(double sums) { return max(sums * kMultiplyCycles, 4.2); }
 
+constexpr double kLineBytes = 64;
+
+// What a load that is not aligned adds: the wider a vector, the more often it spans two lines.
+constexpr double kUnalignedCycles = 0.5 * kVectorBytes / kLineBytes;
+
+// The least cycles to read `bytes` in order, which only counts once they outgrow a core's caches.
+HC_INLINE double reading_cycles(double bytes) {
+  return bytes > double(cache_bytes()) ? bytes / 18 : 0;
+}
+
 // Cycles to read `bytes` of weights once. Small ones stay in cache between calls.
 HC_INLINE double streaming_cycles(double bytes) {
   return bytes / (bytes > double(processor().shared_cache) ? 6.0 : 12.0);
