@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kMaxDepth = 16;
 constexpr int kMaxVectors = 3;
-// Batches that outgrow the second-level cache arrive too late without prefetching.
+// Batches that outgrow the last cache arrive too late without prefetching. It slows the others.
 constexpr Index kAheadBytes = 2048;
 
 using Multiply = decltype(DenseLoop::multiply);
@@ -97,7 +97,7 @@ DenseLoop plan_by_rows(const Products& p) {
   const double row = double(vectors) * (kMultiplyCycles * double(p.k) + 0.7);
   loop.cycles = double(p.m) * max(row, 2.0) + 0.7 * double(vectors * p.k) + 2;
   const Index bytes = (p.m * p.k + p.k * p.n + p.m * p.n) * Index(sizeof(T));
-  loop.prefetches = bytes > 128 && p.count * bytes > processor().second_cache;
+  loop.prefetches = bytes > 128 && p.count * bytes > processor().shared_cache;
   loop.spare = ceil_div(beyond, min(p.m, p.k) * p.n);
   return loop;
 }
