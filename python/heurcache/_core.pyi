@@ -182,6 +182,7 @@ class TorchCall(Runner):
         switches: Iterable[Callable[[], object]],
         conform: Callable[[Any], Any],
         constants: Iterable[Any] = ...,
+        early: int = ...,
         takes_out: bool = ...,
         witnesses: Iterable[Iterable[int]] = ...,
         activate: Callable[[Any], object] | None = ...,

@@ -14,6 +14,7 @@ cdef class TorchCall(Runner):
     `slow`, which does the same work with every check.
 
     operands    (position, spec) for each: two factors first, and `out` last
+    early       how many of the constants come straight after the factors
     switches    functions that read PyTorch's settings. `slow` must first accept their values.
     conform     takes a new result whose strides are not those of `out`'s spec, and returns it so
     takes_out   whether `function` has the keyword `out`
@@ -24,29 +25,33 @@ cdef class TorchCall(Runner):
 
     cdef object function, slow, conform, activate, after
     cdef tuple constants, switches, witnesses
-    cdef set accepted
-    cdef bint takes_out, bfloat
-    cdef int input_count, rank
+    cdef list accepted
+    cdef bint takes_out, bfloat, may_autocast
+    cdef int input_count, early, rank
     cdef Source sources[MAX_OPERANDS]
     cdef int64_t steps[STACK_ARGUMENTS]
     cdef int64_t probes[2][BFLOAT_PROBES]
 
     def __init__(
-        self, function, slow, operands, *, switches, conform, constants=(), takes_out=False,
-        witnesses=(), activate=None, after=None,
+        self, function, slow, operands, *, switches, conform, constants=(), early=0,
+        takes_out=False, witnesses=(), activate=None, after=None,
     ):
         self.function, self.slow, self.conform, self.after = function, slow, conform, after
         self.constants, self.switches = tuple(constants), tuple(switches)
-        self.takes_out, self.activate, self.accepted = takes_out, activate, set()
+        self.takes_out, self.activate, self.accepted = takes_out, activate, []
         self.witnesses = tuple([tuple(place) for place in witnesses])
         self.input_count = len(operands) - 1
         if not 2 < len(operands) <= MAX_OPERANDS - len(self.constants):
             raise ValueError(f"a call takes 3 to {MAX_OPERANDS} operands and constants")
+        if not 0 <= early <= len(self.constants):
+            raise ValueError("early must count some of the constants")
+        self.early = early
         for i, (position, spec) in enumerate(operands):
             self.sources[i] = Source(position, 0, 0, spec.extent[1])
             self.arity = max(self.arity, position + 1)
         result = operands[self.input_count][1]
         self.rank, self.bfloat = min(result.ndim, STACK_ARGUMENTS), result.dtype.name == "bfloat16"
+        self.may_autocast = result.dtype.name != "float64"
         for i in range(self.rank):
             self.steps[i] = result.strides[i] // result.dtype.itemsize
         for i in range(2 * self.bfloat):
@@ -59,19 +64,20 @@ cdef class TorchCall(Runner):
         cdef PyObject* arguments[MAX_OPERANDS]
         cdef Operand* out = &call.operands[self.sources[self.input_count].position]
         cdef PyObject* keywords = NULL
-        cdef Py_ssize_t i, count = self.input_count + len(self.constants)
+        cdef Py_ssize_t i, at, count = self.input_count + len(self.constants)
         cdef DLTensor tensor
-        if not self.can_run(call) or is_true(is_autocasting, NULL):
+        if not self.can_run(call) or (self.may_autocast and is_true(is_autocasting, NULL)):
             return self.slowly(call)
-        state = tuple([read() for read in self.switches])
+        state = [read() for read in self.switches]
         if state not in self.accepted:
             result = self.slowly(call)
-            self.accepted.add(state)
+            self.accepted.append(state)
             return result
         for i in range(self.input_count):
-            arguments[i] = call.arguments[self.sources[i].position]
-        for i in range(self.input_count, count):
-            arguments[i] = PyTuple_GET_ITEM(<PyObject*>self.constants, i - self.input_count)
+            arguments[i + self.early * (i >= 2)] = call.arguments[self.sources[i].position]
+        for i in range(count - self.input_count):
+            at = i + (2 if i < self.early else self.input_count)
+            arguments[at] = PyTuple_GET_ITEM(<PyObject*>self.constants, i)
         if out.kind != ABSENT_OPERAND:
             arguments[count], keywords = out.array, <PyObject*>OUT_KEYWORD
         result = steal(PyObject_Vectorcall(<PyObject*>self.function, arguments, count, keywords))

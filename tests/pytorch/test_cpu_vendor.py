@@ -139,6 +139,7 @@ def warmed(operator, *args, **kwargs):
         ("conv_bias", [(1, 2, 5, 1), (3, 2, 2, 1)], {"padding": 1}),
         ("conv1d", [(1, 2, 9), (2, 1, 3)], {"padding": 2, "dilation": 2, "groups": 2}),
         ("conv3d", [(1, 2, 4, 4, 4), (2, 2, 3, 3, 3), (2,)], {"padding": 1}),
+        ("conv3d", [(2, 2, 4, 5, 6), (3, 2, 1, 2, 3)], {"stride": (1, 2, 3), "padding": (0, 1, 1)}),
         ("conv_bias", [(1, 2, 5, 5), (3, 2, 3, 3)], {"padding": 1, "activation": "relu6"}),
         ("matmul", [(2, 3, 4), (4, 5)], {}),
         ("matmul", [(2, 3, 4), (2, 4, 5)], {}),

@@ -12,10 +12,11 @@ from typing import Any
 from ....backends.cpu import openmp
 from ....model.algorithm import Config, Plan
 from ....model.errors import Decline
-from ....model.specs import TensorSpec
+from ....model.specs import TensorSpec, contiguous_strides
 from ....opkit.algorithm import Kernel
 from ....opkit.task import memory_order
 from ....opkit.tiling import ceil_div
+from ....opkit.types import FLOAT64
 from ....opkit.vendor import TorchOnCpu, as_tensor
 from ..task import ConvTask
 
@@ -27,6 +28,12 @@ _MOST_WITNESSES = 64
 # PyTorch's methods that spread errors over a tile, and those that sum in the result's own type.
 _TRANSFORMS = {"NnpackSpatial", "Winograd3x3Depthwise"}
 _SCATTERING = {"SlowTranspose2d", "SlowTranspose3d"}
+# What `torch.convolution` arrives at for float64, by rank and by whether it is transposed.
+_FLOAT64_KERNELS = {
+    (2, False): "thnn_conv2d",
+    (3, False): "slow_conv3d",
+    (2, True): "slow_conv_transpose2d",
+}
 
 
 class Pytorch(TorchOnCpu[ConvTask]):
@@ -57,10 +64,8 @@ class Pytorch(TorchOnCpu[ConvTask]):
         ):
             warm_path = self.warm_path(
                 task,
-                torch.convolution,
-                _switches(torch),
+                **_warm_call(torch, task),
                 conform=_conformer(task),
-                constants=(None,) * (not task.bias) + _geometry(task),
                 witnesses=witnesses,
                 activate=_ACTIVATIONS.get(task.activation),
             )
@@ -118,6 +123,25 @@ class Pytorch(TorchOnCpu[ConvTask]):
             return out
 
         return convolve
+
+
+def _warm_call(torch: Any, task: ConvTask) -> dict[str, Any]:
+    """Return the function of a warm call, with its constants and switches. Going straight to
+    PyTorch's kernel pays for part of our own call."""
+    geometry, no_bias = _geometry(task), (None,) * (not task.bias)
+    general = {"function": torch.convolution, "constants": no_bias + geometry}
+    if task.out.dtype != FLOAT64:
+        return {**general, "switches": _switches(torch)}
+    name = _FLOAT64_KERNELS.get((len(task.axes), task.transposed), "")
+    plain = task.groups == 1 and max(task.dilation) == 1 and not any(task.output_padding)
+    specs = filter(None, (task.x, task.w, task.bias))
+    dense = all(s.strides == contiguous_strides(s.shape, FLOAT64.itemsize) for s in specs)
+    if not (plain and dense and hasattr(torch._C._nn, name)):
+        return general
+    # PyTorch reads one number sooner than a tuple.
+    taps, *rest = (v[0] if len(set(v)) == 1 else v for v in (task.w.shape[2:], *geometry[:2]))
+    constants = taps, *no_bias, *rest
+    return {"function": getattr(torch._C._nn, name), "constants": constants, "early": 1}
 
 
 def _geometry(task: ConvTask) -> tuple[Any, ...]:
