@@ -6,6 +6,7 @@ import pytest
 
 import heurcache as hc
 from heurcache import _cpu
+from heurcache.backends.cpu import costs
 
 rng = np.random.default_rng(0)
 
@@ -124,6 +125,15 @@ def test_bits_depend_on_neither_batch_nor_threads(name, m, k, n):
         ((200, 200), "e", "packed"),
     ],
 )
-def test_heuristic_leaves_numpy_where_it_is_slow(shape, dtype, expected):
+def test_heuristic_leaves_numpy_where_it_is_slow(shape, dtype, expected, monkeypatch):
+    # Under a cap, a BLAS with four times our lanes is no longer slow. This one has AVX2.
+    monkeypatch.setattr(costs, "BLAS_FLOPS", 80e9)
     a = np.ones(shape, dtype)
     assert hc.matmul.explain(a, a).chosen.partition("[")[0] in expected.split()
+
+
+def test_heuristic_leaves_a_large_product_to_a_blas_with_wider_vectors():
+    a, (widest, *narrower) = np.empty((1000, 1000), np.float32), _cpu.instruction_sets()
+    for isa in narrower if widest.startswith("avx") else ():
+        with hc.settings(isa=isa, threads=1):
+            assert hc.matmul.explain(a, a).chosen == "blas"
