@@ -129,7 +129,7 @@ cdef class FunctionRoute(SamplingRoute):
         cdef Option option = option_at(self.options, it.serving)
         cdef Estimate* estimate = &it.estimates[it.serving]
         cdef Dispatcher dispatcher = <Dispatcher>it.call.dispatcher
-        cdef double expected = exp(estimate.mean), error
+        cdef double expected = exp(estimate.mean), error, share
         cdef int default = max(it.ruled, 0)
         if len(self.options) == 1:
             return 0
@@ -142,9 +142,13 @@ cdef class FunctionRoute(SamplingRoute):
             slow = error > SURPRISE + estimate.spread and seconds > 0.1 * self.overhead
             option.evidence.slow_calls = option.evidence.slow_calls + 1 if slow else 0
             if fabs(error) > SURPRISE:
-                self.surprises += fabs(seconds - expected) * calls
-                if self.surprises > 20 * self.overhead and self.account.credit > 0:
-                    self.surprises = 0
+                # Near timings, that is mostly noise. Far from them, the curve is wrong.
+                share = 0.25 if estimate.spread > NEAR else 0.05
+                self.surprises += share * fabs(seconds - expected) * calls
+            if self.surprises > self.overhead:
+                self.surprises = 0
+                # Checks must not starve this, since the curve says which of them are worth most.
+                if self.account.credit > -2 * FIRST_STEPS * self.overhead:
                     arguments = as_tuple(it.call.arguments, it.call.count)
                     dispatcher._surprised(self, arguments, option.candidate, seconds, expected)
         if it.serving and start - self.polled > POLL_SECONDS:

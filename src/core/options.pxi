@@ -15,6 +15,29 @@ cdef struct Estimate:
 
 
 @cython.final
+cdef class Evidence:
+    """What a family knows of one candidate."""
+
+    cdef readonly Coverage coverage
+    cdef readonly Curve curve
+
+    # For sampling: how near the next measurement is to being bought (at 1), by what factor
+    # fruitless ones have put it off, and how many calls in a row were far slower than expected.
+    cdef double urge
+    cdef public double back_off
+    cdef public int slow_calls
+    # The family's calls when it was first wanted too far beyond its timings to risk, or 0, and the
+    # furthest such point. It is then tried at sizes in between.
+    cdef double waiting_since
+    cdef double goal[MAX_SIZES]
+    # The seconds that it has saved, and those that it would have but for its coverage.
+    cdef double saved, regret
+
+    def __cinit__(self, int dimensions):
+        self.coverage, self.curve, self.back_off = Coverage(), Curve(dimensions), 1
+
+
+@cython.final
 cdef class Option:
     """A candidate. `when` and `workspace` take a problem's values as users' hooks see them. Without
     a `runner`, its calls are planned in Python. A `trusted` one needs no check."""

@@ -7,11 +7,10 @@
 cdef enum:
     FEWEST_SIZES = 8  # A family that has met fewer tries nothing new, unless they keep recurring.
     LEAST_HISTORY = 500  # Calls. A family is expected to go on as if it had had this many.
-    PATIENCE = 64  # Calls for which a rival waits for sizes between its timings and a risky call.
 
 cdef double PAYBACK = 4  # A family is expected to have this many more calls for each that it has had.
 cdef double CHECK_SHARE = 0.006, RIVALS_SHARE = 0.003
-cdef double FLAT = 0.4  # Time that grows by a lower power of the sizes is mostly a fixed cost.
+cdef double FIRST_STEPS = 20  # Samples, whose cost a family may owe where it has no timings nearby.
 
 
 cdef double expected_saving(Estimate* serving, Estimate* rival) noexcept:
@@ -26,17 +25,16 @@ cdef double expected_saving(Estimate* serving, Estimate* rival) noexcept:
     return 0.0 if gap < -12 else 1 - exp(-width * (gap if gap > 12 else log1p(exp(gap))))
 
 
-cdef class SamplingRoute(Route):
-    """`options` has the reference first. `limit` is the workspace limit."""
+cdef class SamplingRoute(CautiousRoute):
+    """`limit` is the workspace limit."""
 
-    cdef tuple options
     cdef object limit
     cdef public bint measures
-    cdef public double overhead  # The seconds that Python adds to a sample.
     # What copying and comparing add to a check, for each second that the reference takes.
     cdef public double handling
     cdef public double check_urge
     cdef double usual_scale
+    cdef double beyond  # The share of recent calls that were beyond all before them.
     cdef double lows[MAX_SIZES]  # Of all the sizes met.
     cdef double highs[MAX_SIZES]
 
@@ -62,13 +60,16 @@ cdef class SamplingRoute(Route):
         count towards its next check, whatever the account's balance."""
         cdef double most = 0, saving, size
         cdef Evidence evidence
-        cdef bint within = self.measures
+        cdef bint within = True
         cdef int axis, place
         for axis in range(it.sizes.count):
             size = it.sizes.values[axis]
             within &= self.lows[axis] <= size <= self.highs[axis]
             self.lows[axis], self.highs[axis] = min(self.lows[axis], size), max(self.highs[axis], size)
-        for place in range(len(self.options) if within else 0):
+        self.beyond += ((not within) - self.beyond) / 16
+        if not (within and self.measures) or self.sizes_are_moving(it):
+            return 0
+        for place in range(len(self.options)):
             if it.estimates[place].known and not it.estimates[place].allowed and place != it.serving:
                 evidence = option_at(self.options, place).evidence
                 saving = (it.time_of(it.serving, -1) - it.time_of(place, 1)) / evidence.back_off
@@ -76,6 +77,11 @@ cdef class SamplingRoute(Route):
                     evidence.regret += saving * calls
                     most = max(most, saving)
         return most
+
+    cdef inline bint sizes_are_moving(self, Situation it) noexcept:
+        """Sizes that keep growing or shrinking leave behind whatever a check covers. Drawn at
+        random, two in n are beyond the n before them on each axis."""
+        return self.beyond > 0.2 + 8 * it.sizes.count / (self.account.calls + 1)
 
     cdef tuple request(self, Situation it, long calls):
         """Return what `_sample` should do with this call, or None: the candidate to run, those to
@@ -98,7 +104,7 @@ cdef class SamplingRoute(Route):
             cost = self.cost_of(it, place, check)
             evidence.urge += PAYBACK * calls * gains[place] / (cost * evidence.back_off)
             if place != it.serving and self.may_win_further_on(it, place):
-                self.wait(evidence)
+                self.wait(it, evidence)
             if evidence.urge >= 1 or (evidence.waiting_since and self.is_step(it, place)):
                 evidence.urge *= evidence.urge < 1
                 if (wanted < 0 or gains[place] > gains[wanted]) and self.may_try(
@@ -164,67 +170,21 @@ cdef class SamplingRoute(Route):
             elif rival.known:
                 evidence = option_at(self.options, place).evidence
                 like = max(calls, LEAST_HISTORY) * evidence.coverage.widening(it.sizes, it.point)
-                gain *= min(like, 2.0)
+                gain *= min(like, 3.0)
                 if only_reference:  # A short call may widen an axis that long ones will need.
                     gain = max(gain, like * evidence.saved / max(calls, 1))
+                if self.sizes_are_moving(it):
+                    gain /= 32
             gains[doubted] += gain
-
-    cdef bint may_win_further_on(self, Situation it, int place) noexcept:
-        """Return whether a rival's timings, all of far shorter calls, have shown no growth yet."""
-        cdef Curve curve = option_at(self.options, place).evidence.curve
-        return (
-            it.estimates[place].known
-            and it.estimates[place].spread > 2 * NEAR
-            and not curve.power >= FLAT
-            and it.seconds > 10 * exp(curve.logs[curve.top])
-        )
-
-    cdef void wait(self, Evidence evidence) noexcept:
-        evidence.waiting_since = evidence.waiting_since or self.account.calls
-
-    cdef double waited(self, Evidence evidence) noexcept:
-        return self.account.calls - evidence.waiting_since if evidence.waiting_since else -1
-
-    cdef bint is_step(self, Situation it, int place) noexcept:
-        """Return whether a waiting rival should try this call, which must be far enough from its
-        timings to show its growth. A very short one brings it little nearer, at the same price."""
-        cdef Evidence evidence = option_at(self.options, place).evidence
-        cdef Curve curve = evidence.curve
-        cdef double usual = min(self.overhead, self.account.used / max(self.account.calls, 1))
-        return self.waited(evidence) >= (0 if it.seconds > 0.1 * usual else PATIENCE // 2) and (
-            it.estimates[place].spread > NEAR or curve.doublings(curve.point(curve.top), it.point) > 1
-        )
-
-    cdef bint has_high_fixed_cost(self, Curve curve) noexcept:
-        """Such an algorithm is meant for large problems, while a cheap one may be quadratic."""
-        cdef Curve reference = option_at(self.options, 0).evidence.curve
-        cdef double mean, spread
-        return (
-            curve.power < FLAT
-            and reference.predict(curve.point(curve.top), &mean, &spread)
-            and curve.logs[curve.top] > mean + 1
-        )
-
-    cdef bint loses_ground(self, Curve curve) noexcept:
-        """Return whether time has grown, and clearly faster than the reference's. At tiny sizes,
-        that is all that a quadratic algorithm shows."""
-        cdef Curve reference = option_at(self.options, 0).evidence.curve
-        cdef double* start = curve.point(curve.below)
-        cdef double* end = curve.point(curve.top)
-        cdef double first, last, spread
-        return (
-            curve.power >= FLAT
-            and reference.predict(start, &first, &spread)
-            and reference.predict(end, &last, &spread)
-            and curve.power > (last - first) / (LN2 * curve.doublings(start, end) + 1e-9) + FLAT / 2
-        )
 
     cdef double cost_of(self, Situation it, int place, double check) noexcept:
         if place == it.serving:
             return self.overhead + 0.03 * it.seconds
         cdef double seconds = it.time_of(place, 1)
-        if it.estimates[place].spread > 2 * NEAR:  # That is no estimate. `may_try` bounds the risk.
+        if it.estimates[place].spread > 2 * NEAR:  # That is a poor estimate. `is_safe` bounds the risk.
             seconds = min(seconds, 3 * it.seconds)
+            if option_at(self.options, place).evidence.curve.varies:
+                seconds = max(seconds, it.time_of(place, -0.5))
         if it.estimates[place].allowed:  # Even an equal one has a price: it changes the last bits.
             return self.overhead + max(seconds - it.seconds, 0.3 * it.seconds)
         return check + 2 * seconds
@@ -242,7 +202,7 @@ cdef class SamplingRoute(Route):
         if place == it.serving:
             return credit >= cost and started
         if not (estimate.allowed or (estimate.known and estimate.spread <= NEAR)):
-            credit += account.share * min(account.used, 8 * self.overhead)  # For its first steps.
+            credit += account.share * min(account.used, FIRST_STEPS * self.overhead)
         if not estimate.known:
             # Nothing says how its time grows, so it starts on one of the smaller calls.
             safe = started and (scale <= self.usual_scale or account.calls >= PATIENCE)
@@ -252,23 +212,10 @@ cdef class SamplingRoute(Route):
             safe = self.is_safe(it, evidence)
         if not safe:
             if cost > 0:
-                self.wait(evidence)
+                self.wait(it, evidence)
             return False
         if not estimate.allowed:
             credit = max(credit, 2 * evidence.regret)
         if credit < cost and evidence.waiting_since:  # So sizes in between are not what it lacks.
             evidence.waiting_since = account.calls
         return credit >= cost and not it.skipped >> place & 1 and self.accepts(it, place)
-
-    cdef bint is_safe(self, Situation it, Evidence evidence) noexcept:
-        """Return whether a rival's timings rule out that it takes far too long here."""
-        cdef Account account = self.account
-        cdef double fair = 20 * (it.seconds + self.overhead)
-        cdef double if_quadratic = exp(evidence.curve.if_quadratic(it.point))
-        if if_quadratic > fair and self.waited(evidence) < PATIENCE:
-            return False
-        if if_quadratic > fair + account.used and self.loses_ground(evidence.curve):
-            return False
-        # Where no sizes come in between, the risk may grow with the time that is being lost.
-        cdef double risk = account.used * (1 if self.has_high_fixed_cost(evidence.curve) else 0.1)
-        return exp(evidence.curve.at_worst(it.point)) <= fair + risk
