@@ -147,20 +147,19 @@ class Converted:
 
 
 @pytest.mark.parametrize("kind", ["image", "images", "converted"])
-def test_an_object_that_hides_its_memory_hides_no_reuse(kind):
+def test_an_object_that_hides_its_memory_hides_no_view(kind):
     image = pytest.importorskip("PIL.Image").fromarray
     wrap = {"image": image, "images": lambda a: {"a": [image(a)]}, "converted": Converted}[kind]
     x = X.astype(np.uint8)
-    buffers = itertools.cycle([np.empty_like(x) for _ in range(2)])
+    seen = set()
 
-    def reused(x):
-        return wrap(np.add(x, x, out=next(buffers)))
+    def doubled(x):
+        seen.add(np.asarray(x).tobytes())
+        return wrap(np.add(x, x))
 
     for given in x, image(x):
-        assert "later call" in verdict(lambda x: wrap(np.multiply(x, 2)), reused, given)
-        assert (
-            verdict(lambda x: wrap(np.multiply(x, 2)), lambda x: wrap(np.add(x, x)), given) is None
-        )
+        assert verdict(lambda x: wrap(np.multiply(x, 2)), doubled, given, version=1) is None
+    assert seen == {x.tobytes()}  # Other values might break a precondition.
     assert "shares memory" in verdict(lambda x: wrap(x.copy()), lambda x: wrap(x), x)
     assert verdict(lambda x: wrap(x[:]), lambda x: wrap(x), x) is None
     assert (x == X).all()

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
-from itertools import combinations, islice, takewhile
+from itertools import combinations, islice
 from logging import Logger
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -95,18 +95,13 @@ def reused_parts(runner: Callable[..., Any], fresh: Callable[[], Mapping[str, An
     first = [
         (where, part) for where, part in mutable_parts(result, "result") if not _is_frozen(part)
     ]
-    reused = set[str]()
-    for _ in later_runs():
-        if len(reused) == len(first):
+    deadline, reused = time.monotonic() + _PATIENCE, set[str]()
+    for count in range(_MAX_RUNS):
+        if len(reused) == len(first) or (count >= _MIN_RUNS and time.monotonic() > deadline):
             break
         later = mutable_parts(runner(*fresh().values()), "result")
         reused.update(w for w, part in first if any(same(part, other) for _, other in later))
     return reused
-
-
-def later_runs() -> Iterator[int]:
-    deadline = time.monotonic() + _PATIENCE
-    return takewhile(lambda n: n < _MIN_RUNS or time.monotonic() <= deadline, range(_MAX_RUNS))
 
 
 def mutable_parts(value: Any, path: str) -> list[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """What a result shares when it does not show its memory, as a PIL image over a buffer does not.
 
-Only a change can tell, so the result is kept while the arguments get other values.
+Only a change can tell, so a run's arguments are overwritten for a moment after it has returned.
+No algorithm runs on the altered values: they may break a precondition, and make it hang or crash.
 """
 
 from collections.abc import Callable, Mapping
@@ -9,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ... import _core
-from ...model.interrupts import suppress
 from ...tuning import leaves, verify
-from .aliases import later_runs, mutable_parts, same
+from .aliases import mutable_parts, same
 
 
 def hides_memory(result: Any) -> bool:
@@ -27,46 +27,29 @@ def hides_memory(result: Any) -> bool:
     )
 
 
-def probe(runner: Callable[..., Any], fresh: Callable[[], Mapping[str, Any]]) -> str | None:
-    """Return what a result shares: "" for nothing, and None if no other result could be had."""
-    values, others = fresh(), _parts(fresh())
+def views_argument(runner: Callable[..., Any], fresh: Callable[[], Mapping[str, Any]]) -> bool:
+    values, others = fresh(), _buffers(fresh())
+    # What two copies share is the caller's own.
+    own = [part for part in _buffers(values) if not any(same(part, other) for other in others)]
+    others.clear()
     result = runner(*values.values())
-    first = _digest(result)
-    with suppress(Exception):  # The other values may be no valid input.
-        _vary(values, others)
-        if _digest(result) != first:
-            return "shares memory with an argument, and the reference's does not"
-        for _ in later_runs():
-            _vary(values := fresh(), others)
-            if _digest(runner(*values.values())) == first:
-                break
-            if _digest(result) != first:
-                return "is in memory that a later call returns again"
-        else:
-            return ""
-    return None
+    first, kept = _digest(result), [part.copy() for part in own]
+    try:
+        for part, before in zip(own, kept, strict=True):
+            part[...] = before == 0
+        return _digest(result) != first
+    finally:  # A cache may have kept an argument.
+        for part, before in zip(own, kept, strict=True):
+            part[...] = before
 
 
 def _digest(result: Any) -> object:
     return verify.digest(leaves.leaves(result, "result"))
 
 
-def _parts(values: Mapping[str, Any]) -> list[Any]:
-    return [part for value in values.values() for _, part in mutable_parts(value, "")]
-
-
-def _vary(values: Mapping[str, Any], others: list[Any]) -> None:
-    """Rows move down and a vector is halved, so that indices stay in range and in order."""
-    for part in _parts(values):
-        if any(same(part, other) for other in others):  # Copying left it the caller's own.
-            continue
-        if leaves.is_instance(part, "PIL.Image", "Image"):
-            if not part.readonly:
-                part.paste(part.rotate(180))
-            continue
-        array = leaves.buffer_of(part) if type(part) is bytearray else part
-        if hasattr(array, "untyped_storage") and not leaves.is_sparse(array):
-            array = leaves.on_host(array)
-        if isinstance(array, np.ndarray) and array.flags.writeable and array.dtype.kind in "biuf":
-            array = leaves.on_host(array)
-            array[...] = np.roll(array, 1, 0) if array.ndim > 1 else array / 2
+def _buffers(values: Mapping[str, Any]) -> list[Any]:
+    """Return writable views of the numbers that some values hold."""
+    found = [part for value in values.values() for _, part in mutable_parts(value, "")]
+    dense = (part for part in found if _core.is_array(part) and not leaves.is_sparse(part))
+    views = [*map(leaves.on_host, dense), *(np.asarray(p) for p in found if type(p) is bytearray)]
+    return [view for view in views if view.flags.writeable and view.dtype.kind in "biuf"]

@@ -191,11 +191,10 @@ class CopiedTrials(Trials):
         if not hidden.hides_memory(run.holder[0]) or run.candidate in _probed:
             return None
         fresh = partial(copied, self._pristine.values, self._pristine.kept)
-        found = hidden.probe(run.runner, fresh)
-        if found and found != hidden.probe(self._reference(), fresh):
-            return f"the result {found}"
-        if found is not None:
-            _probed.add(run.candidate)
+        shares = partial(hidden.views_argument, fresh=fresh)
+        if shares(run.runner) and not shares(self._reference()):
+            return "the result shares memory with an argument, and the reference's does not"
+        _probed.add(run.candidate)
         return None
 
     def _reused_memory(self, run: _Run) -> str | None:
