@@ -139,12 +139,16 @@ class Runner:
     def __call__(self, *arguments: Any) -> Any: ...
 
 def may_hold_arrays(kind: type) -> bool: ...
-def held_arrays(
-    arguments: tuple[Any, ...], positions: tuple[int, ...]
-) -> tuple[int, list[tuple[int, list[float]]]] | None: ...
+
+@final
+class HeldSearch:
+    def for_check(
+        self, arguments: tuple[Any, ...], positions: tuple[int, ...]
+    ) -> tuple[int, list[tuple[int, list[float]]]] | None: ...
 
 @final
 class HeldCoverage(Account):
+    def __init__(self, family: HeldSearch) -> None: ...
     def add(self, held: tuple[int, list[tuple[int, list[float]]]], seconds: float) -> bool: ...
 
 @final

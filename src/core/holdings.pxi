@@ -5,6 +5,7 @@
 # common divisor of each axis, so that their number does not matter.
 #
 # The search is bounded by a number of steps. One that does not see everything vouches for nothing.
+# But a long collection whose samples hold no array is plain data, until a whole search finds some.
 
 from libcpp.vector cimport vector
 
@@ -16,6 +17,8 @@ cdef enum:
     ARRAY_STEPS = 32
     FREE_STEPS = 1 << 13  # What any call may take.
     MOST_STEPS = 1 << 27  # What a check may take.
+    SAMPLE_STEPS = 1 << 13  # What the samples of one collection may take.
+    SAMPLES = 5
     FEW_HOLDERS = 32
     MOST_NAMINGS = 32  # With more structures than this, the keys of dicts are data.
     MOST_STRUCTURES = 256
@@ -26,6 +29,9 @@ cdef double STEPS_PER_SECOND = 1 / 2e-9 / 8
 cdef enum Holding:
     HOLDS_NOTHING, IS_HELD, IS_TABLE, HOLDS_ITEMS, HOLDS_ENTRIES, HOLDS_ATTRIBUTES
 
+cdef enum Reach:
+    SEES_ALL, SKIPS_PLAIN_DATA, SEES_SAMPLES  # The last gives up at the first array.
+
 cdef struct Spot:
     uint64_t path
     bint repeated  # It is within a list, or a dict whose keys are data.
@@ -34,7 +40,9 @@ cdef struct Spot:
 cdef struct Search:
     uint64_t structure
     Sizes sizes
+    Reach reach
     bint by_name, has_tensors
+    Py_ssize_t arrays  # That were met, but for bytes.
     Py_ssize_t left  # Of the steps. It is negative once something has gone unseen.
     int groups, alignment, named
     uintptr_t addresses[MOST_SHARING]  # Of the first arrays that are not repeated.
@@ -44,6 +52,7 @@ cdef struct Search:
 cdef dict holder_kinds = {}
 cdef tuple INERT = (types.ModuleType, types.FunctionType, logging.Logger)
 cdef tuple PLAIN_DICTS = (dict, collections.OrderedDict)
+cdef object DEQUE = collections.deque
 cdef tuple BOUND_FUNCTIONS = (types.MethodType, functools.partial)
 
 
@@ -94,7 +103,7 @@ cdef HolderKind holder_kind(kind):
     buffer = issubclass(kind, (std_array.array, bytes, bytearray))
     if info.category in (NDARRAY, FOREIGN_ARRAY, QUANTIZED) or sparse or buffer:
         found.holding = IS_HELD
-    elif info.category == SEQUENCE or issubclass(kind, collections.deque):
+    elif info.category == SEQUENCE or issubclass(kind, DEQUE):
         found.holding = HOLDS_ITEMS
     elif issubclass(kind, dict):
         found.holding = HOLDS_ENTRIES
@@ -141,18 +150,16 @@ cdef Py_ssize_t skip_plain(items, Py_ssize_t at) noexcept:
 
 cdef bint search_arguments(Search* search, Arguments arguments, tuple positions) except -1:
     """Return whether the steps that are `left` were enough, and a check can speak for the call."""
-    cdef Py_ssize_t position, at
+    cdef Py_ssize_t position
     cdef Holders holders
-    search.structure = search.groups = search.named = search.has_tensors = 0
+    search.structure = search.groups = search.named = search.arrays = search.has_tensors = 0
     search.alignment = MAX_ALIGNMENT
     sizes_open(&search.sizes)
     try:
         for position in positions:
-            holders, at = Holders.__new__(Holders), 0
+            holders = Holders.__new__(Holders)
             meet(search, holders, <object>arguments[position], Spot(position, False, True))
-            while at < len(holders.met) and afford(search, HOLDER_STEPS):
-                open_holder(search, holders, holders.met[at], holders.spots[at])
-                at += 1
+            open_holders(search, holders)
     except Exception as error:  # A call must not fail on what it would never read.
         propagate(error)
         return False
@@ -177,6 +184,10 @@ cdef int meet(Search* search, Holders holders, value, Spot spot) except -1:
     if type(value) is not <object>ndarray_type:
         holding = holder_kind(type(value)).holding
     if holding == IS_HELD or holding == IS_TABLE:
+        if type(value) is not bytes:
+            search.arrays += 1
+        if search.reach == SEES_SAMPLES:
+            return afford(search, 0 if type(value) is bytes else SAMPLE_STEPS)
         if holding == IS_TABLE:
             spot.path = mixed(spot.path, hash_of_columns(value))
         if not spot.keyed:
@@ -196,14 +207,76 @@ cdef uint64_t hash_of_columns(table) except? 0:
     return hash(frozenset([trait_name(block.dtype) for block in blocks[:LONG_SEQUENCE]]))
 
 
+cdef int open_holders(Search* search, Holders holders) except -1:
+    cdef Py_ssize_t at = 0
+    while at < len(holders.met) and afford(search, HOLDER_STEPS):
+        open_holder(search, holders, holders.met[at], holders.spots[at])
+        at += 1
+    return 0
+
+
+cdef list samples_of(holder):
+    """Return a few items of a long collection, in constant time. None for any other holder."""
+    cdef Py_ssize_t count, sample, at
+    cdef PyObject* found
+    cdef bint boxed = cnp.PyArray_Check(holder)
+    if boxed:
+        count = cnp.PyArray_SIZE(<cnp.ndarray>holder)
+    elif isinstance(holder, dict):
+        count = PyDict_Size(holder)
+    elif isinstance(holder, (list, tuple)):
+        count = Py_SIZE(<PyObject*>holder)
+    elif isinstance(holder, DEQUE) and len(holder) > LONG_SEQUENCE:
+        return [holder[0], holder[len(holder) - 1]]
+    else:
+        return None
+    if count <= LONG_SEQUENCE:
+        return None
+    cdef list samples = []
+    for sample in range(SAMPLES):
+        at = (count - 1) * sample // (SAMPLES - 1)
+        if boxed:
+            samples.append(np.asarray(holder).item(at))
+            continue
+        with cython.critical_section(holder):
+            if isinstance(holder, dict):  # Its position is an index, whose range CPython checks.
+                if PyDict_Next(holder, &at, NULL, &found):
+                    samples.append(<object>found)
+            elif at < Py_SIZE(<PyObject*>holder):
+                samples.append(<object>PySequence_Fast_ITEMS(holder)[at])
+    return samples
+
+
+cdef bint skips_items(Search* search, Holders holders, holder) except -1:
+    """Return whether a holder's samples speak for all its items."""
+    cdef list samples = None if search.reach == SEES_ALL else samples_of(holder)
+    if samples is None:
+        return False
+    if skip_plain(samples, 0) == len(samples):
+        return True
+    if search.reach == SEES_SAMPLES:
+        open_items(search, holders, samples, Spot(0, True, False))
+        return True
+    cdef Search probe
+    probe.reach, probe.left, probe.by_name, probe.arrays = SEES_SAMPLES, SAMPLE_STEPS, False, 0
+    holders = Holders.__new__(Holders)
+    open_items(&probe, holders, samples, Spot(0, True, False))
+    open_holders(&probe, holders)
+    search.left -= SAMPLE_STEPS - probe.left if probe.arrays == 0 else HOLDER_STEPS
+    return probe.left >= 0
+
+
 cdef int open_holder(Search* search, Holders holders, holder, Spot spot) except -1:
     cdef HolderKind kind = holder_kind(type(holder))
     cdef Py_ssize_t at = 0
+    cdef bint skipped = skips_items(search, holders, holder)
     if cnp.PyArray_Check(holder):  # Of objects.
-        if afford(search, ENTRY_STEPS * cnp.PyArray_SIZE(<cnp.ndarray>holder)):
+        if not skipped and afford(search, ENTRY_STEPS * cnp.PyArray_SIZE(<cnp.ndarray>holder)):
             open_items(search, holders, np.asarray(holder).ravel().tolist(), spot)
         return 0
-    if kind.holding == HOLDS_ENTRIES:
+    if skipped:
+        pass
+    elif kind.holding == HOLDS_ENTRIES:
         by_name = search.by_name and PyDict_Size(holder) <= LONG_SEQUENCE
         open_dict(search, holders, holder, spot, by_name, spot.keyed)
     elif kind.holding == HOLDS_ITEMS and isinstance(holder, (list, tuple)):
@@ -340,21 +413,47 @@ cdef void add_held_sizes(Search* search, uint64_t path, Sizes* sizes, bint repea
         sizes_add(&search.sizes, sizes.values[axis // copies])
 
 
-def held_arrays(tuple arguments not None, tuple positions not None):
-    """Return the steps of a search of some arguments, and the structure and the sizes of what they
-    hold: with the keys of dicts taken for data, and then for names. None if it cannot be told."""
-    cdef Search search
-    cdef int axis
-    if not all([0 <= position < len(arguments) for position in positions]):
-        raise IndexError("no argument at this position")
-    found = []
-    for by_name in range(2):
-        search.by_name, search.left = by_name, MOST_STEPS
-        if not search_arguments(&search, PySequence_Fast_ITEMS(arguments), positions):
-            return None
-        sizes = [search.sizes.values[axis] for axis in range(search.sizes.count)]
-        found.append((search.structure, sizes))
-    return MOST_STEPS - search.left, found
+@cython.final
+cdef class HeldSearch:
+    """How far the calls of one family are searched."""
+
+    cdef Reach reach
+    cdef bint surveyed
+
+    def __cinit__(self):
+        self.reach = SKIPS_PLAIN_DATA
+
+    cdef int survey(self, Arguments arguments, tuple positions) except -1:
+        """From now on see all, if these arguments have arrays in what looks like plain data."""
+        cdef Search whole, quick
+        if self.reach == SEES_ALL:
+            return 0
+        whole.reach, quick.reach = SEES_ALL, SKIPS_PLAIN_DATA
+        whole.left = quick.left = MOST_STEPS
+        whole.by_name = quick.by_name = False
+        search_arguments(&whole, arguments, positions)
+        search_arguments(&quick, arguments, positions)
+        if whole.arrays > quick.arrays:
+            self.reach = SEES_ALL
+        self.surveyed = True
+        return 0
+
+    def for_check(self, tuple arguments not None, tuple positions not None):
+        """Return the steps of a call's search, and the structure and the sizes that it finds: with
+        the keys of dicts taken for data, and then for names. None if it cannot be told."""
+        cdef Search search
+        cdef int axis
+        if not all([0 <= position < len(arguments) for position in positions]):
+            raise IndexError("no argument at this position")
+        self.survey(PySequence_Fast_ITEMS(arguments), positions)
+        found = []
+        for by_name in range(2):
+            search.reach, search.by_name, search.left = self.reach, by_name, MOST_STEPS
+            if not search_arguments(&search, PySequence_Fast_ITEMS(arguments), positions):
+                return None
+            sizes = [search.sizes.values[axis] for axis in range(search.sizes.count)]
+            found.append((search.structure, sizes))
+        return MOST_STEPS - search.left, found
 
 
 @cython.final
@@ -363,14 +462,15 @@ cdef class HeldCoverage(Account):
 
     cdef dict nameless, named  # From a structure to its Coverage.
     cdef set namings
+    cdef HeldSearch family
     cdef Py_ssize_t steps  # That a call's search may take.
 
-    def __cinit__(self):
-        self.nameless, self.named, self.namings = {}, {}, set()
+    def __cinit__(self, HeldSearch family not None):
+        self.family, self.nameless, self.named, self.namings = family, {}, {}, set()
         self.steps = FREE_STEPS
 
     def add(self, held, double seconds):
-        """Note a passed check, given what `held_arrays` had returned and the reference's time.
+        """Note a passed check, given what `for_check` had returned and the reference's time.
 
         Return whether calls can afford that search.
         """
@@ -384,6 +484,9 @@ cdef class HeldCoverage(Account):
 
     cdef bint holds(self, Arguments arguments, tuple positions) except -1:
         cdef Search search
+        if not self.family.surveyed:  # The checks were another process's.
+            self.family.survey(arguments, positions)
+        search.reach = self.family.reach
         search.by_name, search.left = len(self.namings) <= MOST_NAMINGS, self.steps
         if not search_arguments(&search, arguments, positions):
             return False

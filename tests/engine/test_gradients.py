@@ -52,16 +52,35 @@ def test_a_custom_backward_is_checked(shape, backward, fault):
         lambda g, x: 2 * g * x.detach(),
         lambda g, x: 2 * g.detach() * x,
         lambda g, x: g * (x + x.detach()),
-        lambda g, x: torch.from_numpy(2 * g.numpy() * x.numpy()),
+        lambda g, x: torch.from_numpy(2 * g.numpy() * x.detach().numpy()),
         lambda g, x: torch.no_grad()(torch.mul)(2 * g, x),
     ],
 )
 def test_a_right_gradient_must_have_the_right_derivative(backward, scale):
     x = (tracked(5, 7) * scale).detach().requires_grad_()
-    assert "double_backward=False" in verdict(lambda x: x**2, square(backward), x)
-    assert verdict(lambda x: x**2, square(backward), x, double_backward=False) is None
+    assert "create_graph=True" in verdict(lambda x: x**2, square(backward), x)
     assert verdict(square(backward), square(backward), x) is None
     assert x.grad is None
+
+
+def test_a_double_backward_that_raises_is_no_wrong_number():
+    def written_out(x):
+        return (x @ x.mT / 2).softmax(-1) @ x
+
+    def fused(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+
+    once = square(torch.autograd.function.once_differentiable(lambda g, x: 2 * g * x))
+    on_host = square(lambda g, x: torch.from_numpy(2 * g.numpy() * x.numpy()))
+    for pair in (written_out, fused), (lambda x: x**2, once), (lambda x: x**2, on_host):
+        x = tracked(1, 2, 5, 4).detach().requires_grad_()
+        assert (verdict(*pair, x), verdict(*pair[::-1], x)) == (None, None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_second_derivatives_may_differ_at_a_kink(dtype):
+    x = (tracked(5, 7) - 1).relu().to(dtype).detach().requires_grad_()
+    assert verdict(lambda x: x.relu() ** 2, lambda x: x * x.clamp(min=0), x) is None
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

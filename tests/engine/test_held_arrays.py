@@ -105,6 +105,9 @@ FAR = {
     "deque": (lambda x: deque([*range(150), x]), lambda held: held[-1]),
     "objects": (lambda x: np.array([*[None] * 150, x], object), lambda held: held[-1]),
     "many holders": (lambda x: [Slotted(each) for each in [*range(50), x]], lambda h: h[-1].x),
+    "buried": (lambda x: [0.5] * 7 + [x] + [0.5] * 150, lambda held: held[7]),
+    "buried in a dict": (lambda x: dict(enumerate([0, x, *range(150)])), lambda held: held[1]),
+    "buried in a row": (lambda x: [(0, 0), (0, x), *[(0, 0)] * 150], lambda held: held[1][1]),
     "deep": (chain, end_of),
 }
 
@@ -123,15 +126,48 @@ def test_no_held_array_is_too_far_to_count(clock, holder):
 @pytest.mark.parametrize(("seconds", "served_by"), [(0.01, "fast"), (0.0001, "reference")])
 def test_a_long_search_must_be_cheap_beside_the_reference(clock, caplog, seconds, served_by):
     caplog.set_level(logging.INFO, "heurcache")
-    ran, numbers = [], [0.5] * 40_000
+    ran, rows = [], [ramp(2)] * 300
     op = hc.operator(name="count", version=1)(
         lambda items: clock.spend(seconds) or ran.append("reference") or len(items)
     )
     op.algorithm(name="fast", version=1)(lambda items: ran.append("fast") or len(items))
-    assert op.tune(numbers).chosen == "fast"
+    assert op.tune(rows).chosen == "fast"
     ran.clear()
-    assert (op(numbers), ran[0]) == (40_000, served_by)
+    assert (op(rows), ran[0]) == (300, served_by)
     assert ("too much to search" in caplog.text) == (served_by == "reference")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        list,
+        deque,
+        dict.fromkeys,
+        lambda numbers: {"words": {str(i): b"word" for i in numbers}},
+        lambda numbers: {i: [i] for i in numbers},
+        lambda numbers: [(i, 0.5) for i in numbers],
+        lambda numbers: [{"id": i} for i in numbers],
+        lambda numbers: [*map(Slotted, numbers)],
+    ],
+)
+def test_plain_data_needs_no_search(clock, make):
+    ran, data = [], make(range(100))
+    op = hc.operator(name="count", version=1)(lambda items: clock.spend(0.0001) or len(items))
+    op.algorithm(name="fast", version=1)(lambda items: ran.append("fast") or len(items))
+    assert op.tune(data).chosen == "fast"
+    ran.clear()
+    assert (op(data), ran) == (len(data), ["fast"])
+    steps = [hc._core.HeldSearch().for_check((make(range(n)),), (0,))[0] for n in (100, 1000)]
+    assert steps[0] == steps[1]
+
+
+def test_a_check_that_finds_a_buried_array_ends_the_skipping(clock):
+    op, _ = summing(clock, lambda held: np.asarray(held[7]), lambda x: exact(x.ravel()[:200]))
+    make = FAR["buried"][0]
+    assert op.tune(make(1.5)).chosen == "fast"
+    op.tune(make(ramp(200)))
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert op(make(ramp(201))) == 20_301
 
 
 def test_pytorchs_state_counts_for_a_tensor_that_the_key_does_not_reach(clock):
@@ -158,6 +194,15 @@ def test_a_stored_verdict_does_not_speak_of_held_arrays(clock, store):
         assert op({"x": ramp(201)}) == 20_301
     hc.cache_clear()
     assert op.explain({"x": ramp(200)}).chosen == "reference"
+
+
+def test_a_new_process_finds_a_buried_array_at_once(clock, store):
+    make, take = FAR["buried"]
+    summing(clock, take, lambda x: exact(x[:200]))[0].tune(make(ramp(200)))
+    hc.cache_clear()
+    op, _ = summing(clock, take, lambda x: exact(x[:200]))
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert op(make(ramp(201))) == 20_301
 
 
 def test_a_short_list_that_counts_by_length_is_searched_too(clock):

@@ -264,7 +264,6 @@ def operator(
     hints: str | os.PathLike[str] | None = None,
     cases: Iterable[tuple[Any, ...]] | Callable[[], Iterable[tuple[Any, ...]]] | None = None,
     version: str | int | None = None,
-    double_backward: bool = True,
 ) -> Callable[[Callable[P, R]], Operator[P, R]]: ...
 
 

@@ -46,7 +46,6 @@ _DEFAULTS: dict[str, Any] = dict.fromkeys(
         "hints",
         "cases",
         "version",
-        "double_backward",
     )
 )
 
@@ -91,12 +90,10 @@ class FunctionDefinition(Definition):
         if check is not None and not callable(check):
             raise bad_argument(name, "check", check, "a function of (result, expected)")
         self.tolerance = Tolerance(rtol, atol or 0.0, check)
-        if not isinstance(twice := options["double_backward"], bool | None):
-            raise bad_argument(name, "double_backward", twice, "True or False")
-        self.double_backward = twice is not False
         self.function = function
         self._deferred = deferred.explanation(function)
         self._churn = ChurnDetector(self)
+        self.held_searches: dict[str, _core.HeldSearch] = {}
         self.hints = options["hints"]
         self._set_rule(options["heuristic"])
         self.generate = self._generator(options["inputs"])
@@ -106,9 +103,8 @@ class FunctionDefinition(Definition):
             packages.registering_package(),
             (rtol, atol, check, self.mutates, self.written),
         )
-        lenient = () if self.double_backward else ("one backward",)
         self.tracked = version.Tracked(
-            lambda: version.basis_of(code, home, *standard, self._default_dtype, *lenient)
+            lambda: version.basis_of(code, home, *standard, self._default_dtype)
         )
         # No plan of the release knows a `version`, so none may outlast a change of it.
         self.format_1_basis = format_1.basis_of(code, *standard)

@@ -32,8 +32,8 @@ class Expected:
             for where, value in self.observed(values, result)
         ]
         self._sharing = aliases.sharing_of(result, values)
-        outputs, twice = private and self._recorded(values, result), operator.double_backward
-        self._gradients = gradients.Gradients(outputs, values, twice) if outputs else None
+        outputs = private and self._recorded(values, result)
+        self._gradients = gradients.Gradients(outputs, values) if outputs else None
         if self._tolerance.check is not None:
             self._whole = {"": result, **{name: values[name] for name in effects}}
             try:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -30,8 +30,7 @@ _NOISIER = 32
 # Second derivatives lose more digits, and a wrong one lacks a whole term. So they may be off by
 # this many square roots of the precision, as a share of the largest, up to the limit.
 _ROOTS, _MOST_SHARE = 8, 0.1
-
-_OPTION = "; double_backward=False allows that"
+_ROUNDINGS = 8  # Where terms cancel, they may be off by this many of the reference's own errors.
 
 # Not one that programs use: were the draw equal to an input, a norm's gradient would vanish.
 _SEED = 0x5BD1E995
@@ -51,7 +50,7 @@ def recorded(result: Any, effects: Mapping[str, Any]) -> Tensors:
 class Gradients:
     """The reference's. `values` are the private arguments of the run that gave the `outputs`."""
 
-    def __init__(self, outputs: Tensors, values: Mapping[str, Any], twice: bool) -> None:
+    def __init__(self, outputs: Tensors, values: Mapping[str, Any]) -> None:
         self._outputs = list(outputs)
         sources = _sources(outputs, values)
         if any(tensor._backward_hooks for tensor in sources.values()):
@@ -69,7 +68,7 @@ class Gradients:
             raise Untunable(reason) from error
         self._second: tuple[dict[Any, Any], dict[Any, float]] | None = None
         with suppress(Exception):  # Then no program differentiates the reference twice.
-            self._second = _second_order(outputs, sources) if twice and sources else None
+            self._second = _second_order(outputs, sources) if sources else None
 
     def fault(self, outputs: Tensors, values: Mapping[str, Any], within: Tolerance) -> str | None:
         if missing := [where for where in self._outputs if where not in outputs]:
@@ -94,29 +93,51 @@ class Gradients:
         self, outputs: Tensors, sources: dict[Any, Any], within: Tolerance
     ) -> str | None:
         assert self._second
-        wanted, noise = self._second
-        try:
-            found = _twice(outputs, sources)
-        except RuntimeError as error:
-            propagate(error)
-            return f"its gradient cannot be differentiated ({error}){_OPTION}"
-        found = {key: each for key, each in found.items() if key in wanted}
-        fault = _difference(found, wanted, within, noise)
-        return fault and f"under create_graph=True, {fault}{_OPTION}"
+        wanted, errors = self._second
+        found: dict[Any, Any] = {}
+        # An error is no wrong number. But it may come only where the outputs' gradients vary.
+        with suppress(RuntimeError):
+            try:
+                found = _twice(outputs, sources)
+            except RuntimeError as error:
+                propagate(error)
+                found = _twice(outputs, sources, by_seeds=False)
+        for key in filter(found.__contains__, wanted):
+            right, loose = wanted[key], replace(within, atol=within.atol + errors[key])
+            if right.element_size() == 2 and _close_on_average(found[key], right):
+                continue  # Rounding to 16 bits moves some elements across a kink.
+            if fault := _difference({key: found[key]}, {key: right}, loose):
+                return f"under create_graph=True, {fault}"
+        return None
 
 
 def _second_order(
     outputs: Tensors, sources: dict[Any, Any]
 ) -> tuple[dict[Any, Any], dict[Any, float]]:
-    """Return those of the reference's that are finite, and the size of their rounding errors."""
+    """Return those of the reference's that are finite, and the errors that they allow."""
     wanted = {key: each for key, each in _twice(outputs, sources).items() if each.isfinite().all()}
-    noise = _noise(wanted, _twice(outputs, sources, 0.7), 0.7)
-    precision = max(sys.modules["torch"].finfo(each.dtype).eps for each in outputs.values())
+    # A few elements may be small by chance, so another draw shows their size. That is not enough
+    # for a single number of 16 bits.
+    wanted = {key: each for key, each in wanted.items() if each.nbytes > 2}
+    few = [key for key, each in wanted.items() if each.numel() < _FEW]
+    others = _twice(outputs, sources, draw=1) if few else {}
+    scaled, finfo = _twice(outputs, sources, 0.7), sys.modules["torch"].finfo
+    noise, errors = _noise(wanted, scaled, 0.7), {}
     for key, each in wanted.items():
-        root = max(precision, sys.modules["torch"].finfo(each.dtype).eps) ** 0.5
-        error = min(_ROOTS * root, _MOST_SHARE) * float(each.abs().max())
-        noise[key] = max(noise.get(key, 0), error / _NOISIER)
-    return wanted, noise
+        root = max(finfo(tensor.dtype).eps for tensor in (each, *outputs.values())) ** 0.5
+        size = max(_largest(each), _largest(others[key]) if key in few else 0)
+        share = min(_ROOTS * root, _MOST_SHARE) * size
+        rounding = _largest(each - scaled[key] / 0.7)
+        errors[key] = max(share, _ROUNDINGS * rounding, _NOISIER * noise.get(key, 0))
+    return wanted, errors
+
+
+def _largest(tensor: Any) -> float:
+    return float(tensor.abs().nan_to_num(0, 0).max())
+
+
+def _close_on_average(found: Any, right: Any) -> bool:
+    return bool((found.float() - right).norm() <= _MOST_SHARE * right.float().norm())
 
 
 def _noise(gradients: dict[Any, Any], scaled: dict[Any, Any], scale: float) -> dict[Any, float]:
@@ -135,7 +156,10 @@ def _noise(gradients: dict[Any, Any], scaled: dict[Any, Any], scale: float) -> d
 
 
 def _difference(
-    found: dict[Any, Any], wanted: dict[Any, Any], tolerance: Tolerance, noise: dict[Any, float]
+    found: dict[Any, Any],
+    wanted: dict[Any, Any],
+    tolerance: Tolerance,
+    noise: Mapping[Any, float] = {},
 ) -> str | None:
     for key, gradient in (found | wanted).items():
         name = key if type(key) is str else f"a captured tensor of shape {tuple(gradient.shape)}"
@@ -163,16 +187,19 @@ def _tensors(values: Mapping[str, Any]) -> Tensors:
 def _sources(outputs: Tensors, values: Mapping[str, Any]) -> dict[str | int, Any]:
     """Return the tensors in which gradients end: by their place in the arguments, else by id."""
     names = {id(tensor): where for where, tensor in reversed(_tensors(values).items())}
-    waiting = [tensor.grad_fn for tensor in outputs.values()]
-    seen, found = set(waiting), {}
+    ends = (node for node in _nodes(list(outputs.values())) if not node.next_functions)
+    found = (node.variable for node in ends if hasattr(node, "variable"))
+    return {names.get(id(tensor), id(tensor)): tensor for tensor in found}
+
+
+def _nodes(tensors: Sequence[Any]) -> Iterator[Any]:
+    waiting = [tensor.grad_fn for tensor in tensors if tensor.grad_fn is not None]
+    seen = set(waiting)
     while waiting:
-        node = waiting.pop()
-        if not node.next_functions and (tensor := getattr(node, "variable", None)) is not None:
-            found[names.get(id(tensor), id(tensor))] = tensor
+        yield (node := waiting.pop())
         earlier = [each for each, _ in node.next_functions if each is not None and each not in seen]
         seen.update(earlier)
         waiting += earlier
-    return found
 
 
 def _backward(
@@ -187,16 +214,24 @@ def _backward(
     return {key: each for key, each in zip(sources, found, strict=True) if each is not None}
 
 
-def _twice(outputs: Tensors, sources: dict[Any, Any], scale: float = 1) -> dict[Any, Any]:
+def _twice(
+    outputs: Tensors,
+    sources: dict[Any, Any],
+    scale: float = 1,
+    draw: int = 0,
+    by_seeds: bool = True,
+) -> dict[Any, Any]:
     """Differentiate the gradients, by the sources and by the gradients of the outputs.
 
     The outputs are added in, and the steps are in proportion to the sources. So a second derivative
-    that is truly zero is judged on the scale of the first.
+    that is truly zero is judged on the scale of the first, and none is taken at a kink at zero.
     """
     torch, tensors = sys.modules["torch"], list(outputs.values())
-    seeds = [seed.requires_grad_() for seed in _seeds(tensors, 0)]
+    seeds = [seed if seed.numel() > 1 else seed.fill_(1) for seed in _seeds(tensors, draw)]
+    seeds = [seed.requires_grad_(by_seeds) for seed in seeds]
     dense = {key: each for key, each in sources.items() if not leaves.is_sparse(each)}
-    ends = dense | {f"the gradient of {where}": s for where, s in zip(outputs, seeds, strict=True)}
+    named = {f"the gradient of {where}": seed for where, seed in zip(outputs, seeds, strict=True)}
+    ends = dense | named if by_seeds else dense
     points = list(dense.values())
     weights = [seed.detach() * scale for seed in seeds]
     with torch.enable_grad():
@@ -205,7 +240,10 @@ def _twice(outputs: Tensors, sources: dict[Any, Any], scale: float = 1) -> dict[
         if gradient is not None and gradient.requires_grad and not leaves.is_sparse(gradient):
             size = point.detach().abs().nan_to_num(0, 0)
             tensors.append(gradient)
-            weights.append(_seeds([point], 2)[0] * scale * size.where(size > 0, size.mean() or 1))
+            weights.append(_seeds([point], draw + 2)[0] * scale * (size if size.any() else 1))
+    # What `once_differentiable` leaves leads to no source, so only `backward` would run into it.
+    if any(node.name() == "torch::autograd::Error" for node in _nodes(tensors)):
+        return {}
     found = torch.autograd.grad(
         tensors, list(ends.values()), weights, retain_graph=True, allow_unused=True
     )

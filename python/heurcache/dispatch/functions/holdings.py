@@ -26,7 +26,7 @@ _FREE_CHECKS = 3
 
 def held_by(task: Task, arguments: tuple[Any, ...]) -> Held | None:
     positions = _positions(task)
-    return _core.held_arrays(arguments, positions) if positions else None
+    return _search(task).for_check(arguments, positions) if positions else None
 
 
 def note_pass(task: Task, candidate: Candidate, held: Held, seconds: float | None) -> None:
@@ -54,8 +54,8 @@ def guarded(runner: Runner, plan: Plan) -> Runner:
 class Ledger:
     """What one candidate has passed on in one family, and what that has cost."""
 
-    def __init__(self) -> None:
-        self.coverage = _core.HeldCoverage()
+    def __init__(self, search: _core.HeldSearch) -> None:
+        self.coverage = _core.HeldCoverage(search)
         self._checks = 0
 
     def turn(self, task: Task) -> Turn:
@@ -96,7 +96,13 @@ def _ledger(task: Task, candidate: Candidate) -> Ledger:
     algorithm: Any = candidate.algorithm
     known: dict[tuple[str, str], Ledger] = algorithm.held_here
     name = candidate.name, task.problem.owner.features(task)[0]
-    return known.get(name) or known.setdefault(name, Ledger())
+    return known.get(name) or known.setdefault(name, Ledger(_search(task)))
+
+
+def _search(task: Task) -> _core.HeldSearch:
+    definition = task.problem.owner
+    known: dict[str, _core.HeldSearch] = definition.held_searches
+    return known.setdefault(definition.features(task)[0], _core.HeldSearch())
 
 
 def _positions(task: Task) -> tuple[int, ...]:
