@@ -51,6 +51,8 @@ def model(value):
         return value.shape, value.strides, value.dtype.str, alignment
     if isinstance(value, tuple | list):
         return type(value), *map(model, value)
+    if isinstance(value, dict) or (isinstance(value, str) and len(value) > 64):
+        return type(value), len(value)
     counted = (int, str, np.integer, np.bool_, np.dtype, type)
     return type(value), repr(value) if isinstance(value, counted) else None
 
@@ -73,7 +75,8 @@ def test_every_kind_of_scalar_has_its_own_key_and_plan():
     for value in SCALARS * 2:
         op(value)
     distinct = len(set(map(model, SCALARS)))
-    assert len({hc.make_key("scalars", value) for value in SCALARS}) == distinct
+    pairs = {(model(value), hc.make_key("scalars", value)) for value in SCALARS}
+    assert len({key for _, key in pairs}) == len(pairs) == distinct
     assert op.cache_info().misses == distinct
 
 
