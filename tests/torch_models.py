@@ -64,6 +64,12 @@ def strides(x):
     )
 
 
+def compiled(model, **options):
+    """Dynamo would remember, for the model's whole class, what earlier tests made it do."""
+    torch.compiler.reset()
+    return torch.compile(model, backend="heurcache", **options)
+
+
 def checked(model, *args):
     fast = accelerate(model)
     for _ in range(2):

@@ -18,12 +18,16 @@ from torch.nn import functional as F  # noqa: E402
 
 from heurcache.graph import layer  # noqa: E402
 from heurcache.torch import accelerate, explain  # noqa: E402
-from torch_models import assert_same, block, checked, conv, image, left_to_pytorch, model_of  # noqa: E402
-
-
-def compiled(model, **options):
-    torch.compiler.reset()
-    return torch.compile(model, backend="heurcache", **options)
+from torch_models import (  # noqa: E402
+    assert_same,
+    block,
+    checked,
+    compiled,
+    conv,
+    image,
+    left_to_pytorch,
+    model_of,
+)
 
 
 def classifier():
@@ -47,6 +51,20 @@ def test_a_compiled_model_keeps_its_gradients():
     model, x = block(), image()
     gradients = (torch.autograd.grad(m(x).sum(), m.conv1.weight) for m in (model, compiled(model)))
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_wrong_input_does_not_slow_later_calls_or_other_models(whole):
+    def forward(m, x):
+        y = m.bn(x).relu()
+        return y if whole or y.sum() < 1e9 else x
+
+    model = model_of(forward)
+    fast, other = accelerate(model), compiled(model)
+    with pytest.raises(ValueError, match="4D"):
+        fast(image(4, 6, 7))
+    assert not left_to_pytorch(fast if whole else accelerate(model), image())
+    assert not left_to_pytorch(other, image())
 
 
 @pytest.mark.parametrize("speed_up", [accelerate, compiled])

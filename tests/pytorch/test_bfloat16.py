@@ -18,6 +18,7 @@ from torch_models import (  # noqa: E402
     assert_same,
     block,
     checked,
+    compiled,
     conv,
     image,
     left_to_pytorch,
@@ -125,7 +126,7 @@ def test_types_that_pytorch_will_not_mix_get_its_error(make):
 
 def test_the_compile_back_end_takes_them_too():
     model, x = block().bfloat16(), image().bfloat16()
-    fast = torch.compile(model, backend="heurcache")
+    fast = compiled(model)
     assert_same(model, fast, x)
     assert not left_to_pytorch(fast, x)
 

@@ -73,6 +73,9 @@ class _Capture:
         code = _call_forward.__code__.replace(co_name=name, co_qualname=name)
         function = FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__})
         options = {"error_on_graph_break": whole, "recompile_limit": _MAX_CAPTURES}
+        # Parts are filed under the model's own code. Unless kept apart, they would use up the limit
+        # of `torch.compile`, and a part that Dynamo gave up on would be lost to the whole process.
+        options["isolate_recompiles"] = not whole
         self._function = optimize(backend, guard_filter_fn=seal and keep, **options)(function)
 
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -134,7 +137,8 @@ class Forward:
             propagate(error)
             if not capture.whole:
                 raise
-            reason, breaks = str(error).partition("\n")[0], isinstance(error, Unsupported)
+            reason = str(error).partition("\n")[0]
+            breaks = isinstance(error, Unsupported) and error.gb_type != "Observed exception"
         # After any other error the input may be at fault, and then this raises PyTorch's own.
         result = None if breaks else self._as_written(reason, args, kwargs)
         _log.debug("accelerate: %s is captured in parts: %s", type(module).__name__, reason)
