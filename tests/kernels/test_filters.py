@@ -152,6 +152,7 @@ def test_accuracy_does_not_depend_on_the_units(pixels, weights):
 
 
 def test_a_kernel_that_is_not_finite_goes_to_a_direct_sum():
+    hc.configure(threads=1)  # On many, a direct sum is the first choice.
     image, kernel = rng.random((200, 200), np.float32) + 1, rng.random((31, 31), np.float32)
     assert hc.conv_bias.explain(image, kernel).chosen.startswith("fft")
     kernel[3, 4] = np.inf

@@ -128,6 +128,7 @@ def test_bits_depend_on_neither_batch_nor_threads(name, m, k, n):
 def test_heuristic_leaves_numpy_where_it_is_slow(shape, dtype, expected, monkeypatch):
     # Under a cap, a BLAS with four times our lanes is no longer slow. This one has AVX2.
     monkeypatch.setattr(costs, "BLAS_FLOPS", 80e9)
+    hc.configure(threads=1)
     a = np.ones(shape, dtype)
     assert hc.matmul.explain(a, a).chosen.partition("[")[0] in expected.split()
 

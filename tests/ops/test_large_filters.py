@@ -9,6 +9,12 @@ import heurcache as hc
 reference = hc.conv_bias.using("reference")
 
 
+@pytest.fixture(autouse=True)
+def on_one_thread():
+    """On many, a direct sum may be the first choice."""
+    hc.configure(threads=1)
+
+
 @pytest.mark.parametrize(
     ("image", "kernel"), [("u1", "i8"), ("u1", "u1"), ("u2", "u2"), ("i2", "i4"), ("u4", "u8")]
 )
