@@ -40,7 +40,8 @@ target_link_libraries(_cpu PRIVATE heurcache_cpu)
 file(GLOB core_parts CONFIGURE_DEPENDS src/core/*)
 heurcache_extension(_core src/_core.pyx ${core_parts})
 target_include_directories(_core PRIVATE src/kernels/cpu)
-
+# Its loops are over a few words that were just stored one by one, which a vector load must wait for.
+target_compile_options(_core PRIVATE -fno-tree-vectorize -fno-plt)
 
 # CUDA kernels are compiled on the user's machine, so the wheel carries their sources.
 install(DIRECTORY src/kernels/cuda/ DESTINATION heurcache/backends/cuda/kernels)

@@ -1,9 +1,9 @@
 // How threads share the cache.
 //
-// With a GIL, one lock and a reference count cost next to nothing. Without it, two threads that
-// write one cache line on each call are slower than one thread. So a hit then writes only to its
-// thread's stripe: that stripe's lock, its share of the hit count, and a note of the value in use,
-// which stands in for a reference. A writer takes every stripe's lock.
+// With a GIL, that is the readers' lock, and a reference count keeps a value alive. Without it, two
+// threads that write one cache line on each call are slower than one thread. So a hit then writes
+// only to its thread's stripe: that stripe's lock, its share of the hit count, and a note of the
+// value in use, which stands in for a reference. A writer takes every stripe's lock.
 #pragma once
 
 #include <Python.h>
@@ -15,6 +15,7 @@
 namespace heurcache {
 
 #ifdef Py_GIL_DISABLED
+constexpr bool kReadersLock = true;
 constexpr int kStripes = 32;
 constexpr int kNotes = 6;
 constexpr int kPadding = 128;
@@ -25,6 +26,7 @@ inline int this_stripe() {
   return stripe;
 }
 #else
+constexpr bool kReadersLock = false;  // A writer holds the GIL from start to end.
 constexpr int kStripes = 1;
 constexpr int kNotes = 0;
 constexpr int kPadding = 1;
@@ -60,7 +62,7 @@ class SharedLock {
  public:
   void begin_read(Loan* loan) {
     loan->stripe = this_stripe();
-    stripes_[loan->stripe].lock.acquire();
+    if (kReadersLock) stripes_[loan->stripe].lock.acquire();
   }
 
   // Keeps `value`, which may be null, alive until give_back.
@@ -75,7 +77,7 @@ class SharedLock {
       }
     }
     if (loan->note < 0) Py_XINCREF(value);
-    stripe.lock.release();
+    if (kReadersLock) stripe.lock.release();
   }
 
   void give_back(const Loan* loan) {
