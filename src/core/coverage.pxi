@@ -132,8 +132,12 @@ cdef class Coverage:
 
 
 cdef inline double place_of(double size) noexcept:
-    """Return a size's place on a scale of doublings."""
-    return copysign(log2(2 * max(fabs(size), 0.5)), size)
+    """Return a size's place on a scale of doublings: log2 of twice it, to within 0.008."""
+    cdef double doubled = 2 * max(fabs(size), 0.5), part
+    cdef uint64_t bits
+    memcpy(&bits, &doubled, 8)
+    part = (bits & ((1ULL << 52) - 1)) / 2.0**52
+    return copysign(<int>(bits >> 52) - 1023 + part + 0.346 * part * (1 - part), size)
 
 
 cdef inline void place_sizes(Sizes* sizes, double* point) noexcept:

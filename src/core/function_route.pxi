@@ -3,6 +3,7 @@
 cdef enum:
     ELSEWHERE = -2  # The place of a candidate that may serve, but is no option.
     CHANGED_AFTER = 5  # Slow calls in a row.
+    THINNING = 8
 
 SPEED_CHANGED_AFTER = CHANGED_AFTER
 NO_OPTION = ELSEWHERE
@@ -21,6 +22,7 @@ cdef class FunctionRoute(SamplingRoute):
     cdef dict places
     cdef bint rule_has_failed
     cdef double polled, surprises
+    cdef double short  # The log time under which a call may be left out of the accounts.
     cdef uint64_t last_shapes
 
     def __init__(self, account, tuple options, int dimensions, rule, dict places, limit, measures):
@@ -35,15 +37,20 @@ cdef class FunctionRoute(SamplingRoute):
         if guess is None and self.account.calls < 256 and sizes.shapes == self.last_shapes:
             dispatcher._notice_repeat(as_tuple(call.arguments, call.count))
         self.last_shapes = sizes.shapes
-        cdef long calls = 1 if guess is None else guess.unpaid
-        cdef double loss = self.regret(it, calls)
+        it.calls = self.weight(it) if guess is None else guess.unpaid
+        if it.calls == 0:
+            return self.run(it, None)
+        self.short = log(self.overhead / 2)
+        it.seconds = self.account.used / max(self.account.calls, 1)
+        it.seconds = it.time_of(it.serving, 0.5)
+        cdef double loss = self.regret(it)
         if len(self.options) > 1:
-            request = self.request(it, calls)
+            request = self.request(it)
             if request is not None:
                 seconds, result = dispatcher._sample(
                     self, as_tuple(call.arguments, call.count), *request
                 )
-                self.pay(seconds, guess)
+                self.pay(seconds, it.calls, guess)
                 if guess is not None:  # Its runner was chosen before this sample.
                     guess.left = 0
                 return result
@@ -51,6 +58,20 @@ cdef class FunctionRoute(SamplingRoute):
         if guess is not None and loss > 0.1 * self.overhead:
             guess.left = 0
         return result
+
+    cdef long weight(self, Situation it) noexcept:
+        """Return the calls that one of a new size stands for. On cold caches the accounts cost as
+        much as the choice, so among short calls that have their winner, a few stand for all."""
+        cdef Estimate* serving = &it.estimates[it.serving]
+        cdef Estimate* rival
+        cdef int place
+        if self.account.calls < LEAST_HISTORY or not (serving.known and serving.mean < self.short):
+            return 1
+        for place in range(len(self.options)):
+            rival = &it.estimates[place]
+            if not rival.known or (rival.mean < serving.mean and not rival.allowed):
+                return 1
+        return 0 if it.sizes.hash % THINNING else THINNING
 
     cdef object recover(self, Call* call, Sizes* sizes, Guess guess, error):
         return self.fall_back(call, sizes, guess.option, 0, error)
@@ -79,17 +100,15 @@ cdef class FunctionRoute(SamplingRoute):
             if self.accepts(it, it.serving):
                 break
             it.skipped |= 1U << it.serving
-        it.seconds = self.account.used / max(self.account.calls, 1)
-        it.seconds = it.time_of(it.serving, 0.5)
         return it
 
     cdef object run(self, Situation it, Guess guess):
         cdef Option option = option_at(self.options, it.serving)
         cdef Call* call = it.call
-        cdef double start = now(), seconds
+        cdef double start = now() if it.calls else 0, seconds
         if option.runner is None:
             result = to_python(call)
-            self.pay(now() - start, guess)
+            self.pay(now() - start, it.calls, guess)
             return result
         try:
             if isinstance(option.runner, Runner):
@@ -101,9 +120,10 @@ cdef class FunctionRoute(SamplingRoute):
         except Exception as error:
             failure = error
         else:
-            seconds = now() - start
-            self.review(it, seconds, start, 1 if guess is None else guess.unpaid)
-            self.pay(seconds, guess)
+            if it.calls:
+                seconds = now() - start
+                self.review(it, seconds, start)
+                self.pay(seconds, it.calls, guess)
             if guess is not None:
                 guess.option = it.serving
                 guess.runner = <PyObject*>option.runner if isinstance(option.runner, Runner) else NULL
@@ -116,6 +136,7 @@ cdef class FunctionRoute(SamplingRoute):
             it = self.situation(call, sizes, skipped | 1U << failed)
             if it is None:
                 raise error
+            it.calls = 1
             return self.run(it, None)
         if failed == 0 and not isinstance(error, MemoryError):
             raise error
@@ -124,7 +145,7 @@ cdef class FunctionRoute(SamplingRoute):
             candidate, as_tuple(call.arguments, call.count), error
         )
 
-    cdef int review(self, Situation it, double seconds, double start, long calls) except -1:
+    cdef int review(self, Situation it, double seconds, double start) except -1:
         """Credit what a call has saved, and tell Python if it was not as the curve expected."""
         cdef Option option = option_at(self.options, it.serving)
         cdef Estimate* estimate = &it.estimates[it.serving]
@@ -134,7 +155,7 @@ cdef class FunctionRoute(SamplingRoute):
         if len(self.options) == 1:
             return 0
         if it.serving != default and it.estimates[default].known:
-            saved = max(it.time_of(default, -0.5) - seconds, 0.0) * calls
+            saved = max(it.time_of(default, -0.5) - seconds, 0.0) * it.calls
             self.account.credit += SAVINGS_SHARE * saved
             option.evidence.saved += saved
         if estimate.known and self.measures:
@@ -144,7 +165,7 @@ cdef class FunctionRoute(SamplingRoute):
             if fabs(error) > SURPRISE:
                 # Near timings, that is mostly noise. Far from them, the curve is wrong.
                 share = 0.25 if estimate.spread > NEAR else 0.05
-                self.surprises += share * fabs(seconds - expected) * calls
+                self.surprises += share * fabs(seconds - expected) * it.calls
             if self.surprises > self.overhead:
                 self.surprises = 0
                 # Checks must not starve this, since the curve says which of them are worth most.

@@ -116,6 +116,8 @@ cdef int check_options(tuple options, int dimensions) except -1:
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(2)
 cdef class Situation:
     """One call, while its route decides."""
 
@@ -125,6 +127,7 @@ cdef class Situation:
     cdef Estimate estimates[MAX_OPTIONS]
     cdef int ruled, serving
     cdef uint32_t skipped
+    cdef long calls  # That it stands for in the accounts. With none, it is not timed.
     cdef double seconds  # Expected of the serving option.
     cdef tuple values  # As users' hooks see them; made when the first needs them.
 

@@ -51,7 +51,7 @@ cdef class Account:
         cdef double rate = 0.01 + 0.09 / (1 + self.experience / 1000)
         if new_size:
             rate += 1 / (1 + self.experience * self.experience / 64)
-            self.experience += 1
+            self.experience += calls
         self.credit += self.share * rate * seconds * calls
         self.used += seconds * calls
         self.calls += calls
@@ -61,6 +61,10 @@ cdef class Account:
         cdef Sizes sizes
         read_sizes(values, &sizes)
         self.ranked.add(sizes.hash)
+
+    @cython.final
+    cdef inline bint has_ranking(self, Sizes* sizes) except -1:
+        return len(self.ranked) and sizes.hash in self.ranked
 
 
 cdef class Route:
@@ -82,8 +86,8 @@ cdef class Route:
         """Serve a call for which the guess's runner has raised."""
         raise error
 
-    cdef void pay(self, double seconds, Guess guess) noexcept:
-        self.account.pay(seconds, 1 if guess is None else guess.unpaid, guess is None)
+    cdef void pay(self, double seconds, long calls, Guess guess) noexcept:
+        self.account.pay(seconds, calls, guess is None)
         if guess is not None:
             guess.note(seconds)
 
@@ -162,7 +166,7 @@ cdef object serve_miss(Dispatcher self, Words* words, uint64_t hash, Call* call,
                 route_table.lock.give_back(&loan)
     finally:
         words_close(&family)
-    if route is None or route.retired or sizes.hash in route.account.ranked:
+    if route is None or route.retired or route.account.has_ranking(&sizes):
         return without_route(self, call, is_counted)
     if not seen_before(hash + self.clearings * 0x9E3779B97F4A7C15ULL):
         if not is_counted:

@@ -55,7 +55,7 @@ cdef class SamplingRoute(CautiousRoute):
             propagate(error)
             return False
 
-    cdef double regret(self, Situation it, long calls) except -1:
+    cdef double regret(self, Situation it) except -1:
         """Return the seconds that a rival would surely save, had an earlier call been checked. They
         count towards its next check, whatever the account's balance."""
         cdef double most = 0, saving, size
@@ -74,7 +74,7 @@ cdef class SamplingRoute(CautiousRoute):
                 evidence = option_at(self.options, place).evidence
                 saving = (it.time_of(it.serving, -1) - it.time_of(place, 1)) / evidence.back_off
                 if saving > 0 and self.accepts(it, place):
-                    evidence.regret += saving * calls
+                    evidence.regret += saving * it.calls
                     most = max(most, saving)
         return most
 
@@ -83,7 +83,7 @@ cdef class SamplingRoute(CautiousRoute):
         random, two in n are beyond the n before them on each axis."""
         return self.beyond > 0.2 + 8 * it.sizes.count / (self.account.calls + 1)
 
-    cdef tuple request(self, Situation it, long calls):
+    cdef tuple request(self, Situation it):
         """Return what `_sample` should do with this call, or None: the candidate to run, those to
         check against it, the seconds that the call would have taken, whether it would have run
         another candidate, and if the check is only a routine one, its expected cost."""
@@ -102,7 +102,7 @@ cdef class SamplingRoute(CautiousRoute):
         for place in range(len(self.options) if self.measures else 0):
             evidence = option_at(self.options, place).evidence
             cost = self.cost_of(it, place, check)
-            evidence.urge += PAYBACK * calls * gains[place] / (cost * evidence.back_off)
+            evidence.urge += PAYBACK * it.calls * gains[place] / (cost * evidence.back_off)
             if place != it.serving and self.may_win_further_on(it, place):
                 self.wait(it, evidence)
             if evidence.urge >= 1 or (evidence.waiting_since and self.is_step(it, place)):
@@ -119,7 +119,7 @@ cdef class SamplingRoute(CautiousRoute):
 
         cost = check + 2 * it.seconds
         if it.serving:
-            self.check_urge += CHECK_SHARE * calls * it.seconds / cost
+            self.check_urge += CHECK_SHARE * it.calls * it.seconds / cost
         if wanted < 0 and (self.check_urge < 1 or it.serving == 0):
             return None
         # The reference's run is the dear part, so check whatever else may well be the fastest, or is

@@ -201,6 +201,21 @@ def python_frames(function, *arguments):
     return [name for name in frames if name not in ("spend", "<lambda>", "size")]
 
 
+def test_the_few_short_calls_that_are_timed_stand_for_all(clock):
+    double = Doubler(clock, 8e-5, fast=2e-5)
+    sizes = random.Random(0).sample(range(10, 40_000), 20_000)
+    for size in sizes[:5000]:
+        double.op(POOL[:size])
+    family = family_of(double.op._task((POOL[:9],))[1])[0]
+    assert family.calls == pytest.approx(5000, rel=0.15)
+    assert family.used == pytest.approx(clock.now, rel=0.25)
+    assert double.served_by(POOL[:20_001]) == "fast"
+    double.times["fast"] = 8e-4
+    for size in sizes[5000:]:
+        double.op(POOL[:size])
+    assert double.served_by(POOL[:20_003]) == "reference"
+
+
 def test_a_new_size_runs_no_python_but_the_users_own(clock, store):
     def accepts(x):
         return x.size % 7
