@@ -23,11 +23,12 @@ cdef class FunctionRoute(SamplingRoute):
     cdef bint rule_has_failed
     cdef double polled, surprises
     cdef double short  # The log time under which a call may be left out of the accounts.
-    cdef uint64_t last_shapes
+    cdef uint64_t last_shapes, turn
 
     def __init__(self, account, tuple options, int dimensions, rule, dict places, limit, measures):
         super().__init__(account, options, dimensions, limit, measures)
         self.rule, self.places, self.polled = rule, places, now()
+        self.short = -INFINITY
 
     cdef object serve(self, Call* call, Sizes* sizes, Guess guess):
         cdef Situation it = self.situation(call, sizes, 0)
@@ -67,11 +68,15 @@ cdef class FunctionRoute(SamplingRoute):
         cdef int place
         if self.account.calls < LEAST_HISTORY or not (serving.known and serving.mean < self.short):
             return 1
+        if option_at(self.options, it.serving).evidence.slow_calls:
+            return 1
         for place in range(len(self.options)):
             rival = &it.estimates[place]
             if not rival.known or (rival.mean < serving.mean and not rival.allowed):
                 return 1
-        return 0 if it.sizes.hash % THINNING else THINNING
+        # Steps of the golden ratio leave short gaps, and keep time with no cycle in the calls.
+        self.turn += 0x9E3779B97F4A7C15ULL
+        return THINNING if (self.turn >> 32) * THINNING >> 32 == 0 else 0
 
     cdef object recover(self, Call* call, Sizes* sizes, Guess guess, error):
         return self.fall_back(call, sizes, guess.option, 0, error)

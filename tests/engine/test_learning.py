@@ -216,6 +216,33 @@ def test_the_few_short_calls_that_are_timed_stand_for_all(clock):
     assert double.served_by(POOL[:20_003]) == "reference"
 
 
+@pytest.mark.parametrize("columns", [9, 10])
+def test_short_calls_that_differ_only_in_strides_are_still_checked(clock, columns):
+    offset = [0]
+    op = hc.operator(name="crop")(lambda x: clock.spend(8e-5) or x.size)
+    op.algorithm(name="fast")(lambda x: clock.spend(2e-5) or x.size + offset[0])
+    crops = (POOL[: 2 * width].reshape(2, width)[:, :columns] for width in range(20, 20_000))
+    for crop in itertools.islice(crops, 1000):
+        op(crop)
+    assert clock.now < 1000 * 4e-5
+    offset[0] = 1
+    with pytest.warns(hc.HeurcacheWarning, match="fast"):
+        results = list(map(op, crops))
+    assert results[-100:] == [2 * columns] * 100
+
+
+def test_short_calls_that_have_become_long_are_soon_noticed(clock):
+    double = Doubler(clock, 8e-5, fast=2e-5)
+    sizes = random.Random(0).sample(range(10, 40_000), 1200)
+    for size in sizes[:1000]:
+        double.op(POOL[:size])
+    double.times["fast"] = 0.01
+    double.runs.clear()
+    for size in sizes[1000:]:
+        double.op(POOL[:size])
+    assert double.runs["fast"] < 25
+
+
 def test_a_new_size_runs_no_python_but_the_users_own(clock, store):
     def accepts(x):
         return x.size % 7
