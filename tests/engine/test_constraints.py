@@ -220,7 +220,7 @@ def test_find_select_and_has_agree_and_a_failure_lists_what_is_registered(table)
     assert hc.registry.has("table", key)
     assert not hc.registry.has("absent", key)
     assert hc.registry.find("absent", key) == []
-    with pytest.raises(hc.NoAlgorithmError, match=r"registered: .*table"):
+    with pytest.raises(hc.NoAlgorithmError, match=r"(?s)registered: .*table"):
         hc.registry.select("absent", key)
     assert [a.name for a in hc.registry.kernels("table")[key]] == ["dense"]
 
