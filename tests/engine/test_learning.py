@@ -179,6 +179,20 @@ def test_an_equal_algorithm_does_not_take_over_from_the_reference(clock):
     assert double.runs["equal"] < 150
 
 
+def test_nor_does_one_that_only_runs_second_on_warm_caches(clock):
+    met = set()
+
+    def seconds(x):
+        cold = x.size not in met
+        met.add(x.size)
+        return 3e-4 + 1e-4 * cold
+
+    double = Doubler(clock, seconds, equal=seconds)
+    for size in random.Random(0).sample(range(1000, 40_000), 500):
+        double.op(POOL[:size])
+    assert double.runs["equal"] < 50
+
+
 def test_a_family_leaves_a_winner_that_has_become_slow(clock, store):
     double = Doubler(clock, 0.004, fast=0.001)
     for size in log_uniform(500, 1000):

@@ -71,6 +71,11 @@ class Look:
         entrant = self.entrants.get(candidate)
         return entrant.best if entrant else float("inf")
 
+    def barely_trails(self, first: Candidate) -> bool:
+        """Return whether cold caches may be all that the candidate which ran first has lost by."""
+        best = min(map(self.seconds, self.entrants), default=0.0)
+        return 0 < self.seconds(first) - best < min(SHORT, best)
+
     def failures(self) -> list[Entrant]:
         return [entrant for entrant in self.entrants.values() if entrant.status == "failed"]
 
@@ -98,7 +103,7 @@ def check_call(
                 look.add(reference, trials.reference_seconds)
             for candidate in candidates:
                 look.add(candidate)
-            if look.failures() and definition.needs_arguments:
+            if definition.needs_arguments and (look.failures() or look.barely_trails(reference)):
                 look.again(reference)
                 if look.entrants[reference].status == "failed":
                     definition.reference_failed(look.entrants[reference].reason or "")
