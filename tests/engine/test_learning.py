@@ -348,6 +348,16 @@ def test_max_searches_bounds_the_samples(clock):
     assert double.op.cache_info().tunings == 3
 
 
+def test_a_prediction_that_raises_is_withdrawn_though_searches_are_used_up(clock):
+    hc.configure(max_searches=2)
+    double = Doubler(clock, fast=lambda x: 0.1 / (x.size - 500) ** 2)
+    double.op.tune(POOL[:101]), double.op.tune(POOL[:1000])
+    assert double.served_by(POOL[:700]) == "fast"
+    with pytest.warns(hc.HeurcacheWarning, match="ZeroDivisionError"):
+        assert double.served_by(POOL[:500]) == "reference"
+    assert double.served_by(POOL[:701]) == "reference"
+
+
 def test_a_built_in_learns_from_sizes_that_do_not_recur(monkeypatch):
     ticks = itertools.count()  # Every run takes 2 ms, so that a few calls can pay.
     monkeypatch.setattr(time, "perf_counter", lambda: 0.002 * next(ticks))

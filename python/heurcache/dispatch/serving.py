@@ -17,6 +17,7 @@ from ..planner import staleness, tuner
 from ..planner.choose import Chooser, Excluded, acting_mode, next_best, working_node
 from ..planner.constraints import Refusal
 from ..planner.due import node_to_measure
+from ..planner.guess import searches_used_up
 from ..planner.pins import path_of
 from ..planner.state import CacheEntry, walk
 
@@ -137,7 +138,8 @@ class Server(_core.Dispatcher):
         repeatable = self._definition.can_repeat(plan.task)
         if not isinstance(error, Decline | MemoryError):
             # A guess has raised. A check shows whether it or the input is at fault.
-            self._tunings += tuner.measure(node_to_measure(plan).task, arguments)
+            task = node_to_measure(plan).task
+            self._tunings += tuner.measure(task, arguments, everything=searches_used_up(task))
             if not (entry.stale and repeatable):
                 raise error
             return self._plan_call(arguments)
