@@ -140,6 +140,7 @@ cdef class Dispatcher:
     cdef Binder binder
     cdef readonly uint64_t _serial
     cdef Counter hits, routed
+    cdef Trail trail
     cdef uint64_t clearings  # Sizes seen before the last one are new again.
     cdef bint has_routes
 
@@ -261,7 +262,6 @@ cdef object dispatch(Dispatcher self, Arguments bound, bint is_coerced, bint is_
     cdef Loan entry
     cdef Call call
     cdef bint complete
-    cdef uint64_t hash
     call.arguments, call.count = bound, self.binder.count
     call.dispatcher, call.coerced = <PyObject*>self, is_coerced
     words_open(&words)
@@ -270,10 +270,9 @@ cdef object dispatch(Dispatcher self, Arguments bound, bint is_coerced, bint is_
         complete = self.binder.add_arguments(&words, &call, is_coerced)
         if complete:
             words_add(&words, settings_serial())
-            hash = words_hash(words.data, words.count)
-            plan_cache.borrow(hash, words.data, words.count, &entry)
+            plan_cache.borrow(words.data, words.count, &entry, &self.trail)
             if entry.value == NULL:
-                return serve_miss(self, &words, hash, &call, is_counted)
+                return serve_miss(self, &words, &call, is_counted)
     finally:
         words_close(&words)
     if not complete:

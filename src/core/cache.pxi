@@ -31,11 +31,15 @@ cdef class KeyTable:
 
     @cython.final
     cdef inline void borrow(
-        self, uint64_t hash, const uint64_t* words, Py_ssize_t count, Loan* loan
+        self, const uint64_t* words, Py_ssize_t count, Loan* loan, Trail* trail
     ) noexcept:
         """Fill `loan`. Unless its value is NULL, it must go to `lock.give_back`."""
+        cdef Entry* entry
         self.lock.begin_read(loan)
-        cdef Entry* entry = table_find(&self.table, hash, words, count)
+        if trail == NULL or kReadersLock:  # Without a GIL, threads would contend for a trail.
+            entry = table_find(&self.table, words_hash(words, count), words, count)
+        else:
+            entry = table_follow(&self.table, trail, words, count)
         if entry != NULL and not entry.used:
             entry.used = True
         self.lock.end_read(loan, <PyObject*>NULL if entry == NULL else entry.value)
@@ -49,7 +53,7 @@ cdef class KeyTable:
         """Return the value under `key`, else `default`."""
         cdef Key wanted = as_key(key)
         cdef Loan loan
-        self.borrow(wanted.hash, wanted.words, wanted.count, &loan)
+        self.borrow(wanted.words, wanted.count, &loan, NULL)
         if loan.value == NULL:
             return default
         value = <object>loan.value

@@ -34,7 +34,9 @@ cdef extern from "core/sharing.h" namespace "heurcache" nogil:
     cdef struct Loan:
         PyObject* value
 
-    cdef cppclass SharedLock:
+    const bint kReadersLock
+
+    cppclass SharedLock:
         void begin_read(Loan*)
         void end_read(Loan*, PyObject*)
         void give_back(const Loan*)

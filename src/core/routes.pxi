@@ -144,7 +144,7 @@ cdef object without_route(Dispatcher self, Call* call, bint is_counted):
     return self._miss(for_hook(self, call.arguments, call.coerced))
 
 
-cdef object serve_miss(Dispatcher self, Words* words, uint64_t hash, Call* call, bint is_counted):
+cdef object serve_miss(Dispatcher self, Words* words, Call* call, bint is_counted):
     """Serve a call whose key, in `words`, has no entry."""
     cdef Words family
     cdef Sizes sizes
@@ -153,14 +153,12 @@ cdef object serve_miss(Dispatcher self, Words* words, uint64_t hash, Call* call,
     cdef Guess guess
     cdef CacheEntry entry
     cdef int axis
-    cdef uint64_t found
     if not self.has_routes:
         return without_route(self, call, is_counted)
     words_open(&family)
     try:
         if split_key(words.data, words.count, not self.binder.has_operands, &family, &sizes):
-            found = words_hash(family.data, family.count)
-            route_table.borrow(found, family.data, family.count, &loan)
+            route_table.borrow(family.data, family.count, &loan, NULL)
             if loan.value != NULL:
                 route = <Route>loan.value
                 route_table.lock.give_back(&loan)
@@ -168,7 +166,7 @@ cdef object serve_miss(Dispatcher self, Words* words, uint64_t hash, Call* call,
         words_close(&family)
     if route is None or route.retired or route.account.has_ranking(&sizes):
         return without_route(self, call, is_counted)
-    if not seen_before(hash + self.clearings * 0x9E3779B97F4A7C15ULL):
+    if not seen_before(words_hash(words.data, words.count) + self.clearings * 0x9E3779B97F4A7C15ULL):
         if not is_counted:
             self.routed.add()
         return route.serve(call, &sizes, None)

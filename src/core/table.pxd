@@ -9,7 +9,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy
 
-from core.words cimport words_equal
+from core.words cimport words_equal, words_hash
 
 cdef enum:
     INLINE_WORDS = 28  # Makes an entry 256 bytes. Two 4-D arrays need 20 words.
@@ -40,6 +40,17 @@ cdef struct Removed:
     PyObject* value
 
 
+# Where a caller's last key was, and how far that was from the one before.
+cdef struct Trail:
+    size_t position, step
+
+
+cdef inline bint entry_is(Entry* entry, const uint64_t* words, Py_ssize_t count) noexcept nogil:
+    return entry.count == count and words_equal(
+        entry.words if count > INLINE_WORDS else <const uint64_t*>entry.head, words, count
+    )
+
+
 cdef inline Entry* table_find(
     Table* table, uint32_t hash, const uint64_t* words, Py_ssize_t count
 ) noexcept nogil:
@@ -48,12 +59,28 @@ cdef inline Entry* table_find(
     while table.slots[i].entry:
         if table.slots[i].hash == hash:
             entry = table.entries + (table.slots[i].entry - 1)
-            if entry.count == count and words_equal(
-                entry.words if count > INLINE_WORDS else <const uint64_t*>entry.head, words, count
-            ):
+            if entry_is(entry, words, count):
                 return entry
         i = (i + 1) & table.mask
     return NULL
+
+
+cdef inline Entry* table_follow(
+    Table* table, Trail* trail, const uint64_t* words, Py_ssize_t count
+) noexcept nogil:
+    """Find words. A caller that repeats one problem, or a sequence of them, is spared the hash."""
+    cdef size_t position = trail.position + trail.step
+    cdef Entry* entry
+    if trail.step <= 1 and position < table.size and entry_is(table.entries + position, words, count):
+        trail.position = position
+        return table.entries + position
+    entry = table_find(table, words_hash(words, count), words, count)
+    if entry == NULL:
+        trail.step = 2
+    else:
+        position = entry - table.entries
+        trail[0] = Trail(position, position - trail.position)
+    return entry
 
 
 cdef inline size_t table_slot(Table* table, uint32_t hash, uint32_t entry) noexcept nogil:

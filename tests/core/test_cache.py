@@ -2,6 +2,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import heurcache as hc
@@ -90,6 +91,17 @@ def test_max_entries_bounds_the_plans_of_all_operators_together():
     assert sum(op.cache_info().size for op in ops) == 50
     hc.configure(max_entries=5)
     assert sum(op.cache_info().size for op in ops) == 5
+
+
+def test_repeats_and_sequences_of_problems_get_their_own_plans_while_entries_come_and_go():
+    hc.configure(mode="heuristic", max_entries=8)
+    rng, weights = random.Random(0), np.ones((3, 2), np.float32)
+    for _ in range(150):
+        first = rng.randint(1, 12)
+        for rows in rng.choice([[first] * 4, [*range(first, first + 4)] * 3]):
+            assert hc.matmul(np.ones((rows, 3), np.float32), weights).shape == (rows, 2)
+        if rng.random() < 0.1:
+            hc.cache_clear()
 
 
 def test_an_object_counts_by_its_own_equality_whatever_it_holds():
