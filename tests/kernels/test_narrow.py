@@ -20,6 +20,9 @@ LAYERS = [
     ((1, 1100, 9, 9), (1000, 1100, 1, 1), 1),
     ((1, 72, 50, 47), (80, 72, 1, 1), 1),
     ((1, 64, 15, 17), (96, 32, 3, 3), 3),
+    ((1, 16, 9, 31), (117, 16, 1, 1), 2),
+    ((1, 1, 5, 83), (16, 1, 3, 3), 1),
+    ((1, 7, 5, 83), (33, 7, 1, 1), 1),
 ]
 DEPTHWISE = [((1, 150, 31, 45), (150, 1, size, size), s) for size in (3, 5, 7) for s in (1, 2)]
 
@@ -103,6 +106,14 @@ def test_subnormal_factors_and_sums_are_kept(name, left, right):
 
 
 @pytest.mark.parametrize("name", BFLOAT, indirect=True)
+@pytest.mark.parametrize("column", [0, 37, 98, 99])
+def test_one_subnormal_in_a_colour_image_is_kept(name, column):
+    x = channels_last(np.zeros((1, 3, 2, 100), bfloat16))
+    x[0, 2, 1, column], w = 2.0**-130, np.full((16, 3, 3, 3), 2.0**100, bfloat16)
+    np.testing.assert_array_equal(hc.conv_bias.using(name)(x, w, padding=1), direct(x, w, 1))
+
+
+@pytest.mark.parametrize("name", BFLOAT, indirect=True)
 def test_a_nan_reaches_only_the_windows_that_hold_it(name):
     x, w = channels_last(np.ones((1, 3, 9, 9), bfloat16)), np.ones((40, 3, 3, 3), bfloat16)
     x[0, 1, 4, 0] = np.nan
@@ -126,6 +137,17 @@ def test_a_large_product_is_covered_by_its_blocks(name, transposed):
     for threads in (1, 3):
         with hc.settings(threads=threads):
             assert (hc.matmul.using(name)(a, b, out_dtype=result) == expected).all()
+
+
+@pytest.mark.parametrize("name", INTEGER, indirect=True)
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("columns", [16, 32, 80, 83])
+def test_slices_are_read_and_written_in_place(name, dtype, columns):
+    a = rng.integers(0, 256, (250, 45), np.uint8).view(dtype)[::-2, 1:41]
+    b, whole = rng.integers(-128, 128, (40, columns), np.int8), np.zeros((140, 100), np.int32)
+    out = hc.matmul.using(name)(a, b, out=whole[2:127, 3 : 3 + columns])
+    np.testing.assert_array_equal(out, a.astype(int) @ b)
+    assert np.count_nonzero(whole) == np.count_nonzero(out)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])

@@ -54,7 +54,6 @@ constexpr int kSpareRows = 8;
 
 void add_spares(const TileBlock& b, const char* const* windows, const Word* panel,
                 const Spares& spares, Word* target) {
-  using Unaligned = Word __attribute__((may_alias));
   const Index count = panel[spares.count_at], pitch = b.pitch;
   constexpr Index kAtOnce = 64;
   for (Index first = 0, run = 0; first < count; first += kAtOnce) {
@@ -74,7 +73,7 @@ void add_spares(const TileBlock& b, const char* const* windows, const Word* pane
       do {
         HC_UNROLL
         for (int r = 0; r < kSpareRows; ++r) {
-          const Word input = *reinterpret_cast<const Unaligned*>(windows[i + r] + offsets[e]);
+          const Word input = word_at(windows[i + r] + offsets[e]);
           PairStep::add(sums[r], splat(input), load(weights + e * kLanes));
         }
       } while (++e < size);

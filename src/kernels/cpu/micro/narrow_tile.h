@@ -30,6 +30,9 @@ struct TileBlock {
   // A tile may write up to whole vectors, and up to a multiple of `NarrowTile::rows` and 8 more.
   std::int32_t* sums;
   Index pitch;
+  // Null, or one row from which the sums start, for a tile of vectors. Given a block of its best
+  // height and of whole vectors, such a tile writes nothing beyond, unless it has spare steps.
+  const std::int32_t* initial;
 };
 
 struct NarrowTile {

@@ -7,61 +7,84 @@
 
 namespace heurcache::HC_ISA {
 
-template <class Step, int kRows, int kVectors>
-void multiply_word_tile(const TileBlock& b, const char* const* starts, const std::int32_t* panel,
-                        std::int32_t* target) {
-  using Unaligned = std::int32_t __attribute__((may_alias));
-  typename Step::Sums sums[kRows][kVectors];
-  HC_UNROLL
-  for (int i = 0; i < kRows * kVectors; ++i)
-    sums[i / kVectors][i % kVectors] = typename Step::Sums{};
+HC_INLINE std::int32_t word_at(const char* source) {
+  std::int32_t word;
+  __builtin_memcpy(&word, source, sizeof word);
+  return word;
+}
+
+// Runs `tiles` tiles of kGroups times kRows pixels. Further groups and tiles follow in one line.
+template <class Step, int kRows, int kVectors, int kGroups = 1>
+void multiply_word_tiles(const TileBlock& b, const char* const* starts, Index tiles,
+                         const std::int32_t* first_step, std::int32_t* target,
+                         const std::int32_t* initial) {
+  constexpr int kAll = kGroups * kRows;
   const char* rows[kRows];
   HC_UNROLL
   for (int r = 0; r < kRows; ++r) rows[r] = starts[r];
-  const Index width = b.panel, bytes = b.length * 4;
-  const Index *offset = b.offsets, *last = offset + b.runs;
-  do {
-    Index at = *offset;
-    const Index end = at + bytes;
-    do {
-      Ints weights[kVectors];
-      HC_UNROLL
-      for (int v = 0; v < kVectors; ++v) weights[v] = load(panel + v * kLanes);
-      HC_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const Ints input = splat<std::int32_t>(*reinterpret_cast<const Unaligned*>(rows[r] + at));
-        HC_UNROLL
-        for (int v = 0; v < kVectors; ++v) Step::add(sums[r][v], input, weights[v]);
-      }
-      panel += width;
-    } while ((at += 4) != end);
-  } while (++offset != last);
-  const Index pitch = b.pitch;
-  HC_UNROLL
-  for (int r = 0; r < kRows; ++r, target += pitch) {
+  const Index width = b.panel, bytes = b.length * 4, group = kRows * b.across, pitch = b.pitch;
+  const Index *const first = b.offsets, *const last = first + b.runs;
+  for (Index shift = 0; tiles; --tiles, shift += kGroups * group) {
+    typename Step::Sums sums[kAll][kVectors];
     HC_UNROLL
-    for (int v = 0; v < kVectors; ++v) store(target + v * kLanes, Ints(sums[r][v]));
+    for (int v = 0; v < kVectors; ++v) {
+      const Ints start = initial ? load(initial + v * kLanes) : Ints{};
+      HC_UNROLL
+      for (int r = 0; r < kAll; ++r) sums[r][v] = typename Step::Sums(start);
+    }
+    const std::int32_t* panel = first_step;
+    const Index* offset = first;
+    do {
+      Index at = *offset + shift;
+      const Index end = at + bytes;
+      do {
+        Ints weights[kVectors];
+        HC_UNROLL
+        for (int v = 0; v < kVectors; ++v) weights[v] = load(panel + v * kLanes);
+        Index next = at + group;
+        if (kGroups > 1) asm("" : "+r"(next));  // Or each of its rows would take a register.
+        HC_UNROLL
+        for (int r = 0; r < kAll; ++r) {
+          const Ints input = splat(word_at(rows[r % kRows] + (r < kRows ? at : next)));
+          HC_UNROLL
+          for (int v = 0; v < kVectors; ++v) Step::add(sums[r][v], input, weights[v]);
+        }
+        panel += width;
+      } while ((at += 4) != end);
+    } while (++offset != last);
+    HC_UNROLL
+    for (int r = 0; r < kAll; ++r, target += pitch) {
+      HC_UNROLL
+      for (int v = 0; v < kVectors; ++v) store(target + v * kLanes, Ints(sums[r][v]));
+    }
   }
 }
 
-template <class Step, int kVectors>
+// With at most half of kMost vectors, twice the rows fit the registers, and hide more latency.
+template <class Step, int kMost, int kVectors = kMost>
 HC_INLINE void multiply_word_panel(const TileBlock& b, Index vectors, const std::int32_t* panel,
-                                   std::int32_t* target) {
+                                   std::int32_t* target, const std::int32_t* initial) {
   if constexpr (kVectors > 1) {
     if (vectors < kVectors)
-      return multiply_word_panel<Step, kVectors - 1>(b, vectors, panel, target);
+      return multiply_word_panel<Step, kMost, kVectors - 1>(b, vectors, panel, target, initial);
   }
+  constexpr int kGroups = 2 * kVectors <= kMost ? 2 : 1, kTall = kGroups * kTileRows;
   const char* line = b.line;
   for (Index i = 0, x = b.x, count; i < b.rows; i += count) {
-    count = next_tile_rows(b.rows - i);
+    const Index left = b.rows - i;
+    Index tiles = min(left, b.width - x) / kTall;
+    if (tiles && next_tile_rows(left - tiles * kTall + kTileRows) < kTileRows) --tiles;
+    count = tiles ? tiles * kTall : next_tile_rows(left);
     const char* starts[kTileRows];
     for (Index r = 0; r < kTileRows; ++r) {
       starts[r] = r < count ? line + x * b.across : starts[0];
       if (r < count && ++x == b.width) x = 0, line += b.down;
     }
-    const auto tile = count > 4 ? multiply_word_tile<Step, kTileRows, kVectors>
-                                : multiply_word_tile<Step, 4, kVectors>;
-    tile(b, starts, panel, target + i * b.pitch);
+    if (count > kTileRows && (x += count - kTileRows) == b.width) x = 0, line += b.down;
+    const auto multiply = tiles       ? multiply_word_tiles<Step, kTileRows, kVectors, kGroups>
+                          : count > 4 ? multiply_word_tiles<Step, kTileRows, kVectors>
+                                      : multiply_word_tiles<Step, 4, kVectors>;
+    multiply(b, starts, max<Index>(tiles, 1), panel, target + i * b.pitch, initial);
   }
 }
 
@@ -73,7 +96,8 @@ void multiply_words(const TileBlock& b) {
     const Index columns = min(b.panel, b.columns - first);
     for (Index j = 0; j < columns; j += kVectors * kLanes) {
       multiply_word_panel<Step, kVectors>(b, ceil_div(columns - j, kLanes), panel + j,
-                                          b.sums + first + j);
+                                          b.sums + first + j,
+                                          b.initial ? b.initial + first + j : nullptr);
     }
   }
 }

@@ -11,64 +11,83 @@ struct Rows {
   View out;
 };
 
-// The same steps as `finish_sums`.
-void requantise(const Rows rows, const IntegerEpilogue& epilogue, const Quant& quant,
+// The same steps as `finish_sums`, for kVectors of channels from `first` on.
+template <int kVectors>
+void requantise(const Rows& rows, Index first, const IntegerEpilogue& epilogue, const Quant& quant,
                 Index channel) {
-  const auto* multipliers =
-      reinterpret_cast<const float*>(quant.table + 4 + quant.channels + channel);
-  const Word zero = quant.table[2];
+  Ints addends[kVectors];
+  Floats multipliers[kVectors];
+  HC_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    addends[v] = load(rows.addends + first + v * kLanes);
+    multipliers[v] = quant.multipliers(channel + first + v * kLanes);
+  }
+  const Word zero = quant.table[2], *sums = rows.sums + first;
   const float low = epilogue.relu ? 0 : float(epilogue.lowest - zero);
   const float high = float(epilogue.highest - zero);
-  constexpr float kRounder = 0x1.8p23f;
-  const Ints offset = zero - Ints(splat(kRounder));
+  auto* out = static_cast<std::uint8_t*>(rows.out.data) + first;
+  const Index pitch = rows.pitch, out_pitch = rows.out.row;
+  // Vectors are numbered row by row.
+  const auto scaled = [&](int vector) HC_LAMBDA {
+    const int v = vector % kVectors;
+    const Ints sum = load(sums + vector / kVectors * pitch + v * kLanes);
+    return __builtin_convertvector(wrapping_add(sum, addends[v]), Floats) * multipliers[v];
+  };
 #if defined(__AVX512BW__) && HC_VECTOR_BYTES == 64
   // Saturating packs do part of the clamping, on values that count from the type's lowest.
+  constexpr int kRows = 4 / kVectors;
   const __m512i zeros = _mm512_set1_epi16(short(zero - epilogue.lowest));
   const __m512i floor = _mm512_set1_epi8(char(Word(low) + zero - epilogue.lowest));
   const __m512i sign = _mm512_set1_epi8(char(epilogue.lowest));
   const Ints order = lane_numbers() % 4 * 4 + lane_numbers() / 4;
+  const auto pair = [&](int vector) HC_LAMBDA {
+    const __m512i a = _mm512_maskz_cvtps_epi32(0xffff, at_most(scaled(vector), splat(high)));
+    const __m512i b = _mm512_maskz_cvtps_epi32(0xffff, at_most(scaled(vector + 1), splat(high)));
+    return _mm512_adds_epi16(_mm512_packs_epi32(a, b), zeros);
+  };
+  for (Index left = rows.count; left > 0; left -= kRows, sums += kRows * pitch) {
+    const __m512i mixed = _mm512_max_epu8(_mm512_packus_epi16(pair(0), pair(2)), floor) ^ sign;
+    const __m512i bytes = _mm512_maskz_permutexvar_epi32(0xffff, __m512i(order), mixed);
+    Vector<std::uint8_t, kVectors * kLanes> pieces[kRows];
+    __builtin_memcpy(pieces, &bytes, sizeof bytes);
+    HC_UNROLL
+    for (int r = 0; r < kRows; ++r, out += out_pitch) {
+      if (r >= left) return;
+      __builtin_memcpy(out, &pieces[r], sizeof pieces[r]);
+    }
+  }
+#else
+  constexpr float kRounder = 0x1.8p23f;
+  const Ints offset = zero - Ints(splat(kRounder));
+  for (Index left = rows.count; left; --left, sums += pitch, out += out_pitch) {
+    HC_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      truncate(out + v * kLanes, Ints(clamp(scaled(v), low, high) + kRounder) + offset);
+    }
+  }
 #endif
-  const Word* sums = rows.sums;
-  auto* out = static_cast<std::uint8_t*>(rows.out.data);
-  for (Index i = 0; i < rows.count; ++i, sums += rows.pitch, out += rows.out.row) {
-    const auto scaled = [&](Index j) HC_LAMBDA {
-      const Ints total = wrapping_add(load(sums + j), load(rows.addends + j));
-      return __builtin_convertvector(total, Floats) * load(multipliers + j);
-    };
-    Index j = 0;
-#if defined(__AVX512BW__) && HC_VECTOR_BYTES == 64
-    const auto pair = [&](Index at) HC_LAMBDA {
-      const __m512i a = _mm512_maskz_cvtps_epi32(0xffff, at_most(scaled(at), splat(high)));
-      const __m512i b = _mm512_maskz_cvtps_epi32(0xffff, at_most(scaled(at + kLanes), splat(high)));
-      return _mm512_adds_epi16(_mm512_packs_epi32(a, b), zeros);
-    };
-    const auto bytes = [&](__m512i a, __m512i b) HC_LAMBDA {
-      const __m512i mixed = _mm512_max_epu8(_mm512_packus_epi16(a, b), floor) ^ sign;
-      return _mm512_maskz_permutexvar_epi32(0xffff, __m512i(order), mixed);
-    };
-    for (; j + 4 * kLanes <= rows.channels; j += 4 * kLanes) {
-      _mm512_storeu_si512(out + j, bytes(pair(j), pair(j + 2 * kLanes)));
-    }
-    if (j + 2 * kLanes <= rows.channels) {
-      const __m512i half = pair(j), both = bytes(half, half);
-      __builtin_memcpy(out + j, &both, 2 * kLanes);
-      j += 2 * kLanes;
-    }
-#endif
-    for (; j < rows.channels; j += kLanes) {
-      const Index at = min(j, rows.channels - kLanes);
-      truncate(out + at, Ints(clamp(scaled(at), low, high) + kRounder) + offset);
-    }
+}
+
+void requantise(const Rows& rows, const IntegerEpilogue& epilogue, const Quant& quant,
+                Index channel) {
+  for (Index j = 0, vectors; j < rows.channels; j += vectors * kLanes) {
+    const Index left = rows.channels - j;
+    vectors = left >= 4 * kLanes ? 4 : left >= 2 * kLanes ? 2 : 1;
+    const auto columns = vectors == 4   ? requantise<4>
+                         : vectors == 2 ? requantise<2>
+                                        : requantise<1>;
+    columns(rows, min(j, rows.channels - kLanes), epilogue, quant, channel);
   }
 }
 
 template <class T, bool kClamps>
-void round_floats(const Rows rows, const Activator activation) {
-  const Word* sums = rows.sums;
+void round_floats(const Rows& rows, const Activator activation) {
+  const Word *sums = rows.sums, *addends = rows.addends;
+  const Index channels = rows.channels, pitch = rows.pitch, out_pitch = rows.out.row;
   T* out = static_cast<T*>(rows.out.data);
-  for (Index i = 0; i < rows.count; ++i, sums += rows.pitch, out += rows.out.row) {
+  for (Index left = rows.count; left; --left, sums += pitch, out += out_pitch) {
     const auto result = [&](Index j) HC_LAMBDA {
-      const Floats total = Floats(load(sums + j)) + Floats(load(rows.addends + j));
+      const Floats total = Floats(load(sums + j)) + Floats(load(addends + j));
       return kClamps ? activation.clamped(total) : total;
     };
     Index j = 0;
@@ -79,14 +98,14 @@ void round_floats(const Rows rows, const Activator activation) {
       return _mm512_mask_add_epi32(down, odd, bits, _mm512_set1_epi32(0x8000));
     };
     const __m512i upper_halves = __m512i(lane_numbers() * 0x40004 + 0x30001);
-    for (; std::is_same_v<T, BFloat> && j + 2 * kLanes <= rows.channels; j += 2 * kLanes) {
+    for (; std::is_same_v<T, BFloat> && j + 2 * kLanes <= channels; j += 2 * kLanes) {
       const Floats a = result(j), b = result(j + kLanes);
       if (_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q)) break;
       _mm512_storeu_si512(out + j, _mm512_permutex2var_epi16(rounded(a), upper_halves, rounded(b)));
     }
 #endif
-    for (; j < rows.channels; j += kLanes) {
-      const Index at = min(j, rows.channels - kLanes);
+    for (; j < channels; j += kLanes) {
+      const Index at = min(j, channels - kLanes);
       narrow(out + at, result(at));
     }
   }

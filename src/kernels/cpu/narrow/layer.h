@@ -62,6 +62,8 @@ struct Layer {
   Index band_rows, band_columns, block_filters;
   Region part;  // The sizes of one item of work.
   Index parts;
+  // Whether tiles could do without a copied band, and put whole blocks of sums straight in `out`.
+  bool reads_in_place, writes_in_place;
   int threads;
   double cycles, packing_cycles;
   Index offsets_at, wide_at, dense_at, sums_at, z_at, band_at, slot_bytes;

@@ -12,11 +12,16 @@ void drop_skipped_pixels(Axis& axis, Index& x_stride) {
   axis.in = axis.out, axis.stride = 1;
 }
 
+bool has_window(const Layer& s) {
+  for (const Axis& axis : {s.rows, s.columns}) {
+    if (axis.taps > 1 || axis.pad || axis.stride > 1 || axis.in != axis.out) return true;
+  }
+  return false;
+}
+
 // Without a window, lines that follow each other in every operand are one line.
 void join_lines(Layer& s) {
-  for (const Axis& axis : {s.rows, s.columns}) {
-    if (axis.taps > 1 || axis.pad || axis.stride > 1 || axis.in != axis.out) return;
-  }
+  if (has_window(s)) return;
   for (const Image& image : {s.x, s.z, s.out}) {
     if (s.columns.out > 1 && image.down != s.columns.out * image.pixels.row) return;
   }
@@ -49,6 +54,15 @@ void lay_out_words(Layer& s) {
   if (s.depthwise()) s.step = s.columns.dilation * s.pixel_bytes;
   s.runs = s.taps() / run_taps, s.length = run_taps * s.tap_words;
   s.panel_words = (s.steps() + (s.tile->separate ? spare_steps(s.steps()) : 0) + 1) * s.tile->panel;
+}
+
+void find_shortcuts(Layer& s) {
+  const bool plain = s.integer() && s.tile->kind == NarrowTile::kVectors;
+  s.reads_in_place = plain && !has_window(s) && s.x.pixels.column == 1 && s.channels % 4 == 0 &&
+                     !shift_to<InputByte>(s.x.pixels.dtype);
+  s.writes_in_place = plain && !s.tile->separate && s.out.pixels.dtype == DType::kInt32 &&
+                      s.out.pixels.column == 1 && s.z.pixels.dtype == DType::kNone &&
+                      !s.epilogue.relu;
 }
 
 // What is read of `count` packed filters. Few spare steps are in use.
@@ -169,6 +183,7 @@ const char* plan(Layer& s, Index count, bool packs, int threads) {
   drop_skipped_pixels(s.columns, s.x.pixels.row);
   join_lines(s);
   lay_out_words(s);
+  find_shortcuts(s);
   if (band_bytes(s, 1, 64) > 1 << 28) return "the kernel's window is too large";
   estimate(s);
   s.threads = useful_threads((s.cycles + packs * s.packing_cycles) * double(count), threads, 30e3);

@@ -81,11 +81,19 @@ TileBlock describe_band(const Layer& s, const Region& band, char* memory) {
 void run_band(const Layer& s, const Operands& operands, const Region& band, bool weight_zeros,
               char* memory) {
   const NarrowTile& tile = *s.tile;
-  const int x_exponent = stage(s, operands, band, memory);
   TileBlock b = describe_band(s, band, memory);
+  const char* input = memory + s.band_at;
+  int x_exponent = 0;
+  if (s.reads_in_place && !weight_zeros) {  // `sum_windows` reads past a window's end.
+    input = static_cast<const char*>(operands.x.at(band.top, band.left, 0).data);
+    b.across = s.x.pixels.row, b.down = s.x.down;
+  } else {
+    x_exponent = stage(s, operands, band, memory);
+  }
   const Index pixels = (band.rows - 1) * b.width + band.columns;
   const auto adjoin = [&](const Image& image) { return image.down == b.width * image.pixels.row; };
-  const bool one_line = b.width == band.columns && adjoin(s.out) && adjoin(s.z);
+  const bool one_line = band.rows == 1 || (b.width == band.columns && adjoin(s.out) && adjoin(s.z));
+  const bool sums_are_results = s.writes_in_place && one_line && !weight_zeros;
   std::uint32_t totals[kMostBlockRows];
   for (Index first = 0; first < band.filters && !interrupted(); first += s.block_filters) {
     const Index end = min(band.filters, first + s.block_filters);
@@ -94,12 +102,20 @@ void run_band(const Layer& s, const Operands& operands, const Region& band, bool
       b.x = i - y * b.width, b.rows = min(tile.rows, pixels - i);
       // A depthwise tile stays within a line, so a block ends with one if it can.
       if (s.depthwise() && b.x + b.rows > b.width) b.rows -= (b.x + b.rows) % b.width;
-      b.line = memory + s.band_at + y * b.down;
+      b.line = input + y * b.down;
       if (weight_zeros) sum_windows(b, input_zero(s, operands.quant), totals);
       for (Index j = first; j < end; j += tile.columns) {
         const Index filter = band.first_filter + j;
         b.panels = operands.panels + s.packed_words(j), b.columns = min(tile.columns, end - j);
-        if (s.depthwise()) b.line = memory + s.band_at + y * b.down + filter * size_of(tile.input);
+        if (s.depthwise()) b.line = input + y * b.down + filter * size_of(tile.input);
+        if (sums_are_results && b.rows == tile.rows && b.columns % kLanes == 0) {
+          TileBlock whole = b;
+          const View out = operands.out.at(band.top + y, band.left + b.x, filter);
+          whole.sums = static_cast<Word*>(out.data), whole.pitch = out.row;
+          whole.initial = operands.addends + j;
+          tile.multiply(whole);
+          continue;
+        }
         multiply(tile, b, x_exponent);
         if (weight_zeros) {
           settle_weight_zeros(s, b, operands.quant, operands.first_channel + filter, totals);

@@ -30,10 +30,40 @@ struct Stager {
 #endif
   }
 
+  // Pixels that fill one integer, as those of a colour image do, go faster than through vectors.
+  // Returns how many it copied, which is never all, since it reads into the next pixel.
+  template <class Unit, bool kScans>
+  Index spread(const std::uint8_t* source, Index bytes, Index count, std::uint8_t* target) {
+    constexpr Index kTogether = kVectorBytes / sizeof(Unit);
+    Unit mask = 0, rest = Vector<Unit>(padding)[0];
+    __builtin_memset(&mask, 0xff, bytes);
+    rest = (rest & ~mask) | (Vector<Unit>(flip)[0] & mask);
+    count = max<Index>(count - (Index(sizeof(Unit)) - 1) / bytes, 0) / kTogether * kTogether;
+    for (Index i = 0; i < count; i += kTogether) {
+      HC_UNROLL
+      for (Index j = 0; j < kTogether; ++j, source += bytes) {
+        Unit value;
+        __builtin_memcpy(&value, source, sizeof value);
+        value = (value & mask) ^ rest;
+        __builtin_memcpy(target + (i + j) * sizeof value, &value, sizeof value);
+      }
+    }
+    for (Index i = 0; kScans && i < count; i += kTogether) {
+      least.see(Shorts(load(target + i * sizeof(Unit))));
+    }
+    return count;
+  }
+
   template <bool kScans>
   void copy_dense(const std::uint8_t* source, Index stride, Index count, std::uint8_t* target) {
     Index bytes = s.channels * size_of(s.tile->input), pitch = s.pixel_bytes;
-    if (stride == bytes && pitch == bytes) pitch = bytes *= count, count = 1;
+    if (stride == bytes && pitch == bytes) {
+      pitch = bytes *= count, count = 1;
+    } else if (stride == bytes && (pitch == 4 || pitch == 8)) {
+      const Index done = pitch == 4 ? spread<std::uint32_t, kScans>(source, bytes, count, target)
+                                    : spread<std::uint64_t, kScans>(source, bytes, count, target);
+      source += done * stride, target += done * pitch, count -= done;
+    }
     const Index whole = bytes / kVectorBytes * kVectorBytes;
     const Bytes flipped = flip, rest = padding ^ flip;
     LeastExponent seen = least;

@@ -12,6 +12,7 @@ from ._native import IntegerConv
 
 class Int8Dot(IntegerConv):
     name = "int8_dot"
+    version = "2"
 
 
 class Int8Amx(IntegerConv):
@@ -22,6 +23,7 @@ class Widened(NativeAlgorithm[ConvTask]):
     """Widens a band of the input at a time to float32."""
 
     name = "widened"
+    version = "2"
     accumulators = (FLOAT32,)
     batch_invariant = True
 

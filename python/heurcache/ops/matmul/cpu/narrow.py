@@ -11,6 +11,7 @@ from ._native import NativeMatmul
 
 class Int8Dot(NativeMatmul):
     name = "int8_dot"
+    version = "2"
     accumulators = (INT32,)
 
 
