@@ -165,3 +165,22 @@ def test_a_spinning_pool_is_awaited_before_another_algorithm_is_timed(clock, mon
 
     double = Doubler(clock, reference=pooled, threaded=lambda x: 0.002 if spinning else 0.001)
     assert double.op.tune(X).chosen == "threaded"
+
+
+def test_caches_that_went_cold_in_that_wait_count_against_no_algorithm(clock, monkeypatch):
+    from heurcache.backends.cpu import quiet
+
+    spinning, cold = [], []
+
+    def wait():
+        if spinning and spinning.pop():
+            clock.spend(0.1)
+            cold[:] = [3, 3, 3]
+
+    def pooled(x):
+        spinning[:] = [True]
+        return 0.0005
+
+    monkeypatch.setattr(quiet, "wait", wait)
+    double = Doubler(clock, reference=pooled, own=lambda x: 0.00025 * (cold.pop() if cold else 1))
+    assert double.op.tune(X).chosen == "own"

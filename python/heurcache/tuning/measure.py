@@ -1,6 +1,7 @@
 """Runs candidates on one set of trial arguments: checked first, then timed."""
 
 import math
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -21,6 +22,8 @@ _COMPARED_RUNS = 3
 _WARM_UP, _FIRST_WARM_RUNS, _RUNS_AFTER_ANOTHER = 0.003, 10, 4
 _BURST, _MAX_BURST_RUNS = 0.0005, 50
 STEADY = _WARM_UP + _BURST
+# In a longer wait, other programs take over the caches, and idle threads fall asleep.
+_COOLING = 0.005
 
 
 class WrongResult(Exception):
@@ -67,6 +70,7 @@ class Bench:
         self._latest: dict[str, float] = {}
         self._previous: Candidate | None = None
         self._raised: set[str] = set()
+        self._warmed: set[str] | None = None  # The algorithms warmed up since a long wait.
 
     def check(self, candidate: Candidate) -> float:
         """Run a candidate on restored arguments and return its seconds, or raise `WrongResult`."""
@@ -128,9 +132,10 @@ class Bench:
 
     def _sample(self, candidate: Candidate) -> float:
         compared = len(self._digests.get(candidate.name, ())) >= _COMPARED_RUNS
-        if not compared and (seconds := self._check(candidate)) >= SHORT:
-            return seconds
+        seconds = 0.0 if compared else self._check(candidate)
         run = self._ready(candidate)
+        if not self._warm_up(candidate, run) and seconds >= SHORT:
+            return seconds
         repeats = min(math.ceil(SHORT / max(self._latest[candidate.name], 1e-9)), _MAX_REPEATS)
         if self.trials.stateful:
             seconds = min(self._time_restored(run) for _ in range(min(repeats, 3)))
@@ -139,20 +144,31 @@ class Bench:
         self._latest[candidate.name] = seconds
         return seconds
 
+    def _warm_up(self, candidate: Candidate, run: Callable[[], Any]) -> bool:
+        """Undo a long wait, which would count against whatever runs next. Return whether it ran."""
+        name = candidate.algorithm.name
+        if self._warmed is None or name in self._warmed or self.trials.stateful:
+            return False
+        self._warmed.add(name)
+        runs = min(round(_WARM_UP / max(self._latest[candidate.name], 1e-9)), _FIRST_WARM_RUNS)
+        if runs:
+            self._latest[candidate.name] = self._backend.time(run, runs)[0] / runs
+        return runs > 0
+
     def _steady(self, candidate: Candidate) -> float:
-        name, time = candidate.name, self._backend.time
+        name, timed = candidate.name, self._backend.time
         warm_runs = 0 if self._previous is candidate else _RUNS_AFTER_ANOTHER
         self._take_turn(candidate)
         if name not in self._real_runs:
             warm_runs = _FIRST_WARM_RUNS
             self.release(candidate)
             self._real_runs[name] = self.trials.prepare_as_called(self._choose(candidate))
-            self._latest[name] = time(self._real_runs[name], 1)[0]
+            self._latest[name] = timed(self._real_runs[name], 1)[0]
         run, seconds = self._real_runs[name], max(self._latest[name], 1e-9)
         if runs := min(round(_WARM_UP / seconds), warm_runs):
-            seconds = max(time(run, runs)[0] / runs, 1e-9)
+            seconds = max(timed(run, runs)[0] / runs, 1e-9)
         runs = min(math.ceil(_BURST / seconds), _MAX_BURST_RUNS)
-        self._latest[name] = time(run, runs)[0] / runs
+        self._latest[name] = timed(run, runs)[0] / runs
         return self._latest[name]
 
     def release(self, candidate: Candidate) -> None:
@@ -173,5 +189,8 @@ class Bench:
         # Wait only for other algorithms' threads: its own also keep spinning in real use.
         other = self._previous is None or self._previous.algorithm is not candidate.algorithm
         if other and not self._quick:
+            start = time.perf_counter()
             self._backend.settle()
+            if time.perf_counter() - start > _COOLING:
+                self._warmed = set()
         self._previous = candidate
