@@ -30,20 +30,26 @@ def by_dict(a, b):
     return table[a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype](a, b)
 
 
-def added_nanoseconds(contenders, pairs):
-    """Return each contender's time per call beyond the plain function's, cycling through pairs."""
-    pairs = pairs * (CACHED // len(pairs))
+def added_nanoseconds(contenders, rows):
+    """Return each contender's time per call beyond the plain function's, for each row of pairs."""
 
-    def loop(function):
+    def loop(function, pairs):
         def run():
             for a, b in pairs:
                 function(a, b)
 
         return run
 
-    loops = {name: loop(function) for name, function in {"plain": nothing, **contenders}.items()}
+    loops = {
+        (row, name): loop(function, pairs * (CACHED // len(pairs)))
+        for row, pairs in rows.items()
+        for name, function in {"plain": nothing, **contenders}.items()
+    }
     seconds = harness.interleaved(loops, rounds=101)
-    return {name: (seconds[name] - seconds["plain"]) / len(pairs) * 1e9 for name in contenders}
+    return {
+        row: {n: (seconds[row, n] - seconds[row, "plain"]) / CACHED * 1e9 for n in contenders}
+        for row in rows
+    }
 
 
 def warm_calls():
@@ -58,18 +64,21 @@ def warm_calls():
     contenders = {"heurcache": operator, "dict": by_dict, "Numba": numba.njit(nothing)}
 
     operator.tune(*pairs[-1])
-    rows = {"one problem cached": added_nanoseconds(contenders, pairs[-1:])}
+    rows = added_nanoseconds(contenders, {"one problem cached": pairs[-1:]})
     for pair in pairs:
         operator(*pair), operator(*pair)  # A size seen only once is not cached.
     assert operator.cache_info().size == CACHED
-    rows["10,000 cached, one called"] = added_nanoseconds(contenders, pairs[-1:])
-    rows["10,000 cached, called in turn"] = added_nanoseconds(contenders, pairs)
+    rows |= added_nanoseconds(
+        contenders,
+        {"10,000 cached, one called": pairs[-1:], "10,000 cached, called in turn": pairs},
+    )
     harness.table(["ns added", *contenders], [[name, *row.values()] for name, row in rows.items()])
 
     one, *many = rows.values()
     harness.at_most("warm call / dict", one["heurcache"] / one["dict"], 1 / 6)
     harness.at_most("warm call / Numba", one["heurcache"] / one["Numba"], 1 / 2)
-    worst = max(row["heurcache"] for row in many)
+    # The first row was timed earlier. Numba does the same work in the second, and shows the drift.
+    worst = max(row["heurcache"] for row in many) * one["Numba"] / many[0]["Numba"]
     harness.at_most("10,000 problems / one", worst / one["heurcache"], 2)
 
     a = np.ones((4, 4), np.float32)
