@@ -166,7 +166,8 @@ cdef object serve_miss(Dispatcher self, Words* words, Call* call, bint is_counte
         words_close(&family)
     if route is None or route.retired or route.account.has_ranking(&sizes):
         return without_route(self, call, is_counted)
-    if not seen_before(words_hash(words.data, words.count) + self.clearings * 0x9E3779B97F4A7C15ULL):
+    cdef uint64_t hash = words_hash(words.data, words.count)
+    if not seen_before(hash + self.clearings * 0x9E3779B97F4A7C15ULL):
         if not is_counted:
             self.routed.add()
         return route.serve(call, &sizes, None)

@@ -68,15 +68,16 @@ cdef inline Entry* table_find(
 cdef inline Entry* table_follow(
     Table* table, Trail* trail, const uint64_t* words, Py_ssize_t count
 ) noexcept nogil:
-    """Find words. A caller that repeats one problem, or a sequence of them, is spared the hash."""
+    """Find words. A caller that keeps to one entry, or to each next one, is spared the hash."""
     cdef size_t position = trail.position + trail.step
     cdef Entry* entry
-    if trail.step <= 1 and position < table.size and entry_is(table.entries + position, words, count):
-        trail.position = position
-        return table.entries + position
+    if trail.step <= 1 and position < table.size:
+        if entry_is(table.entries + position, words, count):
+            trail.position = position
+            return table.entries + position
     entry = table_find(table, words_hash(words, count), words, count)
     if entry == NULL:
-        trail.step = 2
+        trail.step = 2  # Too long to follow.
     else:
         position = entry - table.entries
         trail[0] = Trail(position, position - trail.position)

@@ -184,3 +184,18 @@ def test_caches_that_went_cold_in_that_wait_count_against_no_algorithm(clock, mo
     monkeypatch.setattr(quiet, "wait", wait)
     double = Doubler(clock, reference=pooled, own=lambda x: 0.00025 * (cold.pop() if cold else 1))
     assert double.op.tune(X).chosen == "own"
+
+
+def test_warming_up_does_not_take_the_place_of_the_third_checked_run(clock, monkeypatch):
+    from heurcache.backends.cpu import quiet
+
+    monkeypatch.setattr(quiet, "wait", lambda: clock.spend(0.01))
+    double, runs = Doubler(clock), iter(range(1, 1000))
+
+    @double.op.algorithm
+    def flaky(x):
+        clock.spend(0.0003)
+        return x * (3 if next(runs) == 3 else 2)
+
+    with pytest.warns(hc.HeurcacheWarning, match="flaky"):
+        assert double.op.tune(X).chosen == "reference"

@@ -131,10 +131,10 @@ class Bench:
         return seconds
 
     def _sample(self, candidate: Candidate) -> float:
-        compared = len(self._digests.get(candidate.name, ())) >= _COMPARED_RUNS
-        seconds = 0.0 if compared else self._check(candidate)
         run = self._ready(candidate)
-        if not self._warm_up(candidate, run) and seconds >= SHORT:
+        if self._is_cold(candidate):
+            self._warm_up(candidate, run)
+        elif self._needs_check(candidate) and (seconds := self._check(candidate)) >= SHORT:
             return seconds
         repeats = min(math.ceil(SHORT / max(self._latest[candidate.name], 1e-9)), _MAX_REPEATS)
         if self.trials.stateful:
@@ -144,16 +144,21 @@ class Bench:
         self._latest[candidate.name] = seconds
         return seconds
 
-    def _warm_up(self, candidate: Candidate, run: Callable[[], Any]) -> bool:
-        """Undo a long wait, which would count against whatever runs next. Return whether it ran."""
-        name = candidate.algorithm.name
-        if self._warmed is None or name in self._warmed or self.trials.stateful:
+    def _needs_check(self, candidate: Candidate) -> bool:
+        return len(self._digests.get(candidate.name, ())) < _COMPARED_RUNS
+
+    def _is_cold(self, candidate: Candidate) -> bool:
+        """Return whether a long wait would still count against a candidate."""
+        if self._warmed is None or candidate.algorithm.name in self._warmed or self.trials.stateful:
             return False
-        self._warmed.add(name)
-        runs = min(round(_WARM_UP / max(self._latest[candidate.name], 1e-9)), _FIRST_WARM_RUNS)
-        if runs:
-            self._latest[candidate.name] = self._backend.time(run, runs)[0] / runs
-        return runs > 0
+        return 0 < self._latest.get(candidate.name, 0) < _WARM_UP
+
+    def _warm_up(self, candidate: Candidate, run: Callable[[], Any]) -> None:
+        runs = min(round(_WARM_UP / self._latest[candidate.name]), _FIRST_WARM_RUNS)
+        while self._needs_check(candidate):  # The checked runs stay the first ones.
+            self._check(candidate)
+        self._latest[candidate.name] = self._backend.time(run, runs)[0] / runs
+        self._warmed = {*(self._warmed or ()), candidate.algorithm.name}
 
     def _steady(self, candidate: Candidate) -> float:
         name, timed = candidate.name, self._backend.time

@@ -28,11 +28,10 @@ struct TileBlock {
   Index panel, panel_words;
   Index columns;
   // A tile may write up to whole vectors, and up to a multiple of `NarrowTile::rows` and 8 more.
+  // One of vectors, with no spare steps, writes no further rows than a whole block has.
   std::int32_t* sums;
   Index pitch;
-  // Null, or one row from which the sums start, for a tile of vectors. Given a block of its best
-  // height and of whole vectors, such a tile writes nothing beyond, unless it has spare steps.
-  const std::int32_t* initial;
+  const std::int32_t* initial;  // For a tile of vectors: null, or one row from which sums start.
 };
 
 struct NarrowTile {

@@ -18,6 +18,7 @@ template <class Step, int kRows, int kVectors, int kGroups = 1>
 void multiply_word_tiles(const TileBlock& b, const char* const* starts, Index tiles,
                          const std::int32_t* first_step, std::int32_t* target,
                          const std::int32_t* initial) {
+  static_assert(kGroups <= 2);
   constexpr int kAll = kGroups * kRows;
   const char* rows[kRows];
   HC_UNROLL
@@ -73,6 +74,7 @@ HC_INLINE void multiply_word_panel(const TileBlock& b, Index vectors, const std:
   for (Index i = 0, x = b.x, count; i < b.rows; i += count) {
     const Index left = b.rows - i;
     Index tiles = min(left, b.width - x) / kTall;
+    // Leave no remainder of one or two rows.
     if (tiles && next_tile_rows(left - tiles * kTall + kTileRows) < kTileRows) --tiles;
     count = tiles ? tiles * kTall : next_tile_rows(left);
     const char* starts[kTileRows];
@@ -105,6 +107,7 @@ void multiply_words(const TileBlock& b) {
 template <class Step>
 constexpr NarrowTile word_tile(DType input, double cycles, NarrowTile::Multiply careful = nullptr) {
   constexpr Index kRows = kMostBlockRows;
+  static_assert(kRows % kTileRows == 0, "a whole block must write no further rows");
   return {NarrowTile::kVectors, input, kPanel, kRows, 64, cycles, multiply_words<Step>, careful};
 }
 

@@ -34,7 +34,8 @@ void requantise(const Rows& rows, Index first, const IntegerEpilogue& epilogue, 
     return __builtin_convertvector(wrapping_add(sum, addends[v]), Floats) * multipliers[v];
   };
 #if defined(__AVX512BW__) && HC_VECTOR_BYTES == 64
-  // Saturating packs do part of the clamping, on values that count from the type's lowest.
+  // Saturating packs do part of the clamping, on values that count from the type's lowest. The
+  // last step may read three of the block's spare rows.
   constexpr int kRows = 4 / kVectors;
   const __m512i zeros = _mm512_set1_epi16(short(zero - epilogue.lowest));
   const __m512i floor = _mm512_set1_epi8(char(Word(low) + zero - epilogue.lowest));

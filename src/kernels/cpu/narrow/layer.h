@@ -3,6 +3,7 @@
 //
 // A band of the input is copied with its padding, channels last and in its own type. Tiles read
 // windows from it in place, and a block of sums is finished while it is in the first-level cache.
+// Bytes without a window need no band, and plain int32 results no finishing.
 //
 // Bytes are multiplied as they are, and zero points are settled afterwards:
 //   sum (x - x0)(w - w0) = sum x w - x0 sum w - w0 sum (x - x0).

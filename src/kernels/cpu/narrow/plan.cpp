@@ -93,12 +93,13 @@ void estimate(Layer& s) {
   } else if (s.depthwise()) {
     rows = double(s.rows.out * round_up(s.columns.out, 8));
   } else if (vectors == 1) {
-    steps *= 1.6;  // Too few sums in flight leave the latency of an addition exposed.
+    // Lines too short for a tall tile have too few sums in flight to hide an addition's latency.
+    steps *= s.columns.out < 12 ? 1.6 : 1.1;
   }
   const double slowness = &tile == &kBFloatDotTile ? processor().bfloat_dot_cost : 1;
   const double weight_bytes = double(filter_bytes(s, s.filters));
   const double inputs = band_bytes(s, s.rows.out, s.columns.out) / double(s.pixel_bytes);
-  const double copy = 2 * double(ceil_div(s.pixel_bytes, kVectorBytes)) + 1;
+  const double copy = s.reads_in_place ? 0 : 2 * double(ceil_div(s.pixel_bytes, kVectorBytes)) + 1;
   s.cycles = 1200 + rows * vectors * (steps * tile.cycles * slowness + 1.5) +
              inputs * (copy + double(s.channels) * image_cycles(s.x.pixels, s.channels)) +
              pixels * (3 * vectors + double(s.filters) * image_cycles(s.out.pixels, s.filters));

@@ -5,4 +5,4 @@ from ._native import IntegerConv
 
 class Int8(IntegerConv):
     name = "int8"
-    version = "2"
+    version = "3"

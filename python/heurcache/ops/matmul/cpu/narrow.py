@@ -21,6 +21,7 @@ class Int8Amx(Int8Dot):
 
 class BFloat16Dot(NativeMatmul):
     name = "bfloat16_dot"
+    version = "2"
     accumulators = (FLOAT32,)
 
     def kernel_refusal(self, task: MatmulTask, config: Config) -> str | None:
