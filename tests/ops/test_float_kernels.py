@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import heurcache as hc
 from heurcache import _cpu
+from heurcache.dispatch.registry import lookup
 
 rng = np.random.default_rng(0)
 
@@ -107,6 +108,32 @@ def test_blocks_and_threads_cover_the_result(name, x_shape, w_shape, stride, isa
                 out = write(np.full(z.shape, np.nan, np.float32))
                 call(read(x), z=write(z), out=out)
                 assert np.abs(out - expected).max() < 1e-5 * w[0].size
+
+
+@pytest.mark.parametrize("isa", _cpu.instruction_sets())
+@pytest.mark.parametrize(
+    ("channels", "w_shape"),
+    [(440, (48, 440, 1, 1)), (3, (32, 3, 7, 7)), (32, (32, 1, 9, 9)), (32, (32, 4, 5, 5))],
+)
+def test_a_large_bias_is_rounded_into_a_long_sum_once(channels, w_shape, isa):
+    x, w = normal((1, channels, 12, 12)), normal(w_shape)
+    bias = np.full(len(w), 3e6, np.float32)  # Floats there are a quarter apart.
+    expected = direct(x, w) + 3e6
+    options = {"groups": channels // w_shape[1], "out": channels_last(normal(expected.shape))}
+    for image in (x, channels_last(x)):
+        with hc.settings(isa=isa, precision="strict"):
+            for name in hc.conv_bias.algorithms(image, w, bias, **options):
+                found = hc.conv_bias.using(name)(image, w, bias, **options)
+                assert np.abs(found - expected).max() < 0.13, name
+
+
+def test_a_fused_expansion_rounds_a_large_bias_once():
+    x, w = channels_last(normal((1, 96, 12, 12))), normal((32, 96, 1, 1))
+    centre = np.zeros((32, 1, 3, 3), np.float32)
+    centre[..., 1, 1] = 1
+    ring = lookup("heurcache.expand_depthwise").using("ring")
+    found = ring(x, w, np.full(32, 3e6, np.float32), centre, None, 1, 1)
+    assert np.abs(found - direct(x, w) - 3e6).max() < 0.13
 
 
 @pytest.mark.parametrize(("name", "kernel", "stride"), WINOGRAD)

@@ -12,6 +12,10 @@ namespace heurcache::HC_ISA::conv {
 constexpr int kSinkChannels = 64;
 alignas(64) inline constexpr float kNoBias[kSinkChannels] = {};
 
+// A sum of up to this many terms may start from its bias, which saves up to a fifth of its time. A
+// large bias then rounds every term, so a longer sum adds it last.
+constexpr Index kShortSum = 64;
+
 // Where a kernel stores its sums, and what it adds to them and clamps them to on the way. The
 // kernel then lets `activation` bend what it stored.
 struct Sink {

@@ -41,11 +41,12 @@ void multiply_tiles(Line& line, Prefetcher& prefetcher) {
     return kLanes == 16 && v + 1 == kVectors ? line.last_lanes : kLanes;
   };
   const Index x_step = line.x_step;
+  const float* const start = line.depth > kShortSum ? kNoBias : line.sink.bias;
   for (; line.pixels >= kRows; line.pixels -= kRows, line.x += kRows * x_step) {
     RegisterTile<kRows, kVectors> tile;
     HC_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const Floats bias = load_strided(line.sink.bias + v * kLanes, 1, lanes(v));
+      const Floats bias = load_strided(start + v * kLanes, 1, lanes(v));
       HC_UNROLL
       for (int row = 0; row < kRows; ++row) tile.sums[row][v] = bias;
     }
@@ -78,6 +79,14 @@ void multiply_tiles(Line& line, Prefetcher& prefetcher) {
     } else {
       do step(input++);
       while (weights < end);
+    }
+    if (line.depth > kShortSum) {
+      HC_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Floats bias = load_strided(line.sink.bias + v * kLanes, 1, lanes(v));
+        HC_UNROLL
+        for (int row = 0; row < kRows; ++row) tile.sums[row][v] += bias;
+      }
     }
     if (const float* z = line.sink.z) {
       HC_UNROLL

@@ -101,10 +101,11 @@ void slide_row(const RingRow& r) {
 template <int kRows>
 void expand_tiles(const float* x, Index x_column, Index tiles, Index depth, const float* weights,
                   const float* bias, const Activator& activation, float* target) {
+  const float* const start = depth > kShortSum ? kNoBias : bias;
   for (; tiles > 0; --tiles, x += kRows * x_column, target += kRows * kChunk) {
     Floats sums[kRows][2];
     HC_UNROLL
-    for (int i = 0; i < 2 * kRows; ++i) sums[i / 2][i % 2] = load(bias + i % 2 * kLanes);
+    for (int i = 0; i < 2 * kRows; ++i) sums[i / 2][i % 2] = load(start + i % 2 * kLanes);
     const float* input = x;
     for (const float* w = weights; w < weights + depth * kChunk; w += kChunk, ++input) {
       const Floats first = load(w), second = load(w + kLanes);
@@ -114,6 +115,10 @@ void expand_tiles(const float* x, Index x_column, Index tiles, Index depth, cons
         sums[row][0] = multiply_add(value, first, sums[row][0]);
         sums[row][1] = multiply_add(value, second, sums[row][1]);
       }
+    }
+    if (depth > kShortSum) {
+      HC_UNROLL
+      for (int i = 0; i < 2 * kRows; ++i) sums[i / 2][i % 2] += load(bias + i % 2 * kLanes);
     }
     const Activator clamp = activation;
     HC_UNROLL
