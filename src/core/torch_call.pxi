@@ -80,7 +80,13 @@ cdef class TorchCall(Runner):
             arguments[at] = PyTuple_GET_ITEM(<PyObject*>self.constants, i)
         if out.kind != ABSENT_OPERAND:
             arguments[count], keywords = out.array, <PyObject*>OUT_KEYWORD
-        result = steal(PyObject_Vectorcall(<PyObject*>self.function, arguments, count, keywords))
+        try:
+            result = steal(PyObject_Vectorcall(<PyObject*>self.function, arguments, count, keywords))
+        except RuntimeError as error:
+            propagate(error)
+            if keywords == NULL or not (<object>out.array).is_inference():
+                raise
+            return self.slowly(call)
         if self.after is not None:
             self.after()
         if keywords != NULL:

@@ -80,6 +80,29 @@ def test_products_equal_the_reference(left, right, options, dtype):
     assert torch.equal(out, expected)
 
 
+@pytest.mark.parametrize("right", [(6, 7), (6,)])
+def test_a_product_goes_to_an_out_whose_batch_axes_cannot_be_folded(right):
+    a, b = torch.randn(4, 5, 6), torch.randn(right)
+    out = torch.empty(4, 9, *right[1:])[:, :5]
+    for _ in range(3):
+        hc.matmul.using(NAME)(a, b, out=out.zero_())
+        torch.testing.assert_close(out, a @ b)
+
+
+@pytest.mark.parametrize(
+    ("operator", "shape", "expected"),
+    [(hc.matmul, (6, 6), torch.mm), (hc.conv_bias, (2, 2, 3, 3), torch.conv2d)],
+)
+def test_it_writes_to_an_out_that_was_made_in_inference_mode(operator, shape, expected):
+    x = torch.randn(shape)
+    with torch.inference_mode():
+        guarded = torch.zeros_like(expected(x, x))
+    plain = torch.zeros_like(expected(x, x))
+    for out in plain, plain, guarded:
+        assert operator.using(NAME)(x, x, out=out) is out
+        torch.testing.assert_close(out, expected(x, x))
+
+
 def test_a_product_may_overwrite_its_factor():
     a = torch.randn(300, 300)
     expected = a @ a

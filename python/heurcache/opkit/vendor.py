@@ -126,6 +126,12 @@ def as_tensor(array: Any) -> Any:
     return host.as_torch(array) if isinstance(array, np.ndarray) else array
 
 
+def as_target(out: Any) -> Any:
+    """PyTorch writes to a tensor of `inference_mode` only in that mode, so it gets a plain view."""
+    guarded = out is not None and not isinstance(out, np.ndarray) and out.is_inference()
+    return as_tensor(host.view(out) if guarded else out)
+
+
 def _is_tensor_layout(spec: TensorSpec) -> bool:
     size = spec.dtype.itemsize
     whole = all(stride >= 0 and stride % size == 0 for stride in spec.strides)

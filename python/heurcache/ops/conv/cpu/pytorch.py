@@ -17,7 +17,7 @@ from ....opkit.algorithm import Kernel
 from ....opkit.task import memory_order
 from ....opkit.tiling import ceil_div
 from ....opkit.types import FLOAT64
-from ....opkit.vendor import TorchOnCpu, as_tensor
+from ....opkit.vendor import TorchOnCpu, as_target, as_tensor
 from ..task import ConvTask
 
 _ACTIVATIONS: dict[object, Callable[[Any], Any]] = {
@@ -117,7 +117,7 @@ class Pytorch(TorchOnCpu[ConvTask]):
             if out is None:
                 out = conform(y)
             else:
-                view_out(as_tensor(out)).copy_(y)
+                view_out(as_target(out)).copy_(y)
             if stopper:
                 stopper.now()
             return out

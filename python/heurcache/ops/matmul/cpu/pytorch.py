@@ -8,7 +8,7 @@ from typing import Any
 
 from ....model.algorithm import Config, Plan
 from ....opkit.algorithm import Kernel
-from ....opkit.vendor import TorchOnCpu, as_tensor
+from ....opkit.vendor import TorchOnCpu, as_target, as_tensor
 from ..task import MatmulTask
 
 
@@ -24,12 +24,14 @@ class Pytorch(TorchOnCpu[MatmulTask]):
             for name, spec in zip("ab", given, strict=True)
         )
         a_bytes, b_bytes, out_bytes = (spec.extent[1] for spec in (*given, result))
-        # With `out`, PyTorch would resize the result of a vector times a matrix.
-        takes_out = given[0].ndim > 1
-        function = getattr(torch, _function_name(given[0].shape, given[1].shape))
+        name = _function_name(given[0].shape, given[1].shape)
+        function = getattr(torch, name)
+        # With `out`, PyTorch would resize the result of a vector times a matrix, and `matmul` takes
+        # it that the batch axes can be folded.
+        takes_out = given[0].ndim > 1 and (name != "matmul" or result.contiguous)
 
         def multiply(a: Any, b: Any, out: Any, scales: None) -> Any:
-            a, b, target = as_tensor(a), as_tensor(b), as_tensor(out)
+            a, b, target = as_tensor(a), as_tensor(b), as_target(out)
             guard(a, b)
             if torch.is_autocast_enabled("cpu"):
                 with torch.autocast("cpu", enabled=False):
