@@ -41,3 +41,10 @@ def test_rules_name_the_sizes_of_a_sparse_matrix(clock):
     for size in (10, 30):
         double.op.tune(scipy.sparse.eye_array(size, size + 1, k=size // 4, format="csr"))
     assert "x.shape[1] from 11 to 31; x.nnz from 9 to 24" in double.op.rules()
+
+
+def test_rules_name_the_winner_of_a_family_without_sizes(clock):
+    op = hc.operator(name="sizeless")(lambda x: clock.spend(0.002) or 1)
+    op.algorithm(name="fast")(lambda x: 1)
+    op.tune(1.5)
+    assert str(op.rules()).split()[-1] == "fast"

@@ -60,7 +60,7 @@ def log_times(
         evidence = sizes.of(who)
         spans = np.array(evidence.coverage.spans_of()).reshape(-1, 2)
         inside = np.full(len(points), who[0] in trusted)
-        if len(spans):
+        if len(spans) or (not sizes.dimensions and evidence.coverage.covers(())):
             inside |= ((spans[:, 0] <= points) & (points <= spans[:, 1])).all(axis=1)
         if evidence.curve.count:
             found[inside, column] = np.log([evidence.curve.seconds(p) or 1 for p in points[inside]])
