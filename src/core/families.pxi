@@ -41,8 +41,8 @@ cdef int read_sizes(values, Sizes* sizes) except -1:
 cdef uint64_t layout_word(const int64_t* axes, int ndim) noexcept:
     """Sum up an array's strides in a way that its sizes do not change. `axes` has each one's size
     and then its stride."""
-    cdef uint64_t order = 0, single = 0, flags = 0
-    cdef int64_t step, size, least = LONGEST_STEP, count = 1, reach = 0
+    cdef uint64_t order = 0, single = 0, flags = 0, odd = 0
+    cdef int64_t step, size, least = LONGEST_STEP, count = 1, reach = 0, inner
     cdef int i, j
     for i in range(ndim):
         size, step = axes[2 * i], axes[2 * i + 1]
@@ -50,16 +50,23 @@ cdef uint64_t layout_word(const int64_t* axes, int ndim) noexcept:
         flags |= size == 0
         single |= <uint64_t>(size == 1) << i
         if size > 1:
-            flags |= (step < 0) << 1 | (step == 0) << 2
+            if step <= 0:  # Which axes are reversed, and which are broadcast.
+                odd = mixed(odd, 2 * i + (step == 0))
             least = min(least, llabs(step))
             count = <int64_t>(<uint64_t>count * size)
             reach = <int64_t>(<uint64_t>reach + <uint64_t>(size - 1) * llabs(step))
             for j in range(i + 1, ndim):
                 order += axes[2 * j] > 1 and llabs(axes[2 * j + 1]) > llabs(step)
     flags |= (<uint64_t>reach != (<uint64_t>count - 1) * least) << 3  # There are gaps.
+    for i in range(ndim):
+        size, step, inner = axes[2 * i], llabs(axes[2 * i + 1]), 0
+        for j in range(ndim):
+            if j != i and axes[2 * j] > 1 and llabs(axes[2 * j + 1]) <= step:
+                inner = <int64_t>(<uint64_t>inner + <uint64_t>(axes[2 * j] - 1) * llabs(axes[2 * j + 1]))
+        flags |= (size > 1 and 0 < step <= inner) << 1  # Its steps overlap, as sliding windows do.
     if order:  # Which order that is depends on the axes that it leaves out.
         order = fold_product(order ^ single << 32, 0x9FB21C651E98DF25ULL)
-    return order << 20 | least << 4 | flags
+    return (order ^ odd) << 20 | least << 4 | flags
 
 
 cdef bint split_key(

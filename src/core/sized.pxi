@@ -61,6 +61,8 @@ cdef object add_object(Words* words, list held, value, TypeInfo info):
     try:
         if info.category == COLLECTION:
             sizes = (len(value),)
+            if isinstance(value, std_array.array):
+                traits = sys.intern(value.typecode)
         elif (sizes := as_sizes(getattr(value, "shape", None))) is not None:
             if info.has_nnz:
                 sizes += as_sizes((value.nnz,)) or ()

@@ -1,9 +1,11 @@
 """A check vouches for the sizes and the family that it saw, and checks go on."""
 
+import array
 import random
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import heurcache as hc
 from support import Doubler, ramp
@@ -69,12 +71,26 @@ def test_checks_on_wide_arrays_do_not_vouch_for_tall_ones(clock):
     [
         (lambda n: ramp(n, 90)[:, :n], lambda n: ramp(n, 90)[:, : 2 * n : 2]),
         (lambda n: ramp(n, n, n).T, lambda n: ramp(n, n, n).swapaxes(0, 1)),
+        (lambda n: ramp(n, n)[::-1], lambda n: ramp(n, n)[:, ::-1]),
+        (lambda n: ramp(n, 90)[:, :n], lambda n: sliding_window_view(ramp(2 * n - 1), n)),
+        (lambda n: np.broadcast_to(ramp(n), (n, n)), lambda n: np.broadcast_to(ramp(n, 1), (n, n))),
     ],
 )
 def test_the_order_of_strides_and_the_place_of_gaps_tell_families_apart(clock, checked, other):
     op = summing(clock, lambda x: x.sum(dtype=np.float64))
     op.tune(checked(11)), op.tune(checked(20))
     assert [op.explain(view(15)).chosen for view in (checked, other)] == ["rival", "reference"]
+    op(checked(13)), op(checked(14))
+    start = clock.now
+    op(other(15))
+    assert clock.now - start >= 0.004
+
+
+def test_checks_on_one_typecode_do_not_vouch_for_another(clock):
+    op = hc.operator(name="total")(lambda x: clock.spend(0.004) or sum(x))
+    op.algorithm(name="rival")(lambda x: float(np.frombuffer(x).sum()))
+    assert op.tune(array.array("d", range(10))).chosen == "rival"
+    assert op(array.array("f", range(10))) == 45
 
 
 def test_checks_on_one_kind_of_stride_do_not_vouch_for_another(clock):

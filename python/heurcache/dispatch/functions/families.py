@@ -81,11 +81,18 @@ class Outline:
         steps = {axis: step for axis, step in enumerate(spec.strides) if spec.shape[axis] > 1}
         order = sorted(steps, key=lambda axis: -abs(steps[axis]))
         if (least := min(steps.values())) <= 0:
-            layout = "reversed" if least else "broadcast"
+            signs = {axis: step < 0 for axis, step in steps.items() if step <= 0}
+            layout = f"reversed or broadcast {signs}"
         elif spec.extent[1] == spec.nbytes:
             layout = "transposed"
         else:
             layout = "sliced" if least == spec.dtype.itemsize else "strided"
+        reach = {axis: (spec.shape[axis] - 1) * abs(step) for axis, step in steps.items()}
+        for axis, step in steps.items():
+            inner = sum(reach[a] for a in steps if a != axis and abs(steps[a]) <= abs(step))
+            if 0 < abs(step) <= inner:
+                layout = f"overlapping {layout}"
+                break
         return layout if order == list(steps) else f"{layout} {order}"
 
 
