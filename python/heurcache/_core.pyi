@@ -345,6 +345,8 @@ class Option:
         runner: Callable[..., Any] | None = None,
         when: Callable[..., Any] | None = None,
         workspace: Callable[..., Any] | None = None,
+        vouched: Callable[..., Any] | None = None,
+        coverage: Coverage | None = None,
     ) -> None: ...
     @property
     def candidate(self) -> Any: ...

@@ -111,16 +111,17 @@ cdef class FunctionRoute(SamplingRoute):
         cdef Option option = option_at(self.options, it.serving)
         cdef Call* call = it.call
         cdef double start = now() if it.calls else 0, seconds
-        if option.runner is None:
+        runner = option.vouched if it.ruled == it.serving else option.runner
+        if runner is None:
             result = to_python(call)
             self.pay(now() - start, it.calls, guess)
             return result
         try:
-            if isinstance(option.runner, Runner):
-                result = (<Runner>option.runner).run(call)
+            if isinstance(runner, Runner):
+                result = (<Runner>runner).run(call)
             else:
                 result = steal(
-                    PyObject_Vectorcall(<PyObject*>option.runner, call.arguments, call.count, NULL)
+                    PyObject_Vectorcall(<PyObject*>runner, call.arguments, call.count, NULL)
                 )
         except Exception as error:
             failure = error
@@ -131,7 +132,7 @@ cdef class FunctionRoute(SamplingRoute):
                 self.pay(seconds, it.calls, guess)
             if guess is not None:
                 guess.option = it.serving
-                guess.runner = <PyObject*>option.runner if isinstance(option.runner, Runner) else NULL
+                guess.runner = <PyObject*>runner if isinstance(runner, Runner) else NULL
             return result
         return self.fall_back(call, it.sizes, it.serving, it.skipped, failure)
 

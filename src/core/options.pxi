@@ -40,18 +40,23 @@ cdef class Evidence:
 @cython.final
 cdef class Option:
     """A candidate. `when` and `workspace` take a problem's values as users' hooks see them. Without
-    a `runner`, its calls are planned in Python. A `trusted` one needs no check."""
+    a `runner`, its calls are planned in Python. A `trusted` one needs no check. `vouched` runs
+    the calls for which the author's rule names it, and `coverage` stands for the evidence's."""
 
     cdef readonly object candidate
     cdef Evidence evidence
+    cdef Coverage coverage
     cdef bint trusted
-    cdef object runner, when, workspace
+    cdef object runner, vouched, when, workspace
 
     def __init__(
-        self, candidate, Evidence evidence not None, trusted, runner=None, when=None, workspace=None
+        self, candidate, Evidence evidence not None, trusted, runner=None, when=None, workspace=None,
+        vouched=None, Coverage coverage=None,
     ):
         self.candidate, self.evidence, self.trusted = candidate, evidence, trusted
         self.runner, self.when, self.workspace = runner, when, workspace
+        self.vouched = runner if vouched is None else vouched
+        self.coverage = evidence.coverage if coverage is None else coverage
 
 
 cdef inline Option option_at(tuple options, int place):
@@ -66,7 +71,7 @@ cdef void assess(tuple options, Sizes* sizes, double* point, Estimate* estimates
     for place in range(len(options)):
         option, estimate = option_at(options, place), &estimates[place]
         estimate.known = option.evidence.curve.predict(point, &estimate.mean, &estimate.spread)
-        estimate.allowed = option.trusted or option.evidence.coverage.holds(sizes)
+        estimate.allowed = option.trusted or option.coverage.holds(sizes)
 
 
 cdef int fastest(Estimate* estimates, int count, int ruled, uint32_t skipped) noexcept:

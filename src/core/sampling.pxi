@@ -169,7 +169,8 @@ cdef class SamplingRoute(CautiousRoute):
                 gain /= 1 + timings * timings / 150.0
             elif rival.known:
                 evidence = option_at(self.options, place).evidence
-                like = max(calls, LEAST_HISTORY) * evidence.coverage.widening(it.sizes, it.point)
+                like = option_at(self.options, place).coverage.widening(it.sizes, it.point)
+                like *= max(calls, LEAST_HISTORY)
                 gain *= min(like, 3.0)
                 if only_reference:  # A short call may widen an axis that long ones will need.
                     gain = max(gain, like * evidence.saved / max(calls, 1))

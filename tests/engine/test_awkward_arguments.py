@@ -39,7 +39,17 @@ def test_a_guess_that_raises_is_checked_at_once_and_the_call_succeeds(clock):
     assert "ValueError" in candidates(op.explain(ramp(126)))["rival"].rejected
 
 
-def test_bad_input_to_a_guess_raises_and_is_not_held_against_it(clock):
+def test_a_measured_winner_that_refuses_a_read_only_array_is_withdrawn(clock):
+    op = with_rival(clock, lambda x, _: x * 2, lambda x: np.array(np.ctypeslib.as_ctypes(x)) * 2)
+    assert op.tune(X).chosen == "rival"
+    frozen = X.copy()
+    frozen.flags.writeable = False
+    np.testing.assert_array_equal(op(frozen), X * 2)
+    assert op.explain(X).chosen == "reference"
+
+
+@pytest.mark.parametrize("size", [9, 11])
+def test_bad_input_raises_and_is_not_held_against_the_algorithm(clock, size):
     def root(x, other=None):
         if x.min() < 0:
             raise ValueError("negative")
@@ -48,8 +58,8 @@ def test_bad_input_to_a_guess_raises_and_is_not_held_against_it(clock):
     op = with_rival(clock, root, root)
     op.tune(ramp(8)), op.tune(ramp(11))
     with pytest.raises(ValueError, match="negative"):
-        op(-ramp(9))
-    assert op.explain(ramp(9)).chosen == "rival"
+        op(-ramp(size))
+    assert op.explain(ramp(size)).chosen == "rival"
 
 
 def test_a_scalar_beside_an_all_zero_array_is_no_evidence(clock):

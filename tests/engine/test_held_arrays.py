@@ -288,3 +288,18 @@ def test_key_says_how_a_holder_counts(clock, key):
     ran.clear()
     op({"x": ramp(301)})
     assert ran == ["fast"]
+
+
+@pytest.mark.filterwarnings("ignore::heurcache.HeurcacheWarning")
+def test_a_rule_vouches_only_for_the_calls_for_which_it_names_the_algorithm(clock):
+    @hc.operator(heuristic=lambda x: "head" if x.size < 50 else "reference")
+    def total(x, held):
+        clock.spend(0.002)
+        return x.sum() + held["w"].sum()
+
+    total.algorithm(name="head")(lambda x, held: x.sum() + held["w"][:500].sum())
+    for size in 10, *np.random.default_rng(0).integers(60, 3000, 900):
+        total(np.ones(size), {"w": np.ones(100)})
+    assert total.explain(np.ones(1000), {"w": np.ones(100)}).chosen == "head"
+    for size in range(1000, 1020):
+        assert total(np.ones(size), {"w": np.ones(900)}) == size + 900

@@ -1,6 +1,8 @@
 """A verdict belongs to the code that earned it, with all that it reads but its state."""
 
+import collections
 import contextvars
+import enum
 import sys
 import textwrap
 
@@ -352,3 +354,90 @@ def test_a_version_is_the_same_in_every_process_and_under_any_module_name():
 
 def test_the_standard_library_is_not_the_authors_own():
     assert not packages.is_own_module(vars(textwrap), "tests")
+
+
+def limited(clock, limit):
+    """Return a sum whose algorithm is right up to a length that no hash shows."""
+    hidden = contextvars.ContextVar("limit", default=limit)
+    op = hc.operator(name="total")(lambda x: clock.spend(0.01) or x.sum())
+    op.algorithm(name="head")(lambda x: x[: hidden.get()].sum())
+    return op
+
+
+@pytest.mark.filterwarnings("ignore::heurcache.HeurcacheWarning")
+@pytest.mark.parametrize("mode", ["auto", "tune"])
+@pytest.mark.parametrize("sizes", [range(1000, 1030), [5000] * 3])
+def test_a_check_of_unhashed_code_revives_no_sizes_that_other_code_earned(
+    store, clock, mode, sizes
+):
+    earlier = limited(clock, 10**9)
+    for size in 101, 200, 1234, 5000:
+        assert earlier.tune(ramp(size)).chosen == "head"
+    op = limited(clock, 500)
+    hc.configure(mode=mode)
+    for size in (200, 201, 202, 203, *sizes):
+        assert op(ramp(size)) == ramp(size).sum()
+
+
+def test_unhashed_code_serves_between_the_sizes_that_it_has_passed_in_this_process(store, clock):
+    earlier = limited(clock, 10**9)
+    earlier.tune(ramp(101)), earlier.tune(ramp(5000))
+    op = limited(clock, 10**9)
+    assert op.explain(ramp(1000)).chosen == "reference"
+    op(ramp(101)), op(ramp(5000))
+    start = clock.now
+    assert op(ramp(1000)) == ramp(1000).sum()
+    assert clock.now - start < 0.01
+
+
+def test_measuring_a_new_rival_does_not_vouch_for_unhashed_code(store, clock):
+    hc.configure(mode="tune")
+    limited(clock, 10**9)(ramp(100))
+    op = limited(clock, 5)
+    op.algorithm(name="other")(lambda x: clock.spend(0.005) or x.sum())
+    with pytest.warns(hc.HeurcacheWarning, match="head is rejected"):
+        assert [op(ramp(100)) for _ in range(3)] == [5050] * 3
+
+
+@pytest.mark.parametrize("key", [None, {"self": None}])
+def test_a_method_that_is_called_on_an_argument_is_checked_in_each_process(store, clock, key):
+    def make(error):
+        class Stats:
+            def kernel(self, x):
+                return x.sum() + error
+
+            total = hc.operator(name="total", key=key)(lambda self, x: clock.spend(0.01) or x.sum())
+            total.algorithm(name="fast")(lambda self, x: self.kernel(x))
+
+        return Stats()
+
+    hc.configure(mode="tune")
+    assert make(0).total(ramp(4)) == 10
+    edited = make(1)
+    with pytest.warns(hc.HeurcacheWarning, match="fast is rejected"):
+        assert [edited.total(ramp(4)) for _ in range(3)] == [10] * 3
+
+
+def test_only_classes_with_code_of_the_authors_make_an_argument_doubtful():
+    class Mode(enum.Enum):
+        SAME = 1
+
+    class Scaled(enum.Enum):
+        TWICE = 2
+        factor = property(lambda self: self.value)
+
+    class Plain:
+        pass
+
+    point = collections.namedtuple("Point", "x y")(1, 2)
+    assert not packages.brings_own_code((ramp(3), 1.0, {"k": [Mode.SAME]}, point, float), "")
+    for value in Plain(), Plain, [Plain()], {"k": Plain()}, Scaled.TWICE:
+        assert packages.brings_own_code((1, value), "")
+
+
+def test_functions_in_a_space_count_and_plain_values_do_not():
+    def of(value, *rows):
+        space = {"inner": [defined("f = lambda x: x * VALUE", value)], "rows": rows}
+        return version_of(lambda x, inner, rows: inner(x), space=space)
+
+    assert of("2.0", 64) == of("2.0", 64, (8, 8)) != of("1.0", 64)

@@ -11,10 +11,12 @@ from typing import Any
 
 from .. import _core
 from ..model.algorithm import Candidate, Plan, Task, Untunable
+from ..model.errors import Decline
+from ..model.interrupts import propagate
 from ..planner import constraints, pacing, tuner, watching
-from ..planner.choose import acting_mode, ranking_of, working_node
+from ..planner.choose import Chooser, acting_mode, ranking_of, working_node
 from ..planner.due import is_due, may_be_due, node_to_measure
-from ..planner.sampling import Look, check_call
+from ..planner.sampling import Look, check_call, withdraw_failures
 from ..planner.state import CacheEntry, Phase, family_of, state_of, tuning_of
 from ..tuning.stopwatch import Stopwatch
 from . import routes
@@ -51,6 +53,16 @@ class Learner(Server):
         watching.poll(node.task)
         review = self._pace if entry.phase is Phase.PACED else self._watch
         return review(entry, node, arguments, calls)
+
+    def _failed(self, entry: CacheEntry, arguments: Arguments, error: Exception) -> Any:
+        plan = entry.plan
+        if isinstance(error, Decline | MemoryError) or not _reference_can_step_in(plan):
+            return super()._failed(entry, arguments, error)
+        propagate(error)
+        reference = Chooser().choose(plan.task, self._definition.reference).candidate
+        look, result = self._check(entry, plan, arguments, reference, [plan.candidate])
+        withdraw_failures(plan.task, look)
+        return result
 
     # The hooks of a `FunctionRoute`.
 
@@ -128,7 +140,7 @@ class Learner(Server):
                 phase, calls = Phase.PACED, _FIRST_REVIEW
             elif phase is Phase.SETTLED:
                 phase, calls = _settle(entry)
-            entry.unproven = is_unproven(entry.plan)
+            entry.unproven = is_unproven(entry.plan) or _reference_can_step_in(entry.plan)
         self._start(entry)
         entry.enter(phase, calls)
         _core.admit(key, entry)
@@ -199,6 +211,13 @@ def _settle(entry: CacheEntry) -> tuple[Phase, int]:
     if len(constraints.matching(node.task)) < 2 or tuning_of(node.task).hopeless:
         return Phase.SETTLED, -1
     return Phase.WATCHED, watching.first_interval(node)
+
+
+def _reference_can_step_in(plan: Plan) -> bool:
+    """A measured winner may still raise on what no key shows, such as a read-only array."""
+    definition = plan.task.problem.owner
+    users = definition.needs_arguments and not plan.candidate.algorithm.builtin
+    return users and plan.origin in ("measured", "stored") and definition.can_repeat(plan.task)
 
 
 def _renews(task: Task) -> bool:

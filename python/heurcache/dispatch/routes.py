@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _core
-from ..model.algorithm import Algorithm, Candidate, Definition, Runner, Task
+from ..model.algorithm import Algorithm, Candidate, Definition, Runner, Shortcut, Task
 from ..model.errors import Error
 from ..planner import constraints, guess, sampling, tuner
 from ..planner.family import Family
@@ -49,14 +49,14 @@ def _function_route(task: Task, family: Family) -> _core.Route | None:
     for place, candidate in enumerate(guess.contenders(task, algorithms, family.map, suggested)):
         algorithm = candidate.algorithm
         try:
-            runner, when, workspace = algorithm.shortcut(task, candidate.config)
+            shortcut = algorithm.shortcut(task, candidate.config)
         except Error:  # It cannot be called, which a check will say.
-            runner = when = workspace = None
+            shortcut = Shortcut()
         evidence = family.map.of((candidate.name, constraints.stamp(task, candidate)))
-        runner = runner if settings.record is None else None
-        options.append(
-            _core.Option(candidate, evidence, algorithm.builtin, runner, when, workspace)
-        )
+        if settings.record is not None:
+            shortcut = shortcut._replace(runner=None, vouched=None)
+        coverage = algorithm.coverage_here(task, candidate.config)
+        options.append(_core.Option(candidate, evidence, algorithm.builtin, *shortcut, coverage))
         places[candidate.name] = place
         if candidate is algorithm.candidates[0]:
             places[algorithm.name] = place

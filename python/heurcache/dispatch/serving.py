@@ -59,6 +59,7 @@ class Server(_core.Dispatcher):
 
     def _task(self, arguments: Arguments) -> tuple[_core.Key, Task]:
         settings, key = current(), self._key(arguments)
+        self._definition.notice_arguments(arguments)
         return key.under(settings), self._definition.analyse(self._problem(key), settings)
 
     def _entry(self, task: Task) -> CacheEntry:

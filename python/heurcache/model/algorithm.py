@@ -46,11 +46,13 @@ class Task:
 
 class Shortcut(NamedTuple):
     """`when` and `workspace` take, by position, a problem's values as users' hooks see them.
-    Without a `runner`, each problem must be planned."""
+    Without a `runner`, each problem must be planned. `vouched` replaces it where the author's rule
+    names the candidate."""
 
     runner: Runner | None = None
     when: Callable[..., Any] | None = None
     workspace: Callable[..., Any] | None = None
+    vouched: Runner | None = None
 
 
 class Algorithm(ABC):
@@ -100,6 +102,13 @@ class Algorithm(ABC):
 
     def forget(self) -> None:  # noqa: B027
         """Drop what was worked out from a user's code, which may have changed."""
+
+    def coverage_here(self, task: Any, config: Config) -> _core.Coverage | None:
+        """Return where it has passed in this process, if stored checks may be of other code."""
+        return None
+
+    def note_pass(self, task: Any, config: Config) -> None:  # noqa: B027
+        """Called when it has passed a check of the task in this process."""
 
     def workspace(self, task: Any, config: Config) -> int:
         """Return the bytes of scratch memory for one call, without its children's."""
@@ -354,6 +363,9 @@ class Definition(ABC):
     def examples(self, arguments: Sequence[Any]) -> dict[str, Any]:
         """Return those of a call's arguments that the key hides and offline trials need."""
         return {}
+
+    def notice_arguments(self, arguments: Sequence[Any]) -> None:  # noqa: B027
+        """Called with a call's arguments before it is planned."""
 
     def notice_miss(self, problem: Problem) -> None:  # noqa: B027
         """Called with each problem that misses the cache, while most calls do."""

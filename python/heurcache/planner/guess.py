@@ -83,6 +83,8 @@ def is_covered(task: Task, candidate: Candidate) -> bool:
     if not _learns(task):  # Nothing could widen the coverage, so any pass will do.
         return rankings_of(task).verdicts().get(who, False)
     family, sizes = family_of(task)
+    if here := candidate.algorithm.coverage_here(task, candidate.config):
+        return here.covers(sizes)
     return who in family.map.evidence and family.map.of(who).coverage.covers(sizes)
 
 
@@ -132,7 +134,10 @@ def _by_size_map(
     family, sizes = family_of(task)
     candidates = contenders(task, algorithms, family.map, suggested)
     evidence = {c: family.map.of((c.name, stamp(task, c))) for c in candidates}
-    options = tuple(_core.Option(c, evidence[c], c.algorithm.builtin) for c in candidates)
+    here = {c: c.algorithm.coverage_here(task, c.config) for c in candidates}
+    options = tuple(
+        _core.Option(c, evidence[c], c.algorithm.builtin, coverage=here[c]) for c in here
+    )
     ruled = candidates.index(suggested) if suggested in candidates else -1
     for candidate in _core.rank_options(options, sizes, ruled):
         yield candidate, "predicted" if evidence[candidate].curve.count else "heuristic"

@@ -113,6 +113,8 @@ def check_call(
     except MemoryError as error:
         propagate(error)
         return Untunable("trials ran out of memory"), result
+    if weak is None:
+        tuner.note_passes(task, look.entrants.values())
     return look if weak is None or look.failures() else weak, result
 
 
@@ -122,6 +124,12 @@ def withdraw(task: Task, look: Look, store: Callable[[], None]) -> None:
     store()
     for message in warnings:
         warn(message)
+
+
+def withdraw_failures(task: Task, look: Look | Untunable) -> None:
+    """Likewise, for a check whose timings are not kept."""
+    if isinstance(look, Look) and (failed := [entrant.outcome() for entrant in look.failures()]):
+        withdraw(task, look, lambda: keep(task, failed, 0, contended=False))
 
 
 def outcomes_of(look: Look) -> list[Outcome]:

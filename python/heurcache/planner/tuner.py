@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -254,6 +254,7 @@ def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
     tuning.declines += bool(tuning.declined)
     if len(tuning.declined) == len(search.entrants):
         return False
+    note_passes(task, search.entrants)
     news = _record(task, progress, search.outcomes())
     earlier, origin = ranking_of(task)
     renewed, tuning.renewing, tuning.watch = bool(tuning.renewing), frozenset(), None
@@ -273,6 +274,12 @@ def _conclude(task: Task, tuning: TuningState, progress: _Progress) -> bool:
     for message in warnings:
         warn(message)
     return not renewed
+
+
+def note_passes(task: Task, entrants: Iterable[Entrant]) -> None:
+    for entrant in entrants:
+        if entrant.status == "timed":
+            entrant.candidate.algorithm.note_pass(task, entrant.candidate.config)
 
 
 def complaints(task: Task, entrants: Sequence[Entrant]) -> Iterator[str]:

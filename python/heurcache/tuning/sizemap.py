@@ -76,4 +76,9 @@ class SizeMap:
 
 
 def _cover(coverage: _core.Coverage, record: Record) -> bool:
-    return coverage.add(record.sizes, bool(_SEVERAL_AXES.search(record.problem)))
+    return cover(coverage, record.sizes, record.problem)
+
+
+def cover(coverage: _core.Coverage, sizes: Sequence[float], problem: str) -> bool:
+    """Note a passed check of the problem with this text. Return whether it covers anything new."""
+    return coverage.add(sizes, bool(_SEVERAL_AXES.search(problem)))

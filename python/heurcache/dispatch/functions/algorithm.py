@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import KernelKey
+from ..._core import Coverage, KernelKey
 from ...model.algorithm import Algorithm, Candidate, Config, Definition, Plan, Shortcut
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument
 from ...model.interrupts import propagate
 from ...model.lazy import lazy
 from ...model.problem import Problem, visible
 from ...planner.constraints import Refusal
+from ...tuning.sizemap import cover
 from . import format_1, packages, version
 from .calling import Call, parameters_of
 from .holdings import Ledger
@@ -60,7 +61,8 @@ class FunctionAlgorithm(Algorithm):
         given, basis = options["version"], definition.format_1_basis
         home = packages.registering_package()
         self.tracked = version.Tracked(
-            lambda: version.version_of(function, home) if given is None else str(given)
+            lambda: version.version_of(function, home, self.space) if given is None else str(given),
+            stated=given is not None,
         )
         self.forget()
         former = format_1.version_of(function) if given is None else str(given)
@@ -112,6 +114,26 @@ class FunctionAlgorithm(Algorithm):
         self.passed_here: set[object] = set()
         self.failed_here: dict[str, str] = {}
         self.held_here: dict[tuple[str, str], Ledger] = {}
+        self._covered_here: dict[tuple[str, str], Coverage] = {}
+
+    def coverage_here(self, task: Any, config: Config) -> Coverage | None:
+        if self.builtin or self._is_all_hashed():
+            return None
+        name = self._candidate(config).name, self._definition.features(task)[0]
+        return self._covered_here.setdefault(name, Coverage())
+
+    def note_pass(self, task: Any, config: Config) -> None:
+        if coverage := self.coverage_here(task, config):
+            family, sizes = self._definition.features(task)
+            cover(coverage, sizes, task.problem.text)
+            self.passed_here.add((self._candidate(config).name, family))
+
+    def _is_all_hashed(self) -> bool:
+        """Return whether its version and its operator's stand for all the code that a call runs."""
+        versions = self.tracked, getattr(self._definition, "tracked", self.tracked)
+        if getattr(self._definition, "takes_own_code", False):
+            return all(each.stated for each in versions)
+        return all(each.holds for each in versions)
 
     def disqualified(self, config: Config) -> str | None:
         cases = getattr(self._definition, "cases", None)
@@ -157,9 +179,13 @@ class FunctionAlgorithm(Algorithm):
         workspace = hooks.get("workspace", lambda *values: fixed) if limited else None
         planned = (self._takes_scratch and self._workspace) or (limited and self._children)
         runner = None if planned else self._adopted(task, config, fixed)
-        if runner is not None:
-            runner = rechecked(runner, Plan(task, self._candidate(config), (), 0, "predicted"))
-        return Shortcut(runner, hooks.get("when"), workspace)
+        if runner is None:
+            return Shortcut(None, hooks.get("when"), workspace)
+        plan = Plan(task, self._candidate(config), (), 0, "predicted")
+        vouched = rechecked(runner, plan, vouched=True) if self._definition.rule else None
+        return Shortcut(
+            rechecked(runner, plan, vouched=False), hooks.get("when"), workspace, vouched
+        )
 
     def _file(self, backend: str | None, layout: str, dtypes: Any) -> None:
         if dtypes is not None and (isinstance(dtypes, str | type | np.dtype)):

@@ -53,6 +53,8 @@ _DEFAULTS: dict[str, Any] = dict.fromkeys(
 class FunctionDefinition(Definition):
     needs_arguments = True
     binds_instance = True
+    # Whether an argument has brought methods of the author's, which no version covers.
+    takes_own_code = False
     _rule_has_failed = False
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
@@ -99,12 +101,11 @@ class FunctionDefinition(Definition):
         self.generate = self._generator(options["inputs"])
         self.cases = Cases(self, options["cases"])
         code = function if options["version"] is None else str(options["version"])
-        home, standard = (
-            packages.registering_package(),
-            (rtol, atol, check, self.mutates, self.written),
-        )
+        self._home = packages.registering_package()
+        standard = rtol, atol, check, self.mutates, self.written
         self.tracked = version.Tracked(
-            lambda: version.basis_of(code, home, *standard, self._default_dtype)
+            lambda: version.basis_of(code, self._home, *standard, self._default_dtype),
+            stated=options["version"] is not None,
         )
         # No plan of the release knows a `version`, so none may outlast a change of it.
         self.format_1_basis = format_1.basis_of(code, *standard)
@@ -246,6 +247,10 @@ class FunctionDefinition(Definition):
     def examples(self, arguments: Sequence[Any]) -> dict[str, Any]:
         named = zip(self.signature.parameters, arguments, strict=True)
         return {name: value for name, value in named if name in self.modes}
+
+    def notice_arguments(self, arguments: Sequence[Any]) -> None:
+        if not self.takes_own_code and packages.brings_own_code(tuple(arguments), self._home):
+            self.takes_own_code = True
 
     def notice_miss(self, problem: Problem) -> None:
         self._churn.notice(problem)

@@ -41,9 +41,7 @@ def note_pass(task: Task, candidate: Candidate, held: Held, seconds: float | Non
 def guarded(runner: Runner, plan: Plan) -> Runner:
     """Wrap a runner so that the reference serves, and may check it, where it is not covered."""
     task, candidate = plan.task, plan.candidate
-    definition: Definition = task.problem.owner
-    positions = _positions(task)
-    if not positions or definition.suggest(task) in (candidate.name, candidate.algorithm.name):
+    if not (positions := _positions(task)):
         return runner
     ledger = _ledger(task, candidate)
     turn, check = partial(ledger.turn, task), partial(ledger.check, candidate)
@@ -87,8 +85,7 @@ class Ledger:
             self._checks += 1
             if self._checks >= _FREE_CHECKS:
                 self.coverage.credit -= time.perf_counter() - start - own
-        if isinstance(look, sampling.Look) and (failed := [e.outcome() for e in look.failures()]):
-            sampling.withdraw(task, look, lambda: sampling.keep(task, failed, 0, contended=False))
+        sampling.withdraw_failures(task, look)
         return result
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import os
 import sys
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from ...model.interrupts import suppress
 
 # NumPy's minor version is part of a machine's identity, and plans outlast upgrades of heurcache.
 _UNVERSIONED = frozenset(("numpy", "heurcache", *sys.stdlib_module_names))
+_ITEMS_SEEN = 32
 
 
 def registering_package() -> str:
@@ -39,6 +42,24 @@ def is_own_module(members: Mapping[str, Any], home: str) -> bool:
 def is_own_class(kind: type, home: str) -> bool:
     module = sys.modules.get(kind.__module__)
     return is_own(kind.__module__, getattr(module, "__dict__", {}).get("__file__"), home)
+
+
+def brings_own_code(value: Any, home: str, depth: int = 3) -> bool:
+    """Return whether a value, or one of its first items, is of one of the author's classes."""
+    kind = value if isinstance(value, type) else type(value)
+    if is_own_class(kind, home) and (not issubclass(kind, enum.Enum | tuple) or _has_methods(kind)):
+        return True
+    if not depth or type(value) not in (tuple, list, dict):
+        return False
+    items = tuple(islice(value.values() if type(value) is dict else value, _ITEMS_SEEN))
+    return any(brings_own_code(item, home, depth - 1) for item in items)
+
+
+def _has_methods(kind: type) -> bool:
+    """Leave out those that `enum` and `collections` put in the classes that they make."""
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    bodies = (getattr(m, "fget", None) or getattr(m, "__func__", m) for m in members)
+    return any(getattr(b, "__globals__", {}).get("__name__") == kind.__module__ for b in bodies)
 
 
 def version_of(module: object) -> str:

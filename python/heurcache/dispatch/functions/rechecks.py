@@ -24,23 +24,24 @@ _LONGEST_WAIT = 256
 _MOST_ALIGNMENTS = 8
 
 
-def rechecked(runner: Runner, plan: Plan) -> Runner:
+def rechecked(runner: Runner, plan: Plan, vouched: bool | None = None) -> Runner:
     """Wrap a runner so that the reference serves until its algorithm has passed in this family.
 
     That is needed if its code reads what cannot be hashed, if the result may have to keep a
     gradient that was not wanted at the last check, or if the inputs lie in memory in a new way.
+    `vouched` says whether the author's rule names it; by default, that is asked of the plan's task.
     """
     task, candidate = plan.task, plan.candidate
     algorithm: Any = candidate.algorithm
     if algorithm.builtin or plan.origin == "pinned" or acting_mode(task) not in ("auto", "tune"):
         return runner
     definition: Definition = task.problem.owner
-    runner = holdings.guarded(runner, plan)
+    if vouched is None:
+        vouched = definition.suggest(task) in (candidate.name, algorithm.name)
+    runner = runner if vouched else holdings.guarded(runner, plan)
     of_code = _doubts_of_code(plan)
     doubts = of_code | doubts_of_placement(task, candidate, plan.origin in ("measured", "stored"))
-    if doubts and not of_code and definition.suggest(task) in (candidate.name, algorithm.name):
-        return runner  # The author vouches for it.
-    if doubts <= algorithm.passed_here:
+    if (vouched and not of_code) or doubts <= algorithm.passed_here:
         return runner
     wait = waited = 0
 
@@ -90,15 +91,19 @@ def doubts_of_placement(task: Task, candidate: Candidate, exact: bool = False) -
 
 
 def _doubts_of_code(plan: Plan) -> set[object]:
-    task, definition = plan.task, plan.task.problem.owner
-    owners = plan.candidate.algorithm, definition
-    versions = (getattr(owner, "tracked", None) for owner in owners)
-    hashed = all(version.holds for version in versions if version)
+    task, candidate, definition = plan.task, plan.candidate, plan.task.problem.owner
+    coverage = candidate.algorithm.coverage_here(task, candidate.config)
     hidden_gradients = definition.may_hide_gradients(task)
-    if not hidden_gradients and (hashed or plan.origin == "measured"):
+    if not (coverage or hidden_gradients):
         return set()
-    state = hidden_gradients and task.problem.key.torch_state
-    return {(plan.candidate.name, definition.features(task)[0], state)}
+    family, sizes = definition.features(task)
+    doubts: set[object] = set()
+    if hidden_gradients:
+        doubts.add((candidate.name, family, task.problem.key.torch_state))
+    if coverage:  # A guess has been held to that coverage already.
+        beyond = plan.origin in ("measured", "stored") and not coverage.covers(sizes)
+        doubts.add((candidate.name, family, tuple(sizes)) if beyond else (candidate.name, family))
+    return doubts
 
 
 def _check(trials: Trials, plan: Plan, doubts: set[object]) -> None:
@@ -117,6 +122,8 @@ def _check(trials: Trials, plan: Plan, doubts: set[object]) -> None:
         _checking.reset(token)
     if fault is None:
         algorithm.passed_here |= doubts
+        if trials.conclusive:
+            algorithm.note_pass(plan.task, candidate.config)
         tuning_of(plan.task).invalidate()  # The next plans run it without this wrapper.
         state_of(definition).retire_routes()
         return

@@ -7,8 +7,10 @@ through `format_1`.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from ...model.interrupts import deferred
 from ...model.lazy import lazy
@@ -25,7 +27,8 @@ class Version(str):
 class Tracked:
     """A version that is computed on first use, since helpers may be defined after a decorator."""
 
-    def __init__(self, compute: Callable[[], str]) -> None:
+    def __init__(self, compute: Callable[[], str], *, stated: bool = False) -> None:
+        self.stated = stated  # By the author, so it stands for whatever the code calls.
         self._compute = compute
         self._doubted = False
 
@@ -45,9 +48,19 @@ class Tracked:
         vars(self).pop("holds", None)
 
 
-def version_of(function: Callable[..., Any], home: str = "") -> str:
+def version_of(
+    function: Callable[..., Any], home: str = "", space: Mapping[str, Sequence[Any]] | None = None
+) -> str:
     """`home` is the author's package, if that is installed."""
-    return _hash(function, (), home, 10)
+    # A plain value is all in its candidate's name, so adding one keeps the others' results.
+    values = (value for listed in (space or {}).values() for value in listed)
+    return _hash(function, tuple(value for value in values if not _is_plain(value)), home, 10)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str | np.generic | np.dtype)
 
 
 def basis_of(function: Callable[..., Any] | str, home: str, *options: Any) -> str:
