@@ -38,6 +38,7 @@ def defined(source, value):
         "f = functools.partial(lambda x, w: x * w, w=np.array([VALUE]))",
         "g = functools.cache(lambda n: n * VALUE)\nf = lambda x: g(x)",
         "g = np.vectorize(lambda n: n * VALUE)\nf = lambda x: g(x)",
+        "f = np.errstate(over='ignore' if VALUE > 1 else 'raise')(lambda x: x)",
         "g = np.sum if VALUE > 1 else np.max\nf = lambda x: g(x)",
         "P = VALUE\ndef set_p(p):\n global P\n P = p\nf = lambda x: x * P",
         """
@@ -184,7 +185,7 @@ def test_state_does_not_count(source):
         "C = {}\ndef f(x):\n if 'p' not in C: C['p'] = 2\n return x ** C['p']",
         "def f(x):\n vars(f).setdefault('memo', {})[x] = x",
         "class K:\n def go(self, x): self.__dict__['last'] = x\nf = K().go",
-        "f = np.errstate(all='ignore')(lambda x: x)",
+        "f = np.errstate(all='call', call=lambda *_: None)(lambda x: x)",
         "import io\nP = io.BytesIO(b'VALUE')\nf = lambda x: P.getvalue()",
         "P = itertools.cycle([VALUE])\nf = lambda x: next(P)",
         "g = np.frompyfunc(lambda x: VALUE, 1, 1)\nf = lambda x: g(x)",

@@ -74,6 +74,9 @@ def _captured(wrapper: FunctionType, wrapped: Any) -> tuple[list[Any], bool]:
 
 def _plain(value: Any) -> str | None:
     """Return an option, or a dict of options by name, as text."""
+    if type(value) is np.errstate:  # An option that was not given may hold a sentinel.
+        slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+        value = {n: v for n, v in slots.items() if not type(v).__module__.startswith("numpy.")}
     if type(value) is dict and all(type(name) is str for name in value):
         value = tuple(sorted(value.items()))
     return text_of(value)
