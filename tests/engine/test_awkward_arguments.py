@@ -1,6 +1,7 @@
 """Arguments and first calls that could make a check prove the wrong thing, or break the call."""
 
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -46,6 +47,56 @@ def test_a_measured_winner_that_refuses_a_read_only_array_is_withdrawn(clock):
     frozen.flags.writeable = False
     np.testing.assert_array_equal(op(frozen), X * 2)
     assert op.explain(X).chosen == "reference"
+
+
+@pytest.mark.parametrize("size", [9, 11], ids=["guessed", "measured"])
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_call_does_not_run_again_on_a_half_written_input(clock, size, declared):
+    def halves(x, out):
+        out[:4] = 2 * x[:4]
+        np.asarray_chkfinite(x)
+        out[4:] = 2 * x[4:]
+
+    @hc.operator
+    def double(x, out=None):
+        clock.spend(0.004)
+        np.multiply(x, 2, x if out is None else out)
+
+    def arguments(x):
+        return (x, x) if declared else (x,)
+
+    double.algorithm(name="halves")(lambda x, out: halves(x, x if out is None else out))
+    double.tune(*arguments(ramp(8))), double.tune(*arguments(ramp(11)))
+    x = ramp(size)
+    x[-1] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        double(*arguments(x))
+    assert x[0] == 2
+    assert double.explain(*arguments(x)).chosen == "reference"
+
+
+def test_bad_input_to_a_recursive_operator_takes_few_calls(clock):
+    calls = []
+
+    def peel(x):
+        calls.append(len(x))
+        return op(x[1:]) + 1 if len(x) > 1 else float(np.asarray_chkfinite(x)[0])
+
+    op = with_rival(clock, lambda x, _: peel(x), peel)
+    x = ramp(12)
+    with hc.settings(mode="tune"):
+        for start in reversed(range(12)):
+            op(x[start:])
+        x[-1] = np.nan
+        calls.clear()
+        with pytest.raises(ValueError, match="NaN"):
+            op(x)
+    assert 12 <= len(calls) <= 12**2
+
+
+def test_a_dead_proxy_that_the_call_never_touches_does_no_harm(clock):
+    op = with_rival(clock, lambda x, _: x * 2, lambda x: x * 2)
+    np.testing.assert_array_equal(op(X, {"owner": weakref.proxy(Node())}), X * 2)
 
 
 @pytest.mark.parametrize("size", [9, 11])

@@ -14,9 +14,9 @@ from ..model.algorithm import Candidate, Plan, Task, Untunable
 from ..model.errors import Decline
 from ..model.interrupts import propagate
 from ..planner import constraints, pacing, tuner, watching
-from ..planner.choose import Chooser, acting_mode, ranking_of, working_node
+from ..planner.choose import acting_mode, ranking_of, working_node
 from ..planner.due import is_due, may_be_due, node_to_measure
-from ..planner.sampling import Look, check_call, withdraw_failures
+from ..planner.sampling import Look, check_call, fails_on_copies
 from ..planner.state import CacheEntry, Phase, family_of, state_of, tuning_of
 from ..tuning.stopwatch import Stopwatch
 from . import routes
@@ -56,13 +56,14 @@ class Learner(Server):
 
     def _failed(self, entry: CacheEntry, arguments: Arguments, error: Exception) -> Any:
         plan = entry.plan
-        if isinstance(error, Decline | MemoryError) or not _reference_can_step_in(plan):
+        if isinstance(error, Decline | MemoryError) or not _is_users_winner(plan):
             return super()._failed(entry, arguments, error)
         propagate(error)
-        reference = Chooser().choose(plan.task, self._definition.reference).candidate
-        look, result = self._check(entry, plan, arguments, reference, [plan.candidate])
-        withdraw_failures(plan.task, look)
-        return result
+        # Inside a trial, a recursive operator would be checked again at every level.
+        at_fault = not tuner.in_trial() and fails_on_copies(plan.task, arguments, plan.candidate)
+        if not (at_fault and self._definition.can_repeat(plan.task)):
+            raise error
+        return self._plan_call(arguments)
 
     # The hooks of a `FunctionRoute`.
 
@@ -140,7 +141,7 @@ class Learner(Server):
                 phase, calls = Phase.PACED, _FIRST_REVIEW
             elif phase is Phase.SETTLED:
                 phase, calls = _settle(entry)
-            entry.unproven = is_unproven(entry.plan) or _reference_can_step_in(entry.plan)
+            entry.unproven = is_unproven(entry.plan) or _is_users_winner(entry.plan)
         self._start(entry)
         entry.enter(phase, calls)
         _core.admit(key, entry)
@@ -213,11 +214,10 @@ def _settle(entry: CacheEntry) -> tuple[Phase, int]:
     return Phase.WATCHED, watching.first_interval(node)
 
 
-def _reference_can_step_in(plan: Plan) -> bool:
+def _is_users_winner(plan: Plan) -> bool:
     """A measured winner may still raise on what no key shows, such as a read-only array."""
-    definition = plan.task.problem.owner
-    users = definition.needs_arguments and not plan.candidate.algorithm.builtin
-    return users and plan.origin in ("measured", "stored") and definition.can_repeat(plan.task)
+    users = plan.task.problem.owner.needs_arguments and not plan.candidate.algorithm.builtin
+    return users and plan.origin in ("measured", "stored")
 
 
 def _renews(task: Task) -> bool:

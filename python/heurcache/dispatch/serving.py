@@ -136,16 +136,15 @@ class Server(_core.Dispatcher):
         if not isinstance(error, Decline):
             propagate(error)
         plan, excluded = entry.plan, Excluded()
-        repeatable = self._definition.can_repeat(plan.task)
         if not isinstance(error, Decline | MemoryError):
             # A guess has raised. A check shows whether it or the input is at fault.
             task = node_to_measure(plan).task
             self._tunings += tuner.measure(task, arguments, everything=searches_used_up(task))
-            if not (entry.stale and repeatable):
+            if not (entry.stale and self._definition.can_repeat(plan.task)):
                 raise error
             return self._plan_call(arguments)
         while True:
-            if not isinstance(error, Decline) and not repeatable:
+            if not isinstance(error, Decline) and not self._definition.can_repeat(plan.task):
                 raise error
             _log.debug("%s: %s declined: %s", plan.task.problem, path_of(plan), error)
             step = plan, excluded

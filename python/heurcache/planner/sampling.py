@@ -118,6 +118,24 @@ def check_call(
     return look if weak is None or look.failures() else weak, result
 
 
+def fails_on_copies(task: Task, arguments: Sequence[Any], candidate: Candidate) -> bool:
+    """Withdraw a candidate that fails on arguments which the reference takes. Return whether so."""
+    with tuner.as_trial():
+        try:
+            try:
+                trials = task.problem.owner.trials(task, arguments)
+            except Untunable as reason:
+                if (trials := reason.trials) is None:  # Else only a pass would prove nothing.
+                    raise
+            look = Look(task, trials)
+            look.add(candidate)
+        except (Untunable, MemoryError) as error:
+            propagate(error)
+            return False
+    withdraw_failures(task, look)
+    return bool(look.failures())
+
+
 def withdraw(task: Task, look: Look, store: Callable[[], None]) -> None:
     """Withdraw the candidates that have failed. A warning may raise, so `store` comes first."""
     warnings = list(tuner.complaints(task, list(look.entrants.values())))

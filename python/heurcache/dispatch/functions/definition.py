@@ -15,7 +15,7 @@ from ...backends import for_device
 from ...model.algorithm import Adopted, Config, Definition, Plan, Runner, Task, Trials, Untunable
 from ...model.catalogue import BUILT_INS
 from ...model.errors import ArgumentTypeError, PlanError, bad_argument, brief, warn
-from ...model.interrupts import propagate
+from ...model.interrupts import propagate, suppress
 from ...model.lazy import lazy
 from ...model.problem import OVERLAPS, Problem, visible
 from ...model.settings import Settings
@@ -55,6 +55,8 @@ class FunctionDefinition(Definition):
     binds_instance = True
     # Whether an argument has brought methods of the author's, which no version covers.
     takes_own_code = False
+    # Whether a trial has seen the reference change an input, be it in `mutates` or not.
+    changes_inputs = False
     _rule_has_failed = False
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
@@ -249,15 +251,17 @@ class FunctionDefinition(Definition):
         return {name: value for name, value in named if name in self.modes}
 
     def notice_arguments(self, arguments: Sequence[Any]) -> None:
-        if not self.takes_own_code and packages.brings_own_code(tuple(arguments), self._home):
-            self.takes_own_code = True
+        with suppress(Exception):  # A call must not fail on an object that it may never touch.
+            if not self.takes_own_code and packages.brings_own_code(tuple(arguments), self._home):
+                self.takes_own_code = True
 
     def notice_miss(self, problem: Problem) -> None:
         self._churn.notice(problem)
 
     def can_repeat(self, task: Task) -> bool:
         unseen = any(mode is None or callable(mode) for mode in self.modes.values())
-        return not (self.mutates or unseen or _has_state(tuple(task.problem.values.values())))
+        changes = self.mutates or self.changes_inputs or task.problem.overlaps
+        return not (changes or unseen or _has_state(tuple(task.problem.values.values())))
 
     def stand_ins(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         """`children` receives a float as its type, and may hand that on to `problem`."""

@@ -46,7 +46,7 @@ def is_own_class(kind: type, home: str) -> bool:
 
 def brings_own_code(value: Any, home: str, depth: int = 3) -> bool:
     """Return whether a value, or one of its first items, is of one of the author's classes."""
-    kind = value if isinstance(value, type) else type(value)
+    kind = value if issubclass(type(value), type) else type(value)
     if is_own_class(kind, home) and (not issubclass(kind, enum.Enum | tuple) or _has_methods(kind)):
         return True
     if not depth or type(value) not in (tuple, list, dict):

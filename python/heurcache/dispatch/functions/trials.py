@@ -97,6 +97,8 @@ class CopiedTrials(Trials):
         changed = [] if pristine.loan else [n for n in values if pristine.change(n, values[n])]
         effects = [n for n in values if n in (*self._mutates, *self._written, *changed)]
         self.stateful = any(name not in self._written for name in effects)
+        if self.stateful:
+            owner.changes_inputs = True
         self._expected = Expected(owner, values, result, effects, private)
         if not private and type(result) is np.ndarray and result.flags.writeable:
             self._callers = result

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...model.interrupts import deferred
 from ...model.lazy import lazy
+from ...model.specs import type_name
 from . import format_1
 
 
@@ -60,7 +61,8 @@ def version_of(
 def _is_plain(value: Any) -> bool:
     if type(value) in (tuple, list):
         return all(map(_is_plain, value))
-    return value is None or isinstance(value, int | float | str | np.generic | np.dtype)
+    plain = int | float | str | bytes | np.generic | np.dtype | None
+    return issubclass(type(value), plain) or type_name(type(value)) == "torch.dtype"
 
 
 def basis_of(function: Callable[..., Any] | str, home: str, *options: Any) -> str:
