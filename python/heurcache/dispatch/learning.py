@@ -16,7 +16,7 @@ from ..model.interrupts import propagate
 from ..planner import constraints, pacing, tuner, watching
 from ..planner.choose import acting_mode, ranking_of, working_node
 from ..planner.due import is_due, may_be_due, node_to_measure
-from ..planner.sampling import Look, check_call, fails_on_copies
+from ..planner.sampling import Look, check_call, look_aside, withdraw_failures
 from ..planner.state import CacheEntry, Phase, family_of, state_of, tuning_of
 from ..tuning.stopwatch import Stopwatch
 from . import routes
@@ -59,8 +59,9 @@ class Learner(Server):
         if isinstance(error, Decline | MemoryError) or not _is_users_winner(plan):
             return super()._failed(entry, arguments, error)
         propagate(error)
-        # Inside a trial, a recursive operator would be checked again at every level.
-        at_fault = not tuner.in_trial() and fails_on_copies(plan.task, arguments, plan.candidate)
+        if tuner.in_trial():  # A recursive operator would be checked again at every level.
+            raise error
+        at_fault = withdraw_failures(plan.task, look_aside(plan.task, arguments, [plan.candidate]))
         if not (at_fault and self._definition.can_repeat(plan.task)):
             raise error
         return self._plan_call(arguments)
@@ -183,7 +184,7 @@ class Learner(Server):
                     look, result = self._check(entry, node, arguments, watch.reference, candidates)
                     watch.conclude(task, look, stopwatch)
                     return result
-                watch.conclude(task, watch.look_on_trial_inputs(task, candidates), stopwatch)
+                watch.conclude(task, look_aside(task, None, candidates), stopwatch)
         seconds, result = task.backend.time(lambda: self._run(entry, arguments), 1)
         entry.enter(Phase.WATCHED, watch.account(calls, seconds))
         return result

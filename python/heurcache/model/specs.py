@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import index
 from typing import Any, NamedTuple
@@ -70,6 +70,16 @@ def contiguous_strides(
         strides[axis] = itemsize
         itemsize *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def steps_overlap(axes: Iterable[tuple[int, int]], itemsize: int) -> bool:
+    """Return whether some axis steps inside what the faster ones span. Each is (size, stride)."""
+    reach = itemsize
+    for step, size in sorted((abs(stride), size) for size, stride in axes if size > 1):
+        if step < reach:
+            return True
+        reach += step * (size - 1)
+    return False
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)

@@ -13,8 +13,7 @@ from ..model.backend import Backend
 from ..model.errors import bad_argument
 from ..model.problem import visible
 from ..model.settings import Settings
-from ..model.specs import QuantSpec, TensorSpec, contiguous_strides, dtype_name
-from .task import memory_order
+from ..model.specs import QuantSpec, TensorSpec, contiguous_strides, dtype_name, steps_overlap
 from .types import Types, native
 
 
@@ -98,7 +97,7 @@ def result_spec(
         raise bad_argument(
             operator, "out's type", found, f"the result's, {wanted}", wrong_type=True
         )
-    if _overlaps_itself(out):
+    if out.size and steps_overlap(zip(out.shape, out.strides, strict=True), out.dtype.itemsize):
         allowed = "strides that give each element its own memory"
         raise bad_argument(operator, "out.strides", out.strides, allowed)
     return out
@@ -106,13 +105,3 @@ def result_spec(
 
 def _type_name(dtype: np.dtype[Any], quant: QuantSpec | None) -> str:
     return f"Quantized {quant.storage}" if quant else dtype_name(native(dtype))
-
-
-def _overlaps_itself(spec: TensorSpec) -> bool:
-    reach = spec.dtype.itemsize
-    for axis in reversed(memory_order(spec)) if spec.size else ():
-        if spec.shape[axis] > 1:
-            if abs(spec.strides[axis]) < reach:
-                return True
-            reach += abs(spec.strides[axis]) * (spec.shape[axis] - 1)
-    return False

@@ -118,22 +118,33 @@ def check_call(
     return look if weak is None or look.failures() else weak, result
 
 
-def fails_on_copies(task: Task, arguments: Sequence[Any], candidate: Candidate) -> bool:
-    """Withdraw a candidate that fails on arguments which the reference takes. Return whether so."""
-    with tuner.as_trial():
-        try:
-            try:
-                trials = task.problem.owner.trials(task, arguments)
-            except Untunable as reason:
-                if (trials := reason.trials) is None:  # Else only a pass would prove nothing.
-                    raise
-            look = Look(task, trials)
-            look.add(candidate)
-        except (Untunable, MemoryError) as error:
-            propagate(error)
-            return False
-    withdraw_failures(task, look)
-    return bool(look.failures())
+def look_aside(
+    task: Task, arguments: Sequence[Any] | None, candidates: Sequence[Candidate]
+) -> Look | Untunable:
+    """Check candidates on copies of the arguments, or on generated ones, and serve no call."""
+    try:
+        with tuner.as_trial():
+            look = Look(task, _trials_for_faults(task, arguments))
+            for candidate in candidates:
+                look.add(candidate)
+    except Untunable as reason:
+        propagate(reason)
+        return reason.detached()
+    except MemoryError as error:
+        propagate(error)
+        return Untunable("trials ran out of memory")
+    return look
+
+
+def _trials_for_faults(task: Task, arguments: Sequence[Any] | None) -> Trials:
+    """Return trials that can show a fault, even if a pass on them would prove nothing."""
+    definition: Definition = task.problem.owner
+    try:
+        return definition.trials(task, arguments)
+    except Untunable as reason:
+        if reason.trials is None:
+            raise
+        return reason.trials
 
 
 def withdraw(task: Task, look: Look, store: Callable[[], None]) -> None:
@@ -144,10 +155,12 @@ def withdraw(task: Task, look: Look, store: Callable[[], None]) -> None:
         warn(message)
 
 
-def withdraw_failures(task: Task, look: Look | Untunable) -> None:
-    """Likewise, for a check whose timings are not kept."""
+def withdraw_failures(task: Task, look: Look | Untunable) -> bool:
+    """Likewise, for a check whose timings are not kept. Return whether any has failed."""
     if isinstance(look, Look) and (failed := [entrant.outcome() for entrant in look.failures()]):
         withdraw(task, look, lambda: keep(task, failed, 0, contended=False))
+        return True
+    return False
 
 
 def outcomes_of(look: Look) -> list[Outcome]:

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from ..model.algorithm import Candidate, Plan, Task, Untunable
-from ..model.interrupts import propagate
 from ..tuning.stopwatch import Stopwatch
 from . import constraints, sampling, tuner
 from .choose import Chooser, ranking_of
@@ -118,20 +117,6 @@ class Watch:
         self._reserve += saved
         return [self.winner]
 
-    def look_on_trial_inputs(self, task: Task, candidates: Sequence[Candidate]) -> Look | Untunable:
-        try:
-            with tuner.as_trial():
-                look = Look(task, task.problem.owner.trials(task, None))
-                for candidate in candidates:
-                    look.add(candidate)
-        except Untunable as reason:
-            propagate(reason)
-            return reason.detached()
-        except MemoryError as error:
-            propagate(error)
-            return Untunable("trials ran out of memory")
-        return look
-
     def conclude(
         self,
         task: Task,
@@ -140,11 +125,9 @@ class Watch:
     ) -> None:
         """Act on a look, and pay for it."""
         if isinstance(look, Look):
-            if failures := [entrant.outcome() for entrant in look.failures()]:
+            if look.failures():
                 self._rivals = None
-                sampling.withdraw(
-                    task, look, lambda: sampling.keep(task, failures, 0, contended=False)
-                )
+                sampling.withdraw_failures(task, look)
             elif leaders := self._leaders(look):
                 renew(task, [self.winner, *leaders])
             self._seconds |= {c: e.best for c, e in look.entrants.items() if e.best < math.inf}

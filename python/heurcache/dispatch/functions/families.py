@@ -14,7 +14,7 @@ import numpy as np
 
 from ...model.codec import encode
 from ...model.names import without_unit
-from ...model.specs import Opaque, Sized, TensorSpec, dtype_name, type_name
+from ...model.specs import Opaque, Sized, TensorSpec, dtype_name, steps_overlap, type_name
 
 _MOST_SIZES = 64
 
@@ -87,12 +87,9 @@ class Outline:
             layout = "transposed"
         else:
             layout = "sliced" if least == spec.dtype.itemsize else "strided"
-        reach = {axis: (spec.shape[axis] - 1) * abs(step) for axis, step in steps.items()}
-        for axis, step in steps.items():
-            inner = sum(reach[a] for a in steps if a != axis and abs(steps[a]) <= abs(step))
-            if 0 < abs(step) <= inner:
-                layout = f"overlapping {layout}"
-                break
+        # The core's `layout_word` must agree, and it knows no size of an element.
+        if steps_overlap(((spec.shape[axis], step) for axis, step in steps.items() if step), 1):
+            layout = f"overlapping {layout}"
         return layout if order == list(steps) else f"{layout} {order}"
 
 

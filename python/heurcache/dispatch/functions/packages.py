@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from ..._core import LONGEST_SHORT_SEQUENCE
 from ...model.interrupts import suppress
 
 # NumPy's minor version is part of a machine's identity, and plans outlast upgrades of heurcache.
 _UNVERSIONED = frozenset(("numpy", "heurcache", *sys.stdlib_module_names))
-_ITEMS_SEEN = 32
 
 
 def registering_package() -> str:
@@ -51,7 +51,7 @@ def brings_own_code(value: Any, home: str, depth: int = 3) -> bool:
         return True
     if not depth or type(value) not in (tuple, list, dict):
         return False
-    items = tuple(islice(value.values() if type(value) is dict else value, _ITEMS_SEEN))
+    items = tuple(islice(value.values() if type(value) is dict else value, LONGEST_SHORT_SEQUENCE))
     return any(brings_own_code(item, home, depth - 1) for item in items)
 
 
